@@ -1,0 +1,75 @@
+// Package bootstrap owns what a node says about itself: its Status, its
+// Events, the reasons for which it can fail, and the error file.
+//
+// Controllers import it to decode what nodes send. Later releases add fields
+// and values, but never remove or rename one.
+package bootstrap
+
+// Version is the format of a Status and of an Event.
+const Version = 1
+
+// State is how far a node has come.
+type State string
+
+// The states of a node.
+const (
+	Unconfigured State = "unconfigured" // no document for nodeboot was found
+	Running      State = "running"
+	Rebooting    State = "rebooting" // the bootstrap goes on after a reboot
+	Warm         State = "warm"      // stopped before the join, in a warm pool
+	Ready        State = "ready"
+	Failed       State = "failed"
+)
+
+// StepState is how far a step has come.
+type StepState string
+
+// The states of a step.
+const (
+	StepPending StepState = "pending"
+	StepRunning StepState = "running"
+	StepDone    StepState = "done"
+	StepFailed  StepState = "failed"
+)
+
+// Status is the whole of a node's progress. Each one supersedes those before it.
+type Status struct {
+	Version int    `json:"version"`
+	State   State  `json:"state"`
+	Phase   string `json:"phase,omitempty"`
+	// Sequence only ever grows on an instance, so a receiver keeps the highest.
+	Sequence     uint64 `json:"sequence"`
+	AgentVersion string `json:"agent-version"`
+	ConfigDigest string `json:"config-digest,omitempty"`
+	BootID       string `json:"boot-id"`
+	InstanceID   string `json:"instance-id"`
+	NodeName     string `json:"node-name"`
+	ClusterName  string `json:"cluster-name,omitempty"`
+	Address      string `json:"address,omitempty"`
+	Started      Time   `json:"started"`
+	Updated      Time   `json:"updated"`
+	Steps        []Step `json:"steps"`
+	// Error is set exactly when State is Failed.
+	Error *Event `json:"error,omitempty"`
+}
+
+// Step is the progress of one step.
+type Step struct {
+	// ID is for people, such as postinstall/2. It changes when steps are reordered.
+	ID         string    `json:"id"`
+	Name       string    `json:"name"`
+	State      StepState `json:"state"`
+	Attempts   int       `json:"attempts"`
+	Started    Time      `json:"started,omitzero"`
+	DurationMS int64     `json:"duration-ms"`
+}
+
+// Current returns the step that is running or has failed, if there is one.
+func (s Status) Current() (Step, bool) {
+	for _, step := range s.Steps {
+		if step.State == StepRunning || step.State == StepFailed {
+			return step, true
+		}
+	}
+	return Step{}, false
+}

@@ -1,0 +1,15 @@
+package bootstrap
+
+import "time"
+
+// Time is written the way ParallelCluster writes it: in UTC, to the
+// millisecond, and with +00:00 where Go would put Z. Any RFC 3339 time is read.
+type Time struct{ time.Time }
+
+// Now returns the current time, as precisely as it is written.
+func Now() Time { return Time{time.Now().UTC().Truncate(time.Millisecond)} }
+
+// MarshalJSON implements json.Marshaler.
+func (t Time) MarshalJSON() ([]byte, error) {
+	return t.UTC().AppendFormat(nil, `"2006-01-02T15:04:05.000-07:00"`), nil
+}

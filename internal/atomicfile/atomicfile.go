@@ -1,0 +1,94 @@
+// Package atomicfile replaces files so that a reader, or the machine after a
+// crash, sees the old content or the new and never a part.
+package atomicfile
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// File is a file that appears at its path only when it is committed.
+type File struct {
+	*renameio.PendingFile
+	path string
+}
+
+// Create starts a file with exactly the given mode, making its directory if
+// need be. The caller must defer Discard.
+func Create(path string, mode fs.FileMode) (*File, error) {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return nil, err
+	}
+	return &File{pending, path}, nil
+}
+
+// Commit puts the file in place, durably.
+func (f *File) Commit() error {
+	if err := f.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(f.path))
+}
+
+// CommitUnsynced puts the file in place without waiting for the disk, for
+// content that a power cut may lose.
+func (f *File) CommitUnsynced() error {
+	if err := f.Close(); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), f.path)
+}
+
+// Discard removes the file unless it was committed.
+func (f *File) Discard() {
+	_ = f.Cleanup() // after CommitUnsynced there is nothing left to remove
+}
+
+// WriteFunc is Write or WriteUnsynced.
+type WriteFunc func(path string, data []byte, mode fs.FileMode) error
+
+// Write replaces the file at path, durably.
+func Write(path string, data []byte, mode fs.FileMode) error {
+	return write(path, data, mode, (*File).Commit)
+}
+
+// WriteUnsynced replaces the file at path without waiting for the disk.
+func WriteUnsynced(path string, data []byte, mode fs.FileMode) error {
+	return write(path, data, mode, (*File).CommitUnsynced)
+}
+
+func write(path string, data []byte, mode fs.FileMode, commit func(*File) error) error {
+	file, err := Create(path, mode)
+	if err == nil {
+		defer file.Discard()
+		if _, err = file.Write(data); err == nil {
+			err = commit(file)
+		}
+	}
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		err = cause.Err // its path is the temporary one, which means nothing to a reader
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+// SyncDir makes the names in a directory durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

@@ -1,0 +1,102 @@
+// Package layout names the places on a node that nodeboot reads and writes.
+package layout
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// The paths, before they are put under a Root.
+const (
+	ConfigDir = "/etc/nodeboot/config.d"
+
+	RunDir   = "/run/nodeboot"
+	LockFile = RunDir + "/lock"
+
+	StateDir    = "/var/lib/nodeboot"
+	Journal     = StateDir + "/journal.jsonl"
+	SavedConfig = StateDir + "/config.json"
+	Outbox      = StateDir + "/outbox.json"
+	Downloads   = StateDir + "/downloads"
+	WorkDir     = StateDir + "/work"
+
+	LogDir     = "/var/log/nodeboot"
+	StatusFile = LogDir + "/status.json"
+	ErrorFile  = LogDir + "/bootstrap_error.json"
+	EventsFile = LogDir + "/events.jsonl"
+	StepLogs   = LogDir + "/steps"
+)
+
+// Root is the directory that stands for "/". The empty Root is the machine's own.
+type Root string
+
+// NewRoot returns the Root for a directory that a user named.
+func NewRoot(dir string) (Root, error) {
+	if dir == "" {
+		return "", nil
+	}
+	abs, err := filepath.Abs(dir)
+	return Root(strings.TrimSuffix(abs, "/")), err
+}
+
+// Confined reports whether this is a trial under a directory, which must leave the machine alone.
+func (r Root) Confined() bool { return r != "" }
+
+// Path puts an absolute path under the root.
+func (r Root) Path(elem ...string) string {
+	return filepath.Join(string(r), filepath.Join("/", filepath.Join(elem...)))
+}
+
+// Find locates a file that is only read: under the root if it is there, else where path says.
+func (r Root) Find(path string) string {
+	if _, err := os.Lstat(r.Path(path)); err == nil {
+		return r.Path(path)
+	}
+	return path
+}
+
+// StepLog is the file that holds the output of a step.
+func (r Root) StepLog(id string) string {
+	return r.Path(StepLogs, strings.ReplaceAll(id, "/", "-")+".log")
+}
+
+// BootID identifies the running boot.
+func (r Root) BootID() string {
+	id, _ := os.ReadFile(r.Find("/proc/sys/kernel/random/boot_id")) // without /proc, all boots are one
+	return strings.TrimSpace(string(id))
+}
+
+// MakeDirs creates the directories for state and logs.
+func (r Root) MakeDirs() error {
+	return errors.Join(r.makeDir(StateDir, 0o700), r.MakeOperatorDir(LogDir))
+}
+
+// MakeOperatorDir creates a directory that root and the group adm may read.
+func (r Root) MakeOperatorDir(path string) error {
+	if _, err := os.Stat(r.Path(path)); err == nil {
+		return nil // an administrator may have chosen other rights
+	}
+	if err := r.makeDir(path, 0o750); err != nil {
+		return err
+	}
+	if adm, err := user.LookupGroup("adm"); err == nil {
+		gid, _ := strconv.Atoi(adm.Gid)
+		_ = os.Chown(r.Path(path), -1, gid) // only root may; others keep their own group
+	}
+	return nil
+}
+
+func (r Root) makeDir(path string, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(r.Path(path)), 0o755); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.Path(path), mode); err != nil {
+		return err
+	}
+	return os.Chmod(r.Path(path), mode)
+}

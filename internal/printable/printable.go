@@ -1,0 +1,59 @@
+// Package printable keeps text from scripts, servers and nodes from driving a terminal.
+package printable
+
+import (
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+// escapes matches the sequences that set colours, move the cursor and set titles.
+var escapes = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\))`)
+})
+
+// Text drops escape sequences, and replaces every other control character but tab and newline.
+func Text(s string) string {
+	if strings.Contains(s, "\x1b") {
+		s = escapes().ReplaceAllString(s, "")
+	}
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\n' || r == '\t':
+			return r
+		case r == '\r':
+			return '\n'
+		case unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r):
+			return unicode.ReplacementChar
+		}
+		return r
+	}, strings.ReplaceAll(s, "\r\n", "\n"))
+}
+
+// Line is Text on one line.
+func Line(s string) string {
+	return strings.Join(strings.Fields(Text(s)), " ")
+}
+
+// Indent is Text with a prefix on each line, and without a final newline.
+func Indent(s, prefix string) string {
+	return prefix + strings.ReplaceAll(strings.TrimRight(Text(s), "\n"), "\n", "\n"+prefix)
+}
+
+// Duration rounds d to what a person wants to read.
+func Duration(d time.Duration) string {
+	switch {
+	case d < time.Millisecond:
+		return "0ms"
+	case d < time.Second:
+		return d.Round(time.Millisecond).String()
+	case d < time.Minute:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+// Millis is Duration for a count of milliseconds.
+func Millis(ms int64) string { return Duration(time.Duration(ms) * time.Millisecond) }

@@ -1,0 +1,40 @@
+package redact
+
+import "bytes"
+
+// urlEnd holds the characters that end a URL in running text.
+const urlEnd = " \t\r\n\"<>"
+
+var urlStart = []byte("://")
+
+// urlSpans finds the passwords and queries of the URLs in text.
+func urlSpans(text []byte) []span {
+	var found []span
+	for at := 0; ; {
+		i := bytes.Index(text[at:], urlStart)
+		if i < 0 {
+			return found
+		}
+		at += i + len(urlStart)
+		word := text[at:]
+		if end := bytes.IndexAny(word, urlEnd); end >= 0 {
+			word = word[:end]
+		}
+		base, query, _ := bytes.Cut(word, []byte("?"))
+		// One word may hold several URLs, as a list of proxies does.
+		offset := at
+		for part := range bytes.SplitSeq(base, urlStart) {
+			authority, _, _ := bytes.Cut(part, []byte("/"))
+			colon, sign := bytes.IndexByte(authority, ':'), bytes.LastIndexByte(authority, '@')
+			if colon >= 0 && colon+1 < sign {
+				found = append(found, span{offset + colon + 1, offset + sign})
+			}
+			offset += len(part) + len(urlStart)
+		}
+		if query = bytes.TrimRight(query, ".,:;)'"); len(query) > 0 { // punctuation belongs to the sentence
+			start := at + len(base) + 1
+			found = append(found, span{start, start + len(query)})
+		}
+		at += len(word)
+	}
+}

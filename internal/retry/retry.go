@@ -1,0 +1,86 @@
+// Package retry is the one policy for passing faults: which they are, and how
+// long and how often to try again.
+package retry
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// Patience is how long a passing fault is given to pass.
+	Patience = 2 * time.Minute
+
+	firstPause = 100 * time.Millisecond
+	maxPause   = 5 * time.Second
+)
+
+// Do calls try until it succeeds, fails for good, or has failed for patience.
+// The error is that of the last attempt that was not cut short by ctx, since
+// that one says what was wrong.
+func Do(ctx context.Context, patience time.Duration, try func() error) error {
+	var (
+		backoff Backoff
+		last    error
+		giveUp  time.Time
+	)
+	for {
+		err := try()
+		if ctx.Err() != nil && err != nil && last != nil {
+			return last
+		}
+		if ctx.Err() != nil || !Passing(err) {
+			return err
+		}
+		if last == nil {
+			giveUp = time.Now().Add(patience)
+			notify(ctx, err)
+		}
+		if last = err; !time.Now().Before(giveUp) || backoff.Wait(ctx) != nil {
+			return err
+		}
+	}
+}
+
+// Value is Do for a call with a result.
+func Value[T any](ctx context.Context, patience time.Duration, try func() (T, error)) (T, error) {
+	var value T
+	err := Do(ctx, patience, func() (err error) {
+		value, err = try()
+		return err
+	})
+	return value, err
+}
+
+// Backoff spaces attempts out, at random so that a fleet does not retry in step.
+type Backoff struct{ ceiling time.Duration }
+
+// Wait sleeps for the next pause, or until ctx ends.
+func (b *Backoff) Wait(ctx context.Context) error {
+	b.ceiling = min(max(2*b.ceiling, firstPause), maxPause)
+	return Sleep(ctx, b.ceiling/4+rand.N(b.ceiling*3/4))
+}
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+type noticeKey struct{}
+
+// WithNotice has every Do under ctx tell of the first fault that it retries.
+func WithNotice(ctx context.Context, notice func(error)) context.Context {
+	return context.WithValue(ctx, noticeKey{}, notice)
+}
+
+func notify(ctx context.Context, err error) {
+	if notice, ok := ctx.Value(noticeKey{}).(func(error)); ok {
+		notice(err)
+	}
+}

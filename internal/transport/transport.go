@@ -1,0 +1,122 @@
+// Package transport is the HTTP client behind everything that nodeboot fetches
+// or sends: one pool of connections, one proxy, one set of trusted CAs.
+package transport
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/version"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	// replyTimeout bounds the wait for a reply's headers.
+	replyTimeout = 20 * time.Second
+)
+
+// Transport is an http.RoundTripper. It speaks HTTP/1.1 only: over HTTP/2,
+// parallel requests would share one connection's rate, and a retry its fate.
+type Transport struct {
+	plain *http.Transport
+
+	mu    sync.Mutex
+	proxy func(*url.URL) (*url.URL, error)
+
+	trustMu sync.Mutex
+	secure  *http.Transport // nil until the first use of TLS
+	allCAs  bool            // whether secure knows the directories as well as the bundle
+}
+
+// New returns a Transport that follows the usual proxy and SSL_CERT variables.
+func New() *Transport {
+	t := &Transport{proxy: httpproxy.FromEnvironment().ProxyFunc()}
+	t.plain = t.build(nil)
+	return t
+}
+
+func (t *Transport) build(roots *x509.CertPool) *http.Transport {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Transport{
+		Proxy:                 t.Proxy,
+		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:       &tls.Config{RootCAs: roots},
+		TLSHandshakeTimeout:   connectTimeout,
+		ResponseHeaderTimeout: replyTimeout,
+		IdleConnTimeout:       30 * time.Second,
+		MaxIdleConnsPerHost:   32,
+		DisableCompression:    true, // a checksum is of the bytes as they are stored
+		Protocols:             &protocols,
+	}
+}
+
+// Client returns a client that does not follow redirects.
+func (t *Transport) Client() *http.Client {
+	return &http.Client{Transport: t, CheckRedirect: noRedirects}
+}
+
+func noRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+
+// Proxy returns the proxy for a request, or nil.
+func (t *Transport) Proxy(req *http.Request) (*url.URL, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.proxy(req.URL)
+}
+
+// Warm loads the trusted CAs, so that a caller can have that done while it is busy with something else.
+func (t *Transport) Warm() { t.tls(false) }
+
+// tls returns the transport for https. Scanning the directories of
+// certificates takes longer than a whole run, so it starts with the bundle alone.
+func (t *Transport) tls(allCAs bool) *http.Transport {
+	t.trustMu.Lock()
+	defer t.trustMu.Unlock()
+	if t.secure == nil || allCAs && !t.allCAs {
+		t.secure, t.allCAs = t.build(loadRoots(allCAs)), allCAs
+	}
+	return t.secure
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	if req.Header.Get("User-Agent") == "" {
+		req.Header.Set("User-Agent", "nodeboot/"+version.String())
+	}
+	if req.URL.Scheme == "http" {
+		return t.plain.RoundTrip(req)
+	}
+	first := t.tls(false)
+	resp, err := first.RoundTrip(req)
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); !unknown || t.tls(true) == first {
+		return resp, err
+	}
+	if req.Body != nil && req.Body != http.NoBody {
+		return nil, retry.Again(err) // the body is closed, so the caller has to send it anew
+	}
+	return t.tls(true).RoundTrip(req)
+}
+
+// Direct returns a client for a metadata service: never through a proxy, and quick to give up.
+func Direct() *http.Client {
+	return &http.Client{
+		CheckRedirect: noRedirects,
+		Timeout:       10 * time.Second,
+		Transport: &http.Transport{
+			DialContext:           (&net.Dialer{Timeout: time.Second}).DialContext,
+			ResponseHeaderTimeout: 2 * time.Second,
+			DisableCompression:    true,
+		},
+	}
+}
