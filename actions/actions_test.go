@@ -1,0 +1,120 @@
+package actions
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+func run(t *testing.T, script string, command Command) (string, error) {
+	var out strings.Builder
+	command.Path, command.Stdout = filepath.Join(t.TempDir(), "script"), &out
+	command.Env = append(BaseEnv(), command.Env...)
+	if err := Install(strings.NewReader(script), command.Path); err != nil {
+		return "", err
+	}
+	err := command.Run(t.Context())
+	return out.String(), err
+}
+
+func TestScriptsAsPeopleSaveThem(t *testing.T) {
+	for script, want := range map[string]string{
+		"#!/bin/sh\r\necho a\r\n":                      "a\n",
+		"\ufeff#!/bin/sh\necho a\r":                    "a\n",
+		"\xff\xfee\x00c\x00h\x00o\x00\r\x00\n\x00":     "\n",
+		"# note\n#!/bin/sh\necho a":                    "a\n",
+		"":                                             "",
+		"printf 'a\rb'; cat":                           "a\rb",
+		"exec > >(cat); echo trailing":                 "trailing\n",
+		"#!/bin/sh\ntail -c 4 \"$0\"; exit\n\x00\r\n.": "\x00\r\n.",
+	} {
+		if got, err := run(t, script, Command{}); got != want || err != nil {
+			t.Errorf("%q printed %q, %v", script, got, err)
+		}
+	}
+}
+
+func TestABinaryForAnotherMachineIsNotFedToAShell(t *testing.T) {
+	if _, err := run(t, "\x7fELF\x00\x00\necho ran", Command{}); !errors.Is(err, syscall.ENOEXEC) {
+		t.Error(err)
+	}
+}
+
+func TestLegacyVariablesSurviveEval(t *testing.T) {
+	args := []string{"a b", "", `say "hi"`, "$(echo no)", "`no`", `back\`, "line\nbreak"}
+	got, err := run(t, `eval "a=$cfn_postinstall_args"; printf '[%s]' "${a[@]}" "$cfn_postinstall" "$cfn_preinstall" "$cfn_preinstall_args"`,
+		Command{Env: LegacyEnv(map[Phase]Call{Postinstall: {"s3://b/k", args}})})
+	if want := "[" + strings.Join(args, "][") + `]["s3://b/k"][""][()]`; got != want || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestBaseEnv(t *testing.T) {
+	t.Setenv("HOME", "")
+	t.Setenv("PATH", "")
+	t.Setenv("NOTIFY_SOCKET", "/run/x")
+	if got, err := run(t, `[ -n "$HOME" ] && ls -d / && echo "[$NOTIFY_SOCKET]"`, Command{}); got != "/\n[]\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestATimeoutEndsTheWholeGroup(t *testing.T) {
+	out, err := run(t, "trap '' TERM; sleep 60 & echo $!; wait", Command{Timeout: time.Second})
+	child, _ := strconv.Atoi(strings.TrimSpace(out))
+	if p, ok := inspect(child); child == 0 || ok && !p.zombie || bootstrap.AsFailure(err, "").Reason != bootstrap.ScriptTimeout {
+		t.Errorf("child %d, %v", child, err)
+	}
+}
+
+func TestATraceFindsItsProcessesAndNoOthers(t *testing.T) {
+	trace := newTrace()
+	cmd := exec.CommandContext(t.Context(), "sleep", "60")
+	cmd.Env, cmd.SysProcAttr = []string{trace.variable()}, &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	Trace{PID: cmd.Process.Pid, Start: 1}.End()
+	if newTrace().End(); !groupAlive(cmd.Process.Pid) {
+		t.Fatal("ended the process of another trace")
+	}
+	if trace.End(); fmt.Sprint(cmd.Wait()) != "signal: killed" {
+		t.Error(cmd.ProcessState)
+	}
+}
+
+func TestScriptsWrittenWhileOthersForkAreNeverBusy(t *testing.T) {
+	var all sync.WaitGroup
+	for range 8 {
+		all.Go(func() {
+			for range 50 {
+				if _, err := run(t, "#!/bin/sh\n", Command{}); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestNoexecIsNamed(t *testing.T) {
+	for _, dir := range []string{"/proc/self/status", "/sys/kernel/uevent_seqnum", "/dev/shm"} {
+		var mount syscall.Statfs_t
+		if syscall.Statfs(dir, &mount) == nil && mount.Flags&syscall.MS_NOEXEC != 0 {
+			if err := startFailure(dir, os.ErrPermission); !strings.Contains(err.Error(), "noexec") {
+				t.Error(err)
+			}
+			return
+		}
+	}
+	t.Skip("this machine has no filesystem that is mounted noexec")
+}

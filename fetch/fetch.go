@@ -1,0 +1,160 @@
+// Package fetch turns a URL into a verified local file.
+//
+// It reads s3://, https:// and http:// URLs, and local paths. A URL is sent as
+// it is written, passing faults are retried, and a partial file is never handed
+// on. Each error wraps a *bootstrap.Failure, and shows no query or password.
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/transport"
+)
+
+// Options configure a Client. Each may be left out.
+type Options struct {
+	// Transport carries HTTP requests.
+	Transport http.RoundTripper
+	// AWS gives the credentials and region for s3://. It is called only when they are needed.
+	AWS func(context.Context) (aws.Config, error)
+	// Patience is how long a download may keep failing. The default is two minutes.
+	Patience time.Duration
+	// Stall is how long a server may send nothing before the attempt fails. The default is 20 seconds.
+	Stall time.Duration
+}
+
+// Client fetches sources over shared connections. It is safe for concurrent use.
+type Client struct {
+	options Options
+	http    *http.Client
+	s3      s3Client
+}
+
+// New returns a Client.
+func New(options Options) *Client {
+	if options.Transport == nil {
+		options.Transport = transport.New()
+	}
+	options.Patience = cmp.Or(options.Patience, retry.Patience)
+	options.Stall = cmp.Or(options.Stall, 20*time.Second)
+	return &Client{
+		options: options,
+		http:    &http.Client{Transport: options.Transport},
+		s3:      s3Client{config: options.AWS},
+	}
+}
+
+// Request names what to fetch.
+type Request struct {
+	// Source is a URL or a local path.
+	Source string
+	// SHA256 is the digest that the content must have, in hex. Plain http:// needs one.
+	SHA256 string
+	// Progress, if set, is told how many bytes of a File have arrived, possibly
+	// from several goroutines. total is -1 when it is unknown.
+	Progress func(done, total int64)
+}
+
+// File downloads a source to path, which it creates with mode 0600 or
+// replaces. The file is complete, verified and on disk, or path is untouched.
+func (c *Client) File(ctx context.Context, req Request, path string) error {
+	return explain(req.Source, c.file(ctx, req, path))
+}
+
+func (c *Client) file(ctx context.Context, req Request, path string) error {
+	open, err := c.opener(req)
+	if err != nil {
+		return err
+	}
+	file, err := atomicfile.Create(path, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Discard()
+	sum, err := retry.Value(ctx, c.options.Patience, func() ([]byte, error) {
+		d := download{open: open, file: file.File, progress: req.Progress, patience: c.options.Patience}
+		return d.run(ctx)
+	})
+	if err != nil {
+		return err
+	}
+	if err := verify(req, sum); err != nil {
+		return err
+	}
+	return file.Commit()
+}
+
+// Document is a small source, held in memory.
+type Document struct {
+	Body []byte `json:"body"`
+	// ETag and Modified are the server's names for this version, where it has any.
+	ETag     string `json:"etag,omitempty"`
+	Modified string `json:"modified,omitempty"`
+}
+
+// ErrTooLarge is wrapped by the error for a Document that is past its limit.
+var ErrTooLarge = errors.New("larger than the limit")
+
+// Document fetches a source of at most limit bytes. If known is an earlier
+// result for the same source, the request is conditional, and known is returned
+// while it is current.
+func (c *Client) Document(ctx context.Context, req Request, limit int64, known Document) (Document, error) {
+	open, err := c.opener(req)
+	if err != nil {
+		return Document{}, explain(req.Source, err)
+	}
+	doc, err := retry.Value(ctx, c.options.Patience, func() (Document, error) {
+		reply, err := open(ctx, condition{unlessETag: known.ETag, unlessModified: known.Modified})
+		if retry.Status(err) == http.StatusNotModified && known.ETag+known.Modified != "" {
+			return known, nil
+		} else if err != nil {
+			return Document{}, err
+		}
+		defer reply.body.Close()
+		body, err := io.ReadAll(io.LimitReader(reply.body, limit+1))
+		if int64(len(body)) > limit {
+			return Document{}, fmt.Errorf("%w of %d bytes", ErrTooLarge, limit)
+		}
+		return Document{body, reply.etag, reply.modified}, err
+	})
+	if sum := sha256.Sum256(doc.Body); err == nil {
+		err = verify(req, sum[:])
+	}
+	if err != nil {
+		return Document{}, explain(req.Source, err)
+	}
+	return doc, nil
+}
+
+func verify(req Request, sum []byte) error {
+	if got := hex.EncodeToString(sum); req.SHA256 != "" && !strings.EqualFold(got, req.SHA256) {
+		return bootstrap.Failf(bootstrap.ChecksumMismatch, "its sha256 is %s, not %s", got, req.SHA256)
+	}
+	return nil
+}
+
+// reasonFor sorts the errors that carry no reason of their own.
+func reasonFor(err error) bootstrap.Reason {
+	switch status := retry.Status(err); {
+	case status == http.StatusNotFound || status == http.StatusGone || errors.Is(err, fs.ErrNotExist):
+		return bootstrap.DownloadNotFound
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return bootstrap.DownloadDenied
+	}
+	return bootstrap.DownloadFailed
+}

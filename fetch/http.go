@@ -1,0 +1,82 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/transport"
+)
+
+const maxRedirects = 10
+
+func (c *Client) httpOpener(req Request) (opener, error) {
+	target, err := url.Parse(req.Source)
+	if err != nil || target.Host == "" {
+		return nil, errors.New("it is not a valid URL") // the parser's error would quote it
+	}
+	target.RawQuery = strings.ReplaceAll(target.RawQuery, " ", "%20") // a space would end the request line
+	verified := req.SHA256 != ""
+	if target.Scheme == "http" && !verified {
+		return nil, errors.New("plain http:// needs a sha256")
+	}
+	client := *c.http
+	client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		next.Header.Del("Referer") // it would hand our query to another server
+		if len(via) > maxRedirects {
+			return errors.New("too many redirects")
+		}
+		if next.URL.Scheme != "https" && !verified {
+			return errors.New("it redirects to plain http://, which needs a sha256")
+		}
+		return nil
+	}
+	return func(ctx context.Context, cond condition) (*reply, error) {
+		return get(ctx, &client, target.String(), http.Header{}, cond)
+	}, nil
+}
+
+func get(ctx context.Context, client *http.Client, target string, header http.Header, cond condition) (*reply, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
+	if err != nil {
+		return nil, err
+	}
+	if cond.unlessETag != "" {
+		cond.unlessModified = "" // a date tells only seconds apart
+	}
+	for name, value := range map[string]string{
+		"Range": cond.span, "If-Match": cond.etag,
+		"If-None-Match": cond.unlessETag, "If-Modified-Since": cond.unlessModified,
+	} {
+		if value != "" {
+			header.Set(name, value)
+		}
+	}
+	req.Header = header
+	resp, err := transport.Do(client, req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode != http.StatusOK && (resp.StatusCode != http.StatusPartialContent || cond.span == "") {
+		_ = resp.Body.Close()
+		return nil, transport.Refusal(resp)
+	}
+	return &reply{
+		body:         resp.Body,
+		size:         resp.ContentLength,
+		etag:         resp.Header.Get("ETag"),
+		modified:     settledDate(resp.Header),
+		servesRanges: resp.Header.Get("Accept-Ranges") == "bytes",
+		contentRange: resp.Header.Get("Content-Range"),
+	}, nil
+}
+
+// settledDate returns Last-Modified, unless the source could still change within that second.
+func settledDate(header http.Header) string {
+	if modified := header.Get("Last-Modified"); modified != header.Get("Date") {
+		return modified
+	}
+	return ""
+}

@@ -1,0 +1,76 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/nodeboot/nodeboot/internal/bucket"
+	"github.com/nodeboot/nodeboot/internal/transport"
+)
+
+// s3Client sets up S3 on first use, since most of a short run would otherwise go to that.
+type s3Client struct {
+	config func(context.Context) (aws.Config, error)
+
+	mu     sync.Mutex
+	client *bucket.Client
+}
+
+func (c *s3Client) connect(ctx context.Context) (*bucket.Client, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.client != nil {
+		return c.client, nil
+	}
+	if c.config == nil {
+		c.config = func(ctx context.Context) (aws.Config, error) { return transport.New().LoadAWS(ctx, nil) }
+	}
+	cfg, err := c.config(ctx)
+	if err == nil {
+		c.client, err = bucket.NewClient(cfg)
+	}
+	return c.client, err
+}
+
+func (c *s3Client) opener(source string) (opener, error) {
+	name, key, err := bucket.Parse(source)
+	if err != nil {
+		return nil, err
+	}
+	if key == "" || strings.HasSuffix(key, "/") {
+		return nil, errors.New("it names no object: write s3://BUCKET/KEY")
+	}
+	return func(ctx context.Context, cond condition) (*reply, error) {
+		client, err := c.connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		object, err := client.Get(ctx, &s3.GetObjectInput{
+			Bucket: &name, Key: &key,
+			Range: optional(cond.span), IfMatch: optional(cond.etag), IfNoneMatch: optional(cond.unlessETag),
+		})
+		if err != nil {
+			return nil, err
+		}
+		size := int64(-1)
+		if object.ContentLength != nil {
+			size = *object.ContentLength
+		}
+		return &reply{
+			body: object.Body, size: size, etag: aws.ToString(object.ETag),
+			servesRanges: true, contentRange: aws.ToString(object.ContentRange),
+		}, nil
+	}, nil
+}
+
+func optional(s string) *string {
+	if s == "" {
+		return nil
+	}
+	return &s
+}

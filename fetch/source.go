@@ -1,0 +1,125 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/retry"
+)
+
+// opener makes one attempt to read a source.
+type opener func(context.Context, condition) (*reply, error)
+
+// condition narrows a request. The zero value asks for the whole source.
+type condition struct {
+	// span asks for some bytes, as in a Range header, of the version with this etag.
+	span, etag string
+	// unlessETag and unlessModified ask for status 304 if the source is still that version.
+	unlessETag, unlessModified string
+}
+
+// reply is a source that has begun to arrive.
+type reply struct {
+	body           io.ReadCloser
+	size           int64 // of the body; -1 when unknown
+	etag, modified string
+	servesRanges   bool
+	contentRange   string
+}
+
+func schemeOf(source string) string {
+	scheme, _, isURL := strings.Cut(source, "://")
+	if !isURL || strings.Contains(scheme, "/") {
+		return ""
+	}
+	return strings.ToLower(scheme)
+}
+
+func (c *Client) opener(req Request) (opener, error) {
+	var (
+		open opener
+		err  error
+	)
+	switch scheme := schemeOf(req.Source); scheme {
+	case "":
+		return localOpener(req.Source), nil
+	case "s3":
+		open, err = c.s3.opener(req.Source)
+	case "https", "http":
+		open, err = c.httpOpener(req)
+	default:
+		err = fmt.Errorf("%s:// is not a kind of source that nodeboot reads", scheme)
+	}
+	if err != nil {
+		return nil, &bootstrap.Failure{Reason: bootstrap.ConfigInvalid, Err: err}
+	}
+	return watched(open, c.options.Stall), nil
+}
+
+func localOpener(path string) opener {
+	return func(context.Context, condition) (*reply, error) {
+		file, err := os.Open(path)
+		if cause, ok := errors.AsType[*fs.PathError](err); ok {
+			err = cause.Err // explain names the path
+		}
+		if errors.Is(err, fs.ErrPermission) {
+			err = &bootstrap.Failure{Reason: bootstrap.DownloadDenied, Err: err}
+		}
+		return &reply{body: file, size: -1}, err
+	}
+}
+
+// watched fails a body that stalls. A slow one may take as long as it likes.
+func watched(open opener, stall time.Duration) opener {
+	stalled := retry.Again(fmt.Errorf("the server sent nothing for %v", stall))
+	return func(ctx context.Context, cond condition) (*reply, error) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		w := &watchedBody{ctx: ctx, cancel: cancel, stall: stall, timer: time.AfterFunc(stall, func() { cancel(stalled) })}
+		reply, err := open(ctx, cond)
+		w.timer.Stop()
+		if err != nil {
+			defer cancel(nil)
+			return nil, w.blame(err)
+		}
+		w.body, reply.body = reply.body, w
+		return reply, nil
+	}
+}
+
+type watchedBody struct {
+	body   io.ReadCloser
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	stall  time.Duration
+}
+
+func (w *watchedBody) Read(p []byte) (int, error) {
+	w.timer.Reset(w.stall)
+	n, err := w.body.Read(p)
+	w.timer.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = retry.Again(fmt.Errorf("the transfer broke off: %w", w.blame(err)))
+	}
+	return n, err
+}
+
+// blame prefers the reason for a cancellation to its symptom.
+func (w *watchedBody) blame(err error) error {
+	if cause := context.Cause(w.ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+func (w *watchedBody) Close() error {
+	defer w.cancel(nil)
+	return w.body.Close()
+}
