@@ -1,0 +1,118 @@
+// Package config owns the document: user data in, one merged and validated
+// Config out. Split finds the documents, Gather adds their includes, and Merge
+// makes the Config. It needs no host and no network of its own.
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	defaultTimeout = 30 * time.Minute
+	maxSteps       = 1000
+	// maxListed leaves room in a list for steps that a later layer disables.
+	maxListed = 2 * maxSteps
+)
+
+// document is a Config with the keys that belong to a single layer.
+type document struct {
+	APIVersion string   `key:"apiVersion,verbatim" doc:"Marks a document as nodeboot's: nodeboot/v1."`
+	Include    []Source `key:"include" doc:"Documents that lie beneath this one."`
+	Config
+}
+
+// Config is the merged documents, with defaults filled in and disabled steps left out.
+type Config struct {
+	Cluster Cluster         `key:"cluster" doc:"The cluster that this node belongs to."`
+	Node    Node            `key:"node" doc:"This node."`
+	Timeout time.Duration   `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
+	Env     map[string]Text `key:"env" doc:"Variables for every script."`
+	Actions Actions         `key:"actions" doc:"The scripts of each phase."`
+	Report  []Reporter      `key:"report,sound" doc:"Who is told the node's Status."`
+
+	tree *node
+}
+
+// Cluster names the cluster.
+type Cluster struct {
+	Name      string `key:"name" doc:"Goes into every event and Status."`
+	Region    string `key:"region" doc:"The region for AWS calls. Default: AWS_REGION, else the instance's."`
+	Scheduler string `key:"scheduler" doc:"Goes into events, for ParallelCluster's metric filters."`
+}
+
+// Node names the node.
+type Node struct {
+	Name string `key:"name" doc:"The node's name everywhere. Default: the instance id on AWS, else the machine's name."`
+	Role string `key:"role" doc:"Goes into events as node-role."`
+	Pool string `key:"pool" doc:"Goes into events as queue-name."`
+}
+
+var regionName = lazyRegexp(`^[a-z0-9]*(-[a-z0-9]+)*$`)
+
+func (c *Cluster) check(at place) {
+	if !regionName().MatchString(c.Region) {
+		at.fail("region", "%.40q is not the name of a region", c.Region)
+		c.Region = ""
+	}
+}
+
+func (c *Config) check(at place) {
+	checkEnv(at, c.Env)
+	if at.node.get("timeout") != nil && c.Timeout == 0 {
+		at.fail("timeout", "must be longer than 0")
+	}
+	if c.steps() > maxSteps {
+		at.fail("actions", "the config has more steps than the limit of %d", maxSteps)
+	}
+}
+
+func (c *Config) steps() int {
+	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall)
+}
+
+func (c *Config) complete(instance *Instance) {
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	if instance != nil {
+		c.Node.Name = cmp.Or(c.Node.Name, instance.Name)
+	}
+}
+
+// Digest identifies the merged config, before expansion. Layout, comments and
+// the way in which it is split into documents do not change it.
+func (c *Config) Digest() string { return "sha256:" + c.tree.digest() }
+
+// URLs lists every value of the config that is a URL, so that its credentials can be hidden.
+func (c *Config) URLs() []string {
+	var urls []string
+	c.tree.walk("", func(_ string, n *node) {
+		if kind := scheme(n.text); strings.HasPrefix(kind, "http") && len(kind) <= len("https") && !strings.Contains(n.text, "\n") {
+			urls = append(urls, n.text)
+		}
+	})
+	return urls
+}
+
+// Literals lists the credentials that are written in the config itself, so that they can be hidden.
+func (c *Config) Literals() []string {
+	var literals []string
+	c.tree.walk("", func(path string, n *node) {
+		sensitive := !strings.Contains(path, ".env.") && slices.ContainsFunc(
+			[]string{".secret", ".token", ".password"}, func(key string) bool { return strings.HasSuffix(path, key) })
+		if sensitive && len(n.text) >= 4 && !strings.Contains(n.text, "$(") {
+			literals = append(literals, n.text, strings.TrimPrefix(n.text, "whsec_"))
+		}
+	})
+	return literals
+}
+
+// Definition is embedded in everything that becomes a step.
+type Definition struct{ digest string }
+
+func (d *Definition) define(n *node) { d.digest = n.definition() }
+
+// Identity hashes the step as it was written: before expansion, and without
+// its timeout, its retries and the queries of its URLs.
+func (d Definition) Identity() string { return d.digest }

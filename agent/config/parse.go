@@ -1,0 +1,195 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// Aliases can make a small document stand for an enormous one.
+const (
+	maxValues   = 200_000
+	maxExpanded = 16 << 20
+	maxNesting  = 64
+)
+
+// parse reads a document. Where it is broken, the node holds the top-level
+// keys that are sound on their own, so that the failure can still be reported.
+func (d *Document) parse() (*node, Findings) {
+	if len(d.Text) > maxDocument {
+		whole := position{d, d.Line, 1}
+		return d.salvage(), Findings{whole.finding("the document is larger than the limit of 1 MiB")}
+	}
+	root, found := d.parseText(d.Text, d.Line)
+	if root == nil {
+		root = d.salvage()
+	}
+	return root, found
+}
+
+func (d *Document) parseText(text string, firstLine int) (*node, Findings) {
+	b := builder{doc: d, offset: firstLine - 1}
+	if at := strings.IndexFunc(text, isUnreadable); at >= 0 {
+		line := text[strings.LastIndexByte(text[:at], '\n')+1 : at]
+		place := b.at(strings.Count(text[:at], "\n")+1, utf8.RuneCountInString(line)+1)
+		return nil, Findings{place.finding("byte 0x%02x is not text: save the file as UTF-8", text[at])}
+	}
+	if strings.Count(text, ",")+strings.Count(text, "- ") > maxValues {
+		return nil, Findings{b.at(1, 1).finding("the document has more values than the limit of %d", maxValues)}
+	}
+	var doc yaml.Node
+	if err := yaml.Unmarshal([]byte(jsonAsYAML(text)), &doc); err != nil {
+		return nil, Findings{b.syntaxFinding(err, text)}
+	}
+	if len(doc.Content) == 0 {
+		return &node{position: b.at(1, 1), kind: mapping}, nil
+	}
+	root := b.build(doc.Content[0], 0)
+	if b.exhausted {
+		return nil, Findings{b.at(1, 1).finding(
+			"with its aliases, the document is past the limit of %d values, 16 MiB or %d levels", maxValues, maxNesting)}
+	}
+	return root, b.found
+}
+
+func isUnreadable(r rune) bool {
+	return r == utf8.RuneError || r < ' ' && r != '\n' && r != '\t' || r == 0x7f
+}
+
+var jsonEscape = lazyRegexp(`(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.`)
+
+// jsonAsYAML rewrites what JSON allows and YAML parsers do not: tabs at the
+// margin, and characters escaped as surrogate pairs.
+func jsonAsYAML(text string) string {
+	if !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonEscape().ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
+		var character string
+		if len(escape) > 2 && json.Unmarshal([]byte(`"`+escape+`"`), &character) == nil {
+			return character
+		}
+		return escape
+	})
+}
+
+// salvage reads on their own the keys that a report of the failure needs.
+func (d *Document) salvage() *node {
+	root := &node{position: position{d, d.Line, 1}, kind: mapping}
+	for _, key := range []string{"cluster", "node", "secrets", "network", "report"} {
+		if text := topLevelBlock(d.Text, key); text != "" && len(text) <= maxDocument {
+			if block, found := d.parseText(text, d.Line); len(found) == 0 {
+				root = merge(root, block, "")
+			}
+		}
+	}
+	return root
+}
+
+// topLevelBlock cuts one key and its value out of YAML or JSON that does not parse as a whole.
+func topLevelBlock(text, key string) string {
+	if _, rest, ok := strings.Cut("\n"+text, "\n"+key+":"); ok {
+		if end := nextKey().FindStringIndex(rest); end != nil {
+			rest = rest[:end[0]]
+		}
+		return key + ":" + rest
+	}
+	var value json.RawMessage
+	_, rest, _ := strings.Cut(text, `"`+key+`"`)
+	rest, ok := strings.CutPrefix(strings.TrimSpace(rest), ":")
+	if !ok || json.NewDecoder(strings.NewReader(rest)).Decode(&value) != nil {
+		return ""
+	}
+	return fmt.Sprintf(`{%q: %s}`, key, value)
+}
+
+var nextKey = lazyRegexp(`\n[^\s#-]`)
+
+// builder turns the parser's nodes into ours.
+type builder struct {
+	doc           *Document
+	offset        int
+	found         Findings
+	values, bytes int
+	exhausted     bool
+}
+
+func (b *builder) at(line, column int) position {
+	return position{b.doc, b.offset + max(line, 1), max(column, 1)}
+}
+
+func (b *builder) syntaxFinding(err error, text string) Finding {
+	syntax, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return b.at(1, 1).finding("not valid YAML: %v", err)
+	}
+	message := syntax.Message
+	if start := syntax.ContextMark.Line; start != 0 && start != syntax.Mark.Line {
+		message += fmt.Sprintf(" (%s that starts on line %d)", syntax.ContextMsg, b.offset+start)
+	}
+	if strings.Contains(text, "\n\t") {
+		message += "; the document indents with tabs, where YAML needs spaces"
+	} else if strings.Contains(text, "\u00a0") {
+		message += "; the document has no-break spaces, as from a web page"
+	}
+	return b.at(syntax.Mark.Line, syntax.Mark.Column).finding("not valid YAML: %s", message)
+}
+
+func (b *builder) build(from *yaml.Node, depth int) *node {
+	n := &node{position: b.at(from.Line, from.Column)}
+	b.values++
+	b.bytes += len(from.Value)
+	if b.exhausted = b.exhausted || b.values > maxValues || b.bytes > maxExpanded || depth > maxNesting; b.exhausted {
+		return n
+	}
+	if from.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!float", "!!map", "!!seq"}, from.Tag) {
+		b.found.add(n.finding("the tag %s means nothing here: was a template left unrendered?", from.Tag))
+	}
+	switch from.Kind {
+	case yaml.AliasNode:
+		return b.build(from.Alias, depth+1)
+	case yaml.SequenceNode:
+		n.kind = list
+		for _, item := range from.Content {
+			n.items = append(n.items, b.build(item, depth+1))
+		}
+	case yaml.MappingNode:
+		n.kind, n.entries = mapping, b.entries(from, depth+1)
+	default:
+		n.text, n.null = from.Value, from.ShortTag() == "!!null"
+	}
+	return n
+}
+
+func (b *builder) entries(from *yaml.Node, depth int) []entry {
+	var own, inherited []entry
+	seen := map[string]position{}
+	for pair := range slices.Chunk(from.Content, 2) {
+		key, value := b.build(pair[0], depth), b.build(pair[1], depth)
+		if first, again := seen[key.text]; key.kind != scalar {
+			b.found.add(key.finding("a key must be text: was a template left unrendered?"))
+		} else if pair[0].ShortTag() == "!!merge" {
+			for _, source := range append(value.items, value) {
+				if source.kind == scalar {
+					b.found.add(source.finding("<< takes a mapping, or a list of them"))
+				}
+				inherited = append(inherited, source.entries...)
+			}
+		} else if again {
+			b.found.add(key.finding("the key %q is already set on line %d", key.text, first.line))
+		} else {
+			seen[key.text], own = key.position, append(own, entry{key.position, key.text, value})
+		}
+	}
+	for _, e := range inherited {
+		if _, overridden := seen[e.key]; !overridden {
+			seen[e.key], own = e.position, append(own, e)
+		}
+	}
+	return own
+}
