@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/cloud"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/state"
+)
+
+// savedConfig is the config in use, kept as the documents that it was made
+// from: unexpanded, so without the value of any secret.
+type savedConfig struct {
+	Sources   []source          `json:"sources,omitempty"`
+	Documents []config.Document `json:"documents,omitempty"`
+}
+
+func (n *node) savedFile() state.File[savedConfig] {
+	return state.File[savedConfig]{Path: n.root.Path(layout.SavedConfig), Instance: n.facts.ID}
+}
+
+// configure is the config phase: it takes the saved config, or reads and saves the present one.
+func (n *node) configure(ctx context.Context) error {
+	if run := n.journal.Run(); run.Configured {
+		err := n.useSavedConfig(ctx)
+		if err == nil && run.RebootDue {
+			return errReboot
+		}
+		return err
+	}
+	docs, err := n.loadConfig(ctx)
+	if err != nil && !errors.Is(err, ErrUnconfigured) && len(n.config().Report) == 0 && len(n.saved.Documents) > 0 {
+		_ = n.useSavedConfig(ctx) // whoever heard from this node before should hear of this too
+		return err
+	}
+	// An invalid config is saved too: its reporters are owed the failure.
+	n.saved.Documents = docs
+	n.aimReports()
+	return cmp.Or(err, stateFailure(n.savedFile().Save(n.saved)))
+}
+
+func (n *node) useSavedConfig(ctx context.Context) error {
+	cfg, err := config.Merge(n.saved.Documents, n.instance(ctx))
+	n.adopt(cfg)
+	n.aimReports()
+	return configFailure(err)
+}
+
+// findReporters reads the config only to learn who must hear that the state is unusable.
+func (n *node) findReporters(ctx context.Context) {
+	n.rememberSources()
+	_, _ = n.loadConfig(ctx)
+	n.aimReports()
+}
+
+// loadConfig reads the present config, and adopts as much of it as can be read.
+func (n *node) loadConfig(ctx context.Context) ([]config.Document, error) {
+	layers := n.readLayers(ctx)
+	docs, err := layers.docs, errors.Join(layers.errs...)
+	if len(docs) == 0 && err == nil {
+		return nil, fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(layers.others, "; "))
+	}
+	for _, other := range layers.others {
+		n.log.Info("not for nodeboot: "+other, "kind", "aside")
+	}
+	if err == nil {
+		docs, err = config.Gather(ctx, docs, n.instance(ctx), n.fetchInclude)
+	}
+	cfg, invalid := config.Merge(docs, n.instance(ctx))
+	n.adopt(cfg)
+	return docs, configFailure(cmp.Or(err, invalid))
+}
+
+func configFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, fetch.ErrTooLarge) {
+		return &bootstrap.Failure{Reason: bootstrap.ConfigInvalid, Err: err}
+	}
+	return bootstrap.AsFailure(err, bootstrap.ConfigInvalid)
+}
+
+func (n *node) fetchInclude(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
+	n.adopt(known)
+	req, err := n.request(ctx, include)
+	if err != nil {
+		return nil, err
+	}
+	return n.fetchDocument(ctx, req)
+}
+
+// request says how to fetch a source of the config.
+func (n *node) request(ctx context.Context, source config.Source) (fetch.Request, error) {
+	location, err := n.reveal(ctx, source.Source)
+	if source.Source.IsLocal() {
+		location = n.root.Find(location)
+	}
+	return fetch.Request{Source: location, SHA256: source.SHA256}, err
+}
+
+func (n *node) fetchDocument(ctx context.Context, req fetch.Request) ([]byte, error) {
+	doc, err := n.fetcher.Document(ctx, req, config.MaxUserData, fetch.Document{})
+	return doc.Body, err
+}
+
+// instance gives the config its facts. A tag is read once, so that a config means the same on every boot.
+func (n *node) instance(ctx context.Context) *config.Instance {
+	f := n.facts
+	return &config.Instance{
+		ID: f.ID, Type: f.Type, Zone: f.Zone, Region: f.Region, Address: f.Address, Hostname: f.Hostname, Name: f.Name,
+		Tag: func(key string) (string, error) {
+			run := n.journal.Run()
+			if value, ok := run.Tags[key]; ok {
+				return value, nil
+			}
+			value, err := n.machine.Tag(ctx, key)
+			if errors.Is(err, cloud.ErrAbsent) {
+				return "", config.ErrNoTag
+			} else if err != nil {
+				return "", err
+			}
+			tags := map[string]string{key: value}
+			maps.Copy(tags, run.Tags)
+			run.Tags = tags
+			return value, stateFailure(n.journal.Note(state.Change{Run: &run}))
+		},
+	}
+}

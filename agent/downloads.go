@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/retry"
+)
+
+// maxDownloads bounds the files that are fetched at once.
+const maxDownloads = 16
+
+// download is a source that a step needs. Whatever is at path is complete and verified.
+type download struct {
+	source config.Source
+	step   *step
+	path   string
+
+	ended chan struct{}
+	err   error // set before ended is closed
+}
+
+func (n *node) downloadPath(s *step, i int) string {
+	return n.root.Path(layout.Downloads, fmt.Sprintf("%s.%d", s.fingerprint, i))
+}
+
+func (n *node) dropDownloads(s *step) {
+	for _, d := range s.needs {
+		_ = os.Remove(d.path) // most are not there
+	}
+}
+
+// prefetch starts all downloads in the background, those of earlier steps first. stop ends them.
+func (n *node) prefetch(ctx context.Context, steps []*step) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var downloads []*download
+	for _, s := range steps {
+		for _, d := range s.needs {
+			d.ended = make(chan struct{})
+			downloads = append(downloads, d)
+		}
+	}
+	var dispatcher sync.WaitGroup
+	dispatcher.Go(func() {
+		var workers errgroup.Group
+		workers.SetLimit(maxDownloads)
+		for _, d := range downloads {
+			workers.Go(func() error {
+				defer close(d.ended)
+				d.err = n.download(ctx, d)
+				return nil
+			})
+		}
+		_ = workers.Wait()
+	})
+	return func() {
+		cancel()
+		dispatcher.Wait()
+	}
+}
+
+// awaitDownloads returns when all that the steps need is there, or when one
+// download has failed. If stepsRan, they may have made or opened the way to a
+// source that failed in the background, so that one is tried again.
+func (n *node) awaitDownloads(ctx context.Context, steps []*step, stepsRan bool) error {
+	group, waiting := errgroup.WithContext(ctx)
+	group.SetLimit(4 * maxDownloads)
+	for _, s := range steps {
+		for _, d := range s.needs {
+			endedBefore := isClosed(d.ended)
+			group.Go(func() error {
+				select {
+				case <-d.ended:
+				case <-waiting.Done():
+					if ctx.Err() == nil {
+						return nil // another one has failed
+					}
+					<-d.ended // in a moment, with the fault that held it up
+				}
+				err := d.err
+				if err != nil && stepsRan && ctx.Err() == nil && (endedBefore || !retry.Passing(err)) {
+					err = n.download(waiting, d)
+				}
+				if err != nil {
+					return stepError{fmt.Errorf("%s could not be downloaded: %w", s.title, err), s, "downloading"}
+				}
+				return nil
+			})
+		}
+	}
+	return group.Wait()
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (n *node) download(ctx context.Context, d *download) error {
+	if _, err := os.Stat(d.path); err == nil {
+		return nil
+	}
+	req, err := n.request(ctx, d.source)
+	if err != nil {
+		return err
+	}
+	if n.options.Progress != nil {
+		req.Progress = func(done, total int64) { n.options.Progress(d.step.id, done, total) }
+		defer n.options.Progress(d.step.id, 0, 0)
+	}
+	began := time.Now()
+	ctx = retry.WithNotice(ctx, func(err error) {
+		n.log.Warn(fmt.Sprintf("retrying %s: %v", req.Source, err), "step", d.step.id)
+	})
+	if err := n.fetcher.File(ctx, req, d.path); err != nil {
+		return err
+	}
+	event := n.stepEvent(d.step, "downloaded", "downloaded "+req.Source)
+	event.Detail.Stage, event.Detail.DurationMS = "downloading", time.Since(began).Milliseconds()
+	n.emit(event)
+	return nil
+}

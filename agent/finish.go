@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/printable"
+	"github.com/nodeboot/nodeboot/internal/state"
+	"github.com/nodeboot/nodeboot/systemd"
+)
+
+// finish turns the end of the work into the node's final Status, and records, writes and reports that.
+func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
+	n.tracker.stop()
+	if err != nil && ctx.Err() != nil && !errors.Is(err, errReboot) {
+		return n.interrupted(ctx)
+	}
+	if !n.writable {
+		n.tracker.catchUp()
+		n.aimReports()
+	}
+	if errors.Is(err, errReboot) && !n.root.Confined() {
+		err = n.scheduleReboot(ctx)
+	}
+	if failed, ok := errors.AsType[stepError](err); ok && !errors.Is(err, errReboot) {
+		record := n.journal.Step(failed.step.fingerprint)
+		record.Done = false
+		n.tracker.showStep(failed.step, record, bootstrap.StepFailed)
+	}
+	final := n.tracker.snapshot()
+	var event bootstrap.Event
+	switch {
+	case err == nil:
+		final.State, final.Phase = bootstrap.Ready, "ready"
+		event = n.event("ready", "ready in "+printable.Duration(n.journal.Spent()))
+		event.Detail.DurationMS = n.journal.Spent().Milliseconds()
+	case errors.Is(err, ErrUnconfigured):
+		final.State, event = bootstrap.Unconfigured, n.event("unconfigured", err.Error())
+		n.log.Info(event.Message)
+	case errors.Is(err, errReboot):
+		final.State, event = bootstrap.Rebooting, n.event("rebooting", errReboot.Error())
+	default:
+		event = n.errorEvent(err, final.Phase)
+		final.State, final.Error = bootstrap.Failed, &event
+	}
+	n.commit(final)
+	n.emit(event)
+	n.conclude(ctx, final, false)
+	return final
+}
+
+// interrupted leaves the state as it is, for the next run to go on from.
+func (n *node) interrupted(ctx context.Context) bootstrap.Status {
+	n.log.Warn("interrupted; the next run goes on from here")
+	if !n.writable {
+		return bootstrap.Status{State: bootstrap.Running}
+	}
+	status := n.tracker.snapshot()
+	n.emit(n.event("interrupted", "interrupted"))
+	_ = errors.Join(n.journal.Commit(state.Change{}), writeStatus(n.root, status, atomicfile.Write)) // as after a crash
+	n.queue.Flush(ctx)
+	return status
+}
+
+// commit makes a final Status durable. The journal's line decides: before it a
+// crash has the next run do the work again, and after it repeat mends the rest.
+// A fault of the disk is only logged, so that the Status is still sent.
+func (n *node) commit(final bootstrap.Status) {
+	run := n.journal.Run()
+	run.State, run.Final = final.State, &final
+	if err := errors.Join(n.queue.Owe(final), n.journal.Commit(state.Change{Run: &run})); err != nil {
+		n.log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
+	}
+	n.writeOutcome(final)
+}
+
+// writeOutcome writes the files that operators read. The Status goes last, since waiters act on it.
+func (n *node) writeOutcome(final bootstrap.Status) {
+	err := n.root.MakeOperatorDir(layout.LogDir)
+	if path := n.root.Path(layout.ErrorFile); err == nil && final.Error != nil {
+		err = final.Error.WriteFile(path)
+	} else if err == nil {
+		if err = os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+	}
+	if err = errors.Join(err, writeStatus(n.root, final, atomicfile.Write)); err != nil {
+		n.log.Warn(fmt.Sprintf("cannot write the outcome: %v", err))
+	}
+}
+
+// conclude says how the run ended, to the log and to the reporters.
+func (n *node) conclude(ctx context.Context, final bootstrap.Status, repeated bool) {
+	switch final.State {
+	case bootstrap.Ready:
+		message := "ready in " + printable.Duration(n.journal.Spent())
+		if repeated {
+			message = "this node is ready; nothing to do"
+		}
+		n.log.Info(message, "kind", "ready")
+	case bootstrap.Rebooting:
+		if n.root.Confined() {
+			n.log.Info("a reboot is due; under a root, the next run counts as the next boot")
+		} else {
+			n.log.Info("rebooting; the bootstrap goes on afterwards")
+		}
+	case bootstrap.Failed:
+		n.logFailure(*final.Error)
+		if repeated {
+			n.log.Info("that was the outcome of this boot; to try again: nodeboot run --retry")
+		}
+	default:
+	}
+	n.queue.Flush(ctx)
+}
+
+func (n *node) logFailure(event bootstrap.Event) {
+	detail := event.Detail
+	n.log.Error(fmt.Sprintf("%s: %s\n%s", detail.Reason, event.Message, detail.Hint),
+		"kind", "failure", "reason", detail.Reason, "phase", detail.Phase, "step", detail.StepID, "stderr", detail.Error.Stderr)
+}
+
+// scheduleReboot returns errReboot once systemd has taken the job on.
+func (n *node) scheduleReboot(ctx context.Context) error {
+	manager, err := systemd.Connect(context.WithoutCancel(ctx))
+	if err == nil {
+		defer manager.Close()
+		err = manager.Reboot(context.WithoutCancel(ctx))
+	}
+	if err != nil {
+		return bootstrap.Failf(bootstrap.RebootRefused, "a reboot is due, but: %w", err).
+			WithHint("Reboot the machine, then call nodeboot run again.")
+	}
+	return errReboot
+}

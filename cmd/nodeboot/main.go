@@ -1,0 +1,70 @@
+// Command nodeboot turns a machine that has just booted into a working member
+// of its cluster, or tells the controller exactly why it could not.
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/agent"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/cloud"
+)
+
+func main() { os.Exit(cli.Execute(rootCommand())) }
+
+func rootCommand() *cobra.Command {
+	options := new(agent.Options)
+	root := &cobra.Command{
+		Use:   "nodeboot",
+		Short: "Bootstrap this machine from its user data, or say exactly why that failed",
+		Long: `nodeboot turns a machine that has just booted into a working member of its
+cluster, or tells the controller exactly why it could not.
+
+Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&options.Root, "root", os.Getenv("NODEBOOT_ROOT"),
+		"keep all of nodeboot's own files under `DIR`, and never reboot (NODEBOOT_ROOT)")
+	flags.StringVar(&options.Cloud, "cloud", os.Getenv("NODEBOOT_CLOUD"),
+		"the `CLOUD` to assume: "+strings.Join(cloud.Kinds(), ", ")+" (NODEBOOT_CLOUD; default: read from DMI)")
+	_ = root.MarkPersistentFlagDirname("root")
+	_ = root.RegisterFlagCompletionFunc("cloud", cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp))
+	root.AddCommand(
+		runCommand(options), statusCommand(options), logsCommand(options),
+		validateCommand(options), schemaCommand(),
+	)
+	return root
+}
+
+func addConfigFlag(cmd *cobra.Command, options *agent.Options) {
+	cmd.Flags().StringArrayVar(&options.Config, "config", nil,
+		"read `SRC` (a path, a URL, or - for stdin) in place of the user data; may be repeated")
+}
+
+// exitFor turns a node's state into the exit code.
+func exitFor(state bootstrap.State) error {
+	switch state {
+	case bootstrap.Ready, bootstrap.Unconfigured:
+		return nil
+	case bootstrap.Failed:
+		return cli.Failed
+	default:
+		return cli.Unfinished
+	}
+}
+
+// withExitCode gives the agent's errors their exit codes.
+func withExitCode(err error) error {
+	switch {
+	case errors.Is(err, agent.ErrUsage):
+		return cli.WithCode(err, cli.WrongUsage)
+	case errors.Is(err, agent.ErrNoStatus):
+		return cli.WithCode(err, cli.Unfinished)
+	}
+	return err
+}

@@ -1,0 +1,219 @@
+package main
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+// threeSteps waits in its second step until the file "go" exists.
+const threeSteps = `actions:
+  preinstall:
+    - run: echo 1 >>$TRACE
+    - run: echo $$ >$DIR/pid; echo 2 >>$TRACE; until [ -e $DIR/go ]; do sleep 0.02; done
+  postinstall:
+    - run: echo 3 >>$TRACE
+`
+
+func (n *trial) scriptPID() int {
+	text, _ := os.ReadFile(n.dir + "/pid")
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(n.t, err)
+	return pid
+}
+
+func alive(pid int) bool {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	return err == nil && !strings.Contains(string(stat), ") Z ")
+}
+
+func TestAKilledRunGoesOnAndANewInstanceStartsOver(t *testing.T) {
+	n := newTrial(t, threeSteps)
+	first := n.start("run")
+	n.awaitTrace("1 2")
+	orphan := n.scriptPID()
+	must(t, first.Process.Kill())
+	n.wait(first, -1)
+	contains(t, n.exits(3, "status"), "interrupted")
+	before := n.status().Sequence
+
+	second := n.start("run")
+	n.awaitTrace("1 2 2")
+	if alive(orphan) {
+		t.Error("the second attempt overlaps the first")
+	}
+	n.write("go", "")
+	n.wait(second, 0)
+	n.ran("1 2 2 3")
+	if status := n.reported(bootstrap.Ready); status.Sequence <= before || status.Steps[1].Attempts != 2 {
+		t.Errorf("after sequence %d: %+v", before, status)
+	}
+
+	n.Instance.SetID("i-0fedcba9876543210")
+	n.exits(0, "run")
+	n.ran("1 2 2 3 1 2 3")
+	if n.reported(bootstrap.Ready); strings.Contains(n.read(layout.EventsFile), world.InstanceID) {
+		t.Error("the events of the other instance are still there")
+	}
+}
+
+func TestSIGTERMIsNoFailureButCountsTowardsTheCap(t *testing.T) {
+	n := newTrial(t, threeSteps)
+	for _, trace := range []string{"1 2", "1 2 2", "1 2 2 2"} {
+		run := n.start("run")
+		n.awaitTrace(trace)
+		must(t, run.Process.Signal(syscall.SIGTERM))
+		if n.wait(run, 3); alive(n.scriptPID()) || n.read(layout.ErrorFile) != "" {
+			t.Fatal("the script lives on, or there is an error file")
+		}
+	}
+	n.write("go", "")
+	n.exits(1, "run")
+	n.failed(bootstrap.TooManyRestarts, "3 times")
+	n.exits(0, "run", "--retry")
+	n.ran("1 2 2 2 2 3")
+}
+
+func TestTheTimeoutIsSummedOverRestarts(t *testing.T) {
+	n := newTrial(t, "timeout: 6s\nactions: {preinstall: [{run: sleep 3.5, reboot: true}, {name: second, run: sleep 3.5}]}")
+	n.exits(3, "run")
+	n.exits(1, "run")
+	n.failed(bootstrap.DeadlineExceeded, "(second)")
+}
+
+func TestAFailureStandsForTheBoot(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{run: echo a >>$TRACE}, {script: 's3://boot/b'}]}")
+	n.Put("b", []byte("echo bad >>$TRACE; exit 1"))
+	n.exits(1, "run")
+	n.Put("b", []byte("echo good >>$TRACE"))
+	contains(t, n.exits(1, "run"), "exited with code 1", "--retry")
+	n.ran("a bad")
+
+	n.reboot("second")
+	contains(t, n.exits(3, "status"), "earlier boot")
+	n.exits(0, "run")
+	n.ran("a bad good")
+}
+
+func TestReboots(t *testing.T) {
+	n := newTrial(t, `actions:
+  preinstall:
+    - {run: echo mount >>$TRACE, every: boot}
+    - {run: echo driver >>$TRACE, reboot: true}
+    - run: echo again >>$TRACE; [ $NODEBOOT_ATTEMPT = 2 ] || exit 194`)
+	n.exits(3, "run")
+	n.reported(bootstrap.Rebooting)
+	n.exits(3, "status", "--wait")
+	n.exits(3, "run")
+	n.exits(0, "run")
+	n.ran("mount driver mount again mount again")
+}
+
+func TestLaterBootsNeedNoServer(t *testing.T) {
+	n := newTrial(t, "include: [s3://boot/base.yaml]\nenv: {T: $(tag.t)}")
+	n.Instance.Set("meta-data/tags/instance/t", "first")
+	n.Put("base.yaml", []byte(header+"actions: {preinstall: [{script: a, args: [once]}, {script: a, args: [always], every: boot}]}"))
+	n.Put("a", []byte("echo $1-$T >>$TRACE"))
+	n.exits(0, "run")
+	n.Instance.Set("meta-data/tags/instance/t", "changed")
+	for _, path := range []string{"/boot/a", "/boot/base.yaml", "/latest/user-data"} {
+		n.Hook(path, world.Always("403"))
+	}
+	n.reboot("second")
+	n.exits(0, "run")
+	n.exits(0, "run")
+	n.ran("once-first always-first always-first")
+	if status := n.reported(bootstrap.Ready); status.BootID != "second" {
+		t.Errorf("%+v", status)
+	}
+}
+
+func TestAStepIsKnownByItsDefinition(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{script: '@ORIGIN@/a?sig=1'}, {run: echo b >>$TRACE}]}")
+	n.Put("a", []byte("echo a >>$TRACE"))
+	n.exits(0, "run")
+	n.configure(`actions:
+  preinstall:
+    - run: echo new >>$TRACE
+    - {run: echo b >>$TRACE, timeout: 1m, retries: 1}
+    - script: "@ORIGIN@/a?sig=2"
+    - run: echo b >>$TRACE`)
+	n.exits(0, "run", "--retry")
+	n.ran("a b new b")
+	n.exits(2, "run", "--from", "nonesuch")
+	n.exits(0, "run", "--from", "preinstall/3")
+	n.ran("a b new b a b")
+}
+
+func TestOneRunAtATime(t *testing.T) {
+	n := newTrial(t, threeSteps)
+	first := n.start("run")
+	n.awaitTrace("1 2")
+	second, waiter := n.start("run"), n.start("status", "--wait")
+	n.eventually("the second run", func() bool { return strings.Contains(n.output.String(), "waiting for the run") })
+	contains(t, n.exits(3, "status"), "running")
+	n.write("go", "")
+	n.wait(first, 0)
+	n.wait(second, 0)
+	n.wait(waiter, 0)
+	n.ran("1 2 3")
+}
+
+func TestAStepCannotWaitForItsOwnRun(t *testing.T) {
+	n := newTrial(t, `actions:
+  preinstall:
+    - run: |
+        nodeboot run; echo $? >>$TRACE
+        env -u NODEBOOT_PID nodeboot status --wait; echo $? >>$TRACE
+        nodeboot status; echo $? >>$TRACE`)
+	n.exits(0, "run")
+	n.ran("2 2 3")
+}
+
+func TestADaemonOutlivesTheRunAndMayKeepWriting(t *testing.T) {
+	n := newTrial(t, `actions:
+  preinstall:
+    - run: |
+        echo one; echo two >/dev/stdout
+        (until [ -e $DIR/go ]; do sleep 0.02; done; seq 100000 && seq 100000 >&2 && echo survived >>$TRACE) &`)
+	n.exits(0, "run")
+	n.write("go", "")
+	n.awaitTrace("survived")
+	if log := n.exits(0, "logs", "preinstall/1"); log != "one\ntwo\n" {
+		t.Errorf("%q", log)
+	}
+}
+
+func TestDamagedState(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		damage func(string) string
+		words  string
+	}{
+		"torn last line": {func(s string) string { return s + `{"sequence":99,"ru` }, ""},
+		"garbled line":   {func(s string) string { return strings.Replace(s, `"steps":[`, "\x00", 1) }, "damaged on line"},
+		"newer format":   {func(s string) string { return strings.Replace(s, `"format":1`, `"format":99`, 1) }, "format 99"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newTrial(t, "actions: {preinstall: [{run: echo a >>$TRACE}]}")
+			n.exits(0, "run")
+			damaged := tc.damage(n.read(layout.Journal))
+			n.write(layout.Journal, damaged)
+			if tc.words == "" {
+				n.exits(0, "run", "--retry")
+				n.exits(0, "run", "--retry")
+			} else if n.exits(1, "run"); n.read(layout.Journal) != damaged {
+				t.Error("the journal was changed")
+			} else {
+				n.failed(bootstrap.StateUnusable, tc.words)
+			}
+			n.ran("a")
+		})
+	}
+}

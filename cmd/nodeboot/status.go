@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/agent"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/console"
+	"github.com/nodeboot/nodeboot/internal/printable"
+)
+
+func statusCommand(options *agent.Options) *cobra.Command {
+	var asJSON, wait bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the steps with their times, and after a failure its cause and what to do",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			seen, err := agent.Observe(options.Root)
+			if wait {
+				seen, err = agent.Await(cmd.Context(), options.Root)
+			}
+			if err != nil {
+				return withExitCode(err)
+			}
+			if !asJSON {
+				printStatus(cmd.OutOrStdout(), seen)
+			} else if err := printJSON(cmd, seen); err != nil {
+				return err
+			}
+			if seen.EarlierBoot {
+				return cli.Unfinished
+			}
+			return exitFor(seen.State)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the Status as JSON")
+	cmd.Flags().BoolVar(&wait, "wait", false, "first wait until this boot has an outcome")
+	return cmd
+}
+
+func printJSON(cmd *cobra.Command, seen agent.Observation) error {
+	if seen.EarlierBoot || seen.State == bootstrap.Running && !seen.Live {
+		fmt.Fprintln(cmd.ErrOrStderr(), explainState(seen))
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(seen.Status)
+}
+
+func printStatus(w io.Writer, seen agent.Observation) {
+	style, state := console.StyleFor(w), printable.Line(string(seen.State))
+	switch {
+	case seen.EarlierBoot:
+		state = style.Notice(state + " on an earlier boot")
+	case seen.State == bootstrap.Ready:
+		state = style.Good(state)
+	case seen.State == bootstrap.Failed:
+		state = style.Bad(state + " in " + printable.Line(seen.Phase))
+	case seen.State == bootstrap.Running && !seen.Live:
+		state = style.Notice("interrupted in " + printable.Line(seen.Phase))
+	case seen.State == bootstrap.Running:
+		state += " " + printable.Line(seen.Phase)
+	}
+	node := seen.NodeName
+	if seen.InstanceID != node {
+		node += " (" + seen.InstanceID + ")"
+	}
+	if seen.ClusterName != "" {
+		node += " in cluster " + seen.ClusterName
+	}
+	fmt.Fprintf(w, "State    %s\nNode     %s\nStarted  %s, last change %s later\n", state, printable.Line(node),
+		seen.Started.UTC().Format(time.DateTime+" UTC"), printable.Duration(seen.Updated.Sub(seen.Started.Time)))
+	if len(seen.Steps) > 0 {
+		fmt.Fprintln(w)
+		console.WriteSteps(w, seen.Steps, seen.Live && !seen.EarlierBoot)
+	}
+	if seen.Error != nil {
+		fmt.Fprintln(w)
+		console.WriteFailure(w, *seen.Error)
+		fmt.Fprintln(w, "  Then go on with: nodeboot run --retry")
+	}
+	if note := explainState(seen); note != "" {
+		fmt.Fprintf(w, "\n%s\n", note)
+	}
+}
+
+func explainState(seen agent.Observation) string {
+	switch {
+	case seen.EarlierBoot:
+		return "nodeboot has not run since this machine booted. Start it with: nodeboot run"
+	case seen.State == bootstrap.Running && !seen.Live:
+		return "The run was interrupted, and none is at work. Go on with: nodeboot run"
+	case seen.State == bootstrap.Rebooting:
+		return "A reboot is due. The bootstrap goes on afterwards."
+	case seen.State == bootstrap.Unconfigured:
+		return "No document with apiVersion: nodeboot/v1 was found. See what there is with: nodeboot run --dry-run"
+	}
+	return ""
+}

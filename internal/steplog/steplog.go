@@ -1,0 +1,80 @@
+// Package steplog writes the output of a step to a file of bounded size.
+package steplog
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+const (
+	// MaxSize is the size that no log exceeds by more than one write.
+	MaxSize = 4 << 20
+	// A full log keeps its start and its end, where causes and symptoms are.
+	keep = 1 << 20
+	gap  = "\n[... nodeboot dropped output here ...]\n"
+)
+
+// Log appends to a step's file, which it creates on the first write. It is safe for concurrent use.
+type Log struct {
+	Path string
+
+	mu   sync.Mutex
+	file *os.File
+	size int64
+}
+
+func (l *Log) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file == nil {
+		if err := l.open(); err != nil {
+			return 0, err
+		}
+	}
+	if l.size+int64(len(p)) > MaxSize && l.size > 2*keep {
+		if err := l.dropMiddle(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := l.file.WriteAt(p, l.size)
+	l.size += int64(n)
+	return n, err
+}
+
+func (l *Log) open() error {
+	if err := os.MkdirAll(filepath.Dir(l.Path), 0o755); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(l.Path, os.O_RDWR|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	l.file, l.size = file, info.Size()
+	return nil
+}
+
+func (l *Log) dropMiddle() error {
+	end := make([]byte, len(gap)+keep)
+	if _, err := l.file.ReadAt(end[copy(end, gap):], l.size-keep); err != nil {
+		return err
+	}
+	if _, err := l.file.WriteAt(end, keep); err != nil {
+		return err
+	}
+	l.size = keep + int64(len(end))
+	return l.file.Truncate(l.size)
+}
+
+// Close closes the file, if there is one.
+func (l *Log) Close() error {
+	if l.file == nil {
+		return nil
+	}
+	return l.file.Close()
+}
