@@ -1,0 +1,97 @@
+// Package bench_test measures whole nodeboot processes against servers on loopback. Run it with make bench.
+package bench_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+// rig is a world, and the medians of what was measured in it.
+type rig struct {
+	*world.World
+	b       *testing.B
+	samples map[string][]float64
+}
+
+func newRig(b *testing.B) *rig {
+	w, err := world.Start(b.TempDir())
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(w.Close)
+	return &rig{w, b, map[string][]float64{}}
+}
+
+func (r *rig) configure(keys string) {
+	r.Instance.Set("user-data", "apiVersion: nodeboot/v1\nreport: [{webhook: {url: '"+r.Origin+"/report', secret: "+world.WebhookSecret+"}}]\n"+keys)
+}
+
+func (r *rig) sample(unit string, value float64) { r.samples[unit] = append(r.samples[unit], value) }
+
+func (r *rig) report() {
+	r.b.ReportMetric(0, "ns/op")
+	for unit, values := range r.samples {
+		slices.Sort(values)
+		r.b.ReportMetric(values[len(values)/2], unit)
+	}
+}
+
+func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// measure runs a command in a new directory, and samples its time and its peak memory.
+// GNU time starts it, since a child of this process would be charged with this process's memory.
+func (r *rig) measure(name string, exit int, argv ...string) (dir string) {
+	dir = r.b.TempDir()
+	peak := filepath.Join(dir, "peak")
+	cmd := exec.CommandContext(r.b.Context(), "/usr/bin/time", append([]string{"-q", "-f%M", "-o", peak}, argv...)...)
+	cmd.Env = append(r.Env(), "NODEBOOT_ROOT="+dir, "DIR="+dir, "CURL_CA_BUNDLE="+r.CAFile, "NO_PROXY=127.0.0.1")
+	began := time.Now()
+	if out, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exit {
+		r.b.Fatalf("%v: %v\n%s", argv, err, out)
+	}
+	r.sample(name+"-ms", ms(time.Since(began)))
+	r.sample(name+"-MiB", r.number(peak)/1024)
+	return dir
+}
+
+func (r *rig) number(path string) float64 {
+	text, _ := os.ReadFile(path)
+	n, err := strconv.ParseFloat(strings.TrimSpace(string(text)), 64)
+	if err != nil {
+		r.b.Fatal(err)
+	}
+	return n
+}
+
+const binary = "../bin/nodeboot"
+
+// BenchmarkBoot is a whole run: metadata, credentials, one script from S3, and a signed webhook over TLS.
+func BenchmarkBoot(b *testing.B) {
+	r := newRig(b)
+	r.Put("a.sh", []byte("#!/bin/sh\ntrue\n"))
+	r.configure("actions: {preinstall: [{script: s3://boot/a.sh}]}")
+	for b.Loop() {
+		r.measure("nodeboot", 0, binary, "run")
+	}
+	r.report()
+}
+
+// BenchmarkFailure is the time from a script's last command to the webhook with its failure.
+func BenchmarkFailure(b *testing.B) {
+	r := newRig(b)
+	r.configure(`actions: {preinstall: [{run: "sleep 0.05; date +%s%N >$DIR/exited; exit 1"}]}`)
+	for b.Loop() {
+		exited := r.number(filepath.Join(r.measure("nodeboot", 1, binary, "run"), "exited"))
+		reports := r.Controller.Reports()
+		r.sample("to-webhook-ms", ms(reports[len(reports)-1].At.Sub(time.Unix(0, int64(exited)))))
+	}
+	r.report()
+}
