@@ -126,6 +126,7 @@ func (n *node) install(ctx context.Context, s *step, script config.Step, at stri
 		return req.Source, err
 	}
 	verified := at + ".copy"
+	req.Scratch = true
 	defer os.Remove(verified)
 	if err := n.fetcher.File(ctx, req, verified); err != nil {
 		return "", err

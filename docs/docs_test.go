@@ -176,7 +176,7 @@ func TestEveryExampleIsValid(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if checked < 3 || matchSchema(schema, "apiVersion: nodeboot/v1\nactions: {preinstall: [{scirpt: a}]}") == nil {
+	if checked < 3 || matchSchema(schema, "apiVersion: nodeboot/v1\nactions: {preinstall: [{skript: a}]}") == nil {
 		t.Errorf("%d examples were checked, or the schema takes anything", checked)
 	}
 }

@@ -68,6 +68,8 @@ type Request struct {
 	// Progress, if set, is told how many bytes of a File have arrived, possibly
 	// from several goroutines. total is -1 when it is unknown.
 	Progress func(done, total int64)
+	// Scratch spares a File the wait for the disk, where it need not survive a power cut.
+	Scratch bool
 }
 
 // File downloads a source to path, which it creates with mode 0600 or
@@ -95,6 +97,9 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 	}
 	if err := verify(req, sum); err != nil {
 		return err
+	}
+	if req.Scratch {
+		return file.CommitUnsynced()
 	}
 	return file.Commit()
 }

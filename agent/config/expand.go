@@ -79,8 +79,9 @@ func (x *expander) expand(text string, isLocation bool) (string, bool, error) {
 		if m[6] == m[7] {
 			return "", true, fmt.Errorf("$(%s.%.40s has no closing parenthesis", prefix, name)
 		}
-		how, ok := plain, true
+		how := plain
 		if isLocation {
+			var ok bool
 			if how, ok = escapingAt(text, m[0]); !ok {
 				return "", true, errMayChangeHost
 			}
@@ -147,10 +148,9 @@ func (x *expander) tag(key string) (string, bool, error) {
 	}
 	value, err := x.instance.Tag(key)
 	if err != nil && !errors.Is(err, ErrNoTag) {
-		x.outage = err
-		return "", false, nil
+		x.outage, err = err, nil
 	}
-	return value, true, err
+	return value, x.outage == nil, err
 }
 
 func (x *expander) fact(name string) (string, bool, error) {

@@ -171,18 +171,19 @@ func (b *builder) entries(from *yaml.Node, depth int) []entry {
 	seen := map[string]position{}
 	for pair := range slices.Chunk(from.Content, 2) {
 		key, value := b.build(pair[0], depth), b.build(pair[1], depth)
-		if first, again := seen[key.text]; key.kind != scalar {
+		switch first, again := seen[key.text]; {
+		case key.kind != scalar:
 			b.found.add(key.finding("a key must be text: was a template left unrendered?"))
-		} else if pair[0].ShortTag() == "!!merge" {
+		case pair[0].ShortTag() == "!!merge":
 			for _, source := range append(value.items, value) {
 				if source.kind == scalar {
 					b.found.add(source.finding("<< takes a mapping, or a list of them"))
 				}
 				inherited = append(inherited, source.entries...)
 			}
-		} else if again {
+		case again:
 			b.found.add(key.finding("the key %q is already set on line %d", key.text, first.line))
-		} else {
+		default:
 			seen[key.text], own = key.position, append(own, entry{key.position, key.text, value})
 		}
 	}

@@ -82,7 +82,7 @@ func TestFailures(t *testing.T) {
 		reason bootstrap.Reason
 		words  []string
 	}{
-		"unknown key":    {script("scirpt: '@ORIGIN@/a" + query + "'"), bootstrap.ConfigInvalid, []string{"user-data:3:25", `did you mean "script"`}},
+		"unknown key":    {script("skript: '@ORIGIN@/a" + query + "'"), bootstrap.ConfigInvalid, []string{"user-data:3:25", `did you mean "script"`}},
 		"broken YAML":    {"env: {A: '@ORIGIN@/a" + query + "\n", bootstrap.ConfigInvalid, []string{"not valid YAML"}},
 		"bad URL":        {script("script: 'https://u:CANARY@bad host/" + query + "'"), bootstrap.ConfigInvalid, []string{"not a valid"}},
 		"missing tag":    {"env: {A: $(tag.none)}", bootstrap.ConfigInvalid, []string{"no such tag"}},

@@ -36,7 +36,7 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 	_ = root.RegisterFlagCompletionFunc("cloud", cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(
 		runCommand(options), statusCommand(options), logsCommand(options),
-		validateCommand(options), schemaCommand(),
+		validateCommand(options), schemaCommand(), pclusterCommand(options),
 	)
 	return root
 }

@@ -147,3 +147,12 @@ func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
 	}
 	return cfg, nil
 }
+
+// RegionalAWS is AWS for a service that cannot do without a region.
+func (m *Machine) RegionalAWS(ctx context.Context) (aws.Config, error) {
+	cfg, err := m.AWS(ctx)
+	if err == nil && cfg.Region == "" {
+		err = transport.ErrNoRegion
+	}
+	return cfg, err
+}
