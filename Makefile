@@ -14,8 +14,19 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 # Tools are pinned here, and stay out of go.mod.
 GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
+NFPM := $(CACHE)/tools/nfpm@v2.48.0/nfpm
 
-.PHONY: help build demo test lint bench docs clean
+PREFIX ?= /usr/local
+ARCHES ?= amd64 arm64
+DIST ?= dist
+COMMANDS := $(notdir $(wildcard cmd/*))
+# Packages and man pages carry the time of the last commit, so that two builds of it are the same.
+export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
+
+# The end-to-end tests get namespaces of their own: no route out, and no process or mount left behind.
+IN_LAB := NODEBOOT_LAB=$(CACHE)/lab go test -count=1 -exec 'unshare --net --mount --pid --fork --kill-child --mount-proc'
+
+.PHONY: help build demo test lint bench docs clean share package install lab e2e
 
 help: ## list the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
@@ -43,5 +54,49 @@ docs: ## rewrite the tables in docs/ that come from the code
 clean: ## remove what was built
 	rm -rf bin dist
 
+# What is installed beside the binaries, laid out as under /usr/share.
+share:
+	rm -rf bin/share
+	mkdir -p bin/share/man/man1 bin/share/nodeboot bin/share/bash-completion/completions bin/share/zsh/site-functions bin/share/fish/vendor_completions.d
+	$(BUILD) -tags man -o bin/tools/ ./cmd/...
+	set -e; for c in $(COMMANDS); do \
+		bin/tools/$$c man bin/share/man/man1; \
+		bin/tools/$$c completion bash >bin/share/bash-completion/completions/$$c; \
+		bin/tools/$$c completion zsh >bin/share/zsh/site-functions/_$$c; \
+		bin/tools/$$c completion fish >bin/share/fish/vendor_completions.d/$$c.fish; \
+	done
+	gzip -9n bin/share/man/man1/*.1
+	bin/tools/nodeboot schema >bin/share/nodeboot/config.schema.json
+	cp packaging/pcluster/custom_action_executor.py bin/share/nodeboot/
+	chmod -R u=rwX,go=rX bin/share
+
+package: share $(NFPM) ## write deb and rpm packages with their checksums to dist/
+	rm -rf $(DIST) && mkdir -p $(DIST)
+	set -e; for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch $(BUILD) -o bin/$$arch/ ./cmd/...; \
+		for spec in nfpm*.yaml; do for format in deb rpm; do \
+			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package --config $$spec --packager $$format --target $(DIST)/; \
+		done; done; \
+	done
+	cd $(DIST) && sha256sum *.deb *.rpm >SHA256SUMS
+
+install: build share ## install under $(DESTDIR)$(PREFIX), and enable nothing
+	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(addprefix bin/,$(COMMANDS))
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system systemd/units/*
+	sed -i 's|=/usr/bin/nodeboot|=$(PREFIX)/bin/nodeboot|' $(DESTDIR)$(PREFIX)/lib/systemd/system/nodeboot*.service
+	cd bin && find share -type f -exec install -D -m 644 {} $(abspath $(DESTDIR)$(PREFIX))/{} \;
+	install -D -m 644 packaging/logrotate $(DESTDIR)/etc/logrotate.d/nodeboot
+	install -d $(DESTDIR)/etc/nodeboot/config.d
+
+lab:
+	e2e/setup.sh $(CACHE)/lab
+	$(MAKE) package ARCHES=$$(go env GOARCH) DIST=bin/lab
+
+e2e: lab ## boot real nodes with the built deb; needs root
+	$(IN_LAB) -tags e2e -timeout 18m -parallel 3 $(TESTFLAGS) ./e2e
+
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/$(notdir $(@D))
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/$(notdir $(@D))

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,6 +22,10 @@ import (
 type savedConfig struct {
 	Sources   []source          `json:"sources,omitempty"`
 	Documents []config.Document `json:"documents,omitempty"`
+	// Updated holds the documents of the last update. Only some of their keys are in use.
+	Updated []config.Document `json:"updated,omitempty"`
+	// Remote holds the remote documents as they were last fetched, by a hash of their URL.
+	Remote map[string]fetch.Document `json:"remote,omitempty"`
 }
 
 func (n *node) savedFile() state.File[savedConfig] {
@@ -42,13 +47,19 @@ func (n *node) configure(ctx context.Context) error {
 		return err
 	}
 	// An invalid config is saved too: its reporters are owed the failure.
-	n.saved.Documents = docs
+	n.saved.Documents, n.saved.Updated = docs, nil
 	n.aimReports()
 	return cmp.Or(err, stateFailure(n.savedFile().Save(n.saved)))
 }
 
 func (n *node) useSavedConfig(ctx context.Context) error {
 	cfg, err := config.Merge(n.saved.Documents, n.instance(ctx))
+	if err == nil && n.saved.Updated != nil {
+		var next *config.Config
+		next, err = config.Merge(n.saved.Updated, n.instance(ctx))
+		n.hide(next)
+		cfg = cfg.UpdatedBy(next)
+	}
 	n.adopt(cfg)
 	n.aimReports()
 	return configFailure(err)
@@ -63,13 +74,14 @@ func (n *node) findReporters(ctx context.Context) {
 
 // loadConfig reads the present config, and adopts as much of it as can be read.
 func (n *node) loadConfig(ctx context.Context) ([]config.Document, error) {
+	n.saved.Remote = nil
 	layers := n.readLayers(ctx)
 	docs, err := layers.docs, errors.Join(layers.errs...)
 	if len(docs) == 0 && err == nil {
 		return nil, fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(layers.others, "; "))
 	}
-	for _, other := range layers.others {
-		n.log.Info("not for nodeboot: "+other, "kind", "aside")
+	if len(layers.others) > 0 && n.journal.Run().State != bootstrap.Ready { // which an update would repeat for ever
+		n.log.Info("not for nodeboot: " + strings.Join(layers.others, "; "))
 	}
 	if err == nil {
 		docs, err = config.Gather(ctx, docs, n.instance(ctx), n.fetchInclude)
@@ -108,7 +120,14 @@ func (n *node) request(ctx context.Context, source config.Source) (fetch.Request
 }
 
 func (n *node) fetchDocument(ctx context.Context, req fetch.Request) ([]byte, error) {
-	doc, err := n.fetcher.Document(ctx, req, config.MaxUserData, fetch.Document{})
+	key := fmt.Sprintf("%x", sha256.Sum256([]byte(req.Source))) // the URL may hold a secret
+	doc, err := n.fetcher.Document(ctx, req, config.MaxUserData, n.known[key])
+	if doc.ETag+doc.Modified != "" {
+		if n.saved.Remote == nil {
+			n.saved.Remote = map[string]fetch.Document{}
+		}
+		n.saved.Remote[key] = doc
+	}
 	return doc.Body, err
 }
 

@@ -82,7 +82,11 @@ func (n *node) emit(event bootstrap.Event) {
 
 // announce tells everyone what is about to run.
 func (n *node) announce(steps []*step) {
-	n.tracker.showPlan(steps, n.config().Digest())
+	digest := n.config().Digest()
+	if last := n.journal.Run().Update.Last; last != nil && last.State == bootstrap.UpdateDone {
+		digest = last.ConfigDigest
+	}
+	n.tracker.showPlan(steps, digest, n.isDone)
 	left := len(n.unfinished(steps))
 	message := fmt.Sprintf("bootstrapping %s: %d of %d steps to run", n.config().Node.Name, left, len(steps))
 	n.log.Info(message)

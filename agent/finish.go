@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/printable"
 	"github.com/nodeboot/nodeboot/internal/state"
-	"github.com/nodeboot/nodeboot/systemd"
+	"github.com/nodeboot/nodeboot/internal/version"
 )
 
 // finish turns the end of the work into the node's final Status, and records, writes and reports that.
@@ -26,13 +27,9 @@ func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
 		n.aimReports()
 	}
 	if errors.Is(err, errReboot) && !n.root.Confined() {
-		err = n.scheduleReboot(ctx)
+		err = scheduleReboot(ctx)
 	}
-	if failed, ok := errors.AsType[stepError](err); ok && !errors.Is(err, errReboot) {
-		record := n.journal.Step(failed.step.fingerprint)
-		record.Done = false
-		n.tracker.showStep(failed.step, record, bootstrap.StepFailed)
-	}
+	n.tracker.showFailure(err)
 	final := n.tracker.snapshot()
 	var event bootstrap.Event
 	switch {
@@ -49,8 +46,10 @@ func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
 		event = n.errorEvent(err, final.Phase)
 		final.State, final.Error = bootstrap.Failed, &event
 	}
-	n.commit(final)
-	n.emit(event)
+	n.commit(n.journal.Run(), final)
+	if n.emit(event); final.Error != nil {
+		n.toConsole(event)
+	}
 	n.conclude(ctx, final, false)
 	return final
 }
@@ -71,13 +70,19 @@ func (n *node) interrupted(ctx context.Context) bootstrap.Status {
 // commit makes a final Status durable. The journal's line decides: before it a
 // crash has the next run do the work again, and after it repeat mends the rest.
 // A fault of the disk is only logged, so that the Status is still sent.
-func (n *node) commit(final bootstrap.Status) {
-	run := n.journal.Run()
+func (n *node) commit(run state.Run, final bootstrap.Status) {
 	run.State, run.Final = final.State, &final
 	if err := errors.Join(n.queue.Owe(final), n.journal.Commit(state.Change{Run: &run})); err != nil {
 		n.log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
 	}
 	n.writeOutcome(final)
+}
+
+// restamp makes an earlier Status the newest.
+func (n *node) restamp(status bootstrap.Status) bootstrap.Status {
+	n.tracker.catchUp()
+	status.Sequence, status.Updated, status.AgentVersion = n.journal.NextSequence(), bootstrap.Now(), version.String()
+	return status
 }
 
 // writeOutcome writes the files that operators read. The Status goes last, since waiters act on it.
@@ -104,6 +109,9 @@ func (n *node) conclude(ctx context.Context, final bootstrap.Status, repeated bo
 			message = "this node is ready; nothing to do"
 		}
 		n.log.Info(message, "kind", "ready")
+		var target sync.WaitGroup // beside the reports, so that neither waits for the other
+		defer target.Wait()
+		target.Go(func() { n.reachReadyTarget(ctx) })
 	case bootstrap.Rebooting:
 		if n.root.Confined() {
 			n.log.Info("a reboot is due; under a root, the next run counts as the next boot")
@@ -124,18 +132,4 @@ func (n *node) logFailure(event bootstrap.Event) {
 	detail := event.Detail
 	n.log.Error(fmt.Sprintf("%s: %s\n%s", detail.Reason, event.Message, detail.Hint),
 		"kind", "failure", "reason", detail.Reason, "phase", detail.Phase, "step", detail.StepID, "stderr", detail.Error.Stderr)
-}
-
-// scheduleReboot returns errReboot once systemd has taken the job on.
-func (n *node) scheduleReboot(ctx context.Context) error {
-	manager, err := systemd.Connect(context.WithoutCancel(ctx))
-	if err == nil {
-		defer manager.Close()
-		err = manager.Reboot(context.WithoutCancel(ctx))
-	}
-	if err != nil {
-		return bootstrap.Failf(bootstrap.RebootRefused, "a reboot is due, but: %w", err).
-			WithHint("Reboot the machine, then call nodeboot run again.")
-	}
-	return errReboot
 }

@@ -76,7 +76,7 @@ func Await(ctx context.Context, rootDir string) (Observation, error) {
 		if seen.Settled() || err != nil && !errors.Is(err, ErrNoStatus) {
 			return seen, err
 		}
-		if seen.Live {
+		if seen.Live || time.Since(alive) > startGrace && runIsComing(ctx, root) {
 			alive = time.Now()
 		}
 		if time.Since(alive) > startGrace || retry.Sleep(ctx, 25*time.Millisecond) != nil {

@@ -44,6 +44,8 @@ type node struct {
 	lockErr error
 	journal *state.Journal
 	saved   savedConfig
+	// known holds the versions of remote documents that need not be sent again.
+	known map[string]fetch.Document
 	// writable is set once the state on disk is ours to change.
 	writable bool
 	queue    *report.Queue
@@ -67,13 +69,17 @@ func newNode(options Options) (*node, error) {
 	}
 	n.log = n.redactor.Logger(cmp.Or(options.Log, slog.New(slog.DiscardHandler)))
 	n.machine = cloud.New(kind, root, n.transport)
-	n.fetcher = fetch.New(fetch.Options{Transport: n.transport, AWS: n.machine.AWS})
+	n.fetcher = n.newFetcher(retry.Patience)
 	n.journal = state.New("")
 	n.queue, _ = report.OpenQueue(state.File[report.Outbox]{}, n.log)
 	n.tracker = newTracker(n)
 	empty, _ := config.Merge(nil, nil)
 	n.cfg.Store(empty)
 	return n, nil
+}
+
+func (n *node) newFetcher(patience time.Duration) *fetch.Client {
+	return fetch.New(fetch.Options{Transport: n.transport, AWS: n.machine.AWS, Patience: patience})
 }
 
 func (n *node) close() {
@@ -123,14 +129,19 @@ func (n *node) identify(ctx context.Context) (err error) {
 // adopt puts into force what a config, even a partial or invalid one, says about nodeboot itself.
 func (n *node) adopt(cfg *config.Config) {
 	n.cfg.Store(cfg)
+	n.hide(cfg)
+	n.machine.SetRegion(cfg.Cluster.Region)
+	n.deadline.set(cfg.Timeout)
+}
+
+// hide declares the credentials that a config holds.
+func (n *node) hide(cfg *config.Config) {
 	for _, url := range cfg.URLs() {
 		n.redactor.AddURL(url)
 	}
 	for _, secret := range cfg.Literals() {
 		n.redactor.Add(secret)
 	}
-	n.machine.SetRegion(cfg.Cluster.Region)
-	n.deadline.set(cfg.Timeout)
 }
 
 // config returns the config as far as it is known. It is never nil.

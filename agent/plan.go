@@ -31,6 +31,8 @@ type step struct {
 	reason bootstrap.Reason
 
 	everyBoot bool
+	// updatable marks a step that an update runs when its definition is new.
+	updatable bool
 	retries   int
 	reboot    bool
 	// script marks a user's script, whose events are ParallelCluster's custom actions.

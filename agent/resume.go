@@ -114,7 +114,9 @@ func (n *node) begin(ctx context.Context, mode mode) error {
 			unfinished[i].Starts = 0
 		}
 	}
-	run.Configured = run.Configured && mode != afresh
+	if mode == afresh {
+		run.Configured, run.Update = false, state.Update{}
+	}
 	run.RebootDue = run.RebootDue && sameBoot
 	run.State, run.Boot = bootstrap.Running, n.boot()
 	n.journal.StartClock(n.born, mode != resume)
@@ -210,7 +212,8 @@ func (n *node) repeat(ctx context.Context) bootstrap.Status {
 		n.log.Warn(fmt.Sprintf("the saved config: %v", err))
 	}
 	if shown, _ := readStatus(n.root); shown.Sequence != final.Sequence {
-		n.writeOutcome(final)
+		final = n.restamp(final)
+		n.commit(n.journal.Run(), final)
 	}
 	n.conclude(ctx, final, true)
 	return final

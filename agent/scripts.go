@@ -22,7 +22,7 @@ import (
 
 func (n *node) scripts() map[actions.Phase][]config.Step {
 	a := n.config().Actions
-	return map[actions.Phase][]config.Step{actions.Preinstall: a.Preinstall, actions.Postinstall: a.Postinstall}
+	return map[actions.Phase][]config.Step{actions.Preinstall: a.Preinstall, actions.Postinstall: a.Postinstall, actions.Postupdate: a.Postupdate}
 }
 
 func (n *node) scriptSteps(phase actions.Phase) []*step {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -42,7 +43,7 @@ func newTracker(n *node) *tracker {
 
 // start publishes progress until stop.
 func (t *tracker) start(ctx context.Context, run state.Run) {
-	t.status.Started = run.Started
+	t.status.Started, t.status.Update = run.Started, run.Update.Shown()
 	t.catchUp()
 	t.publish(ctx) // at once, so that nobody takes the last outcome for this run's
 	running, cancel := context.WithCancel(ctx)
@@ -122,11 +123,11 @@ func (t *tracker) enter(phase string) {
 }
 
 // showPlan lists the steps, each as the journal knows it.
-func (t *tracker) showPlan(steps []*step, digest string) {
+func (t *tracker) showPlan(steps []*step, digest string, isDone func(*step) bool) {
 	shown, index := make([]bootstrap.Step, len(steps)), make(map[string]int, len(steps))
 	for i, s := range steps {
 		record := t.node.journal.Step(s.fingerprint)
-		if done := t.node.isDone(s); done != record.Done {
+		if done := isDone(s); done != record.Done {
 			record = state.Step{Done: done}
 		}
 		shown[i], index[s.id] = describe(s, record, bootstrap.StepPending), i
@@ -141,6 +142,15 @@ func (t *tracker) showStep(s *step, record state.Step, unfinished bootstrap.Step
 			status.Steps[i] = describe(s, record, unfinished)
 		}
 	})
+}
+
+// showFailure marks the step that an error blames, if it blames one.
+func (t *tracker) showFailure(err error) {
+	if failed, ok := errors.AsType[stepError](err); ok && !errors.Is(err, errReboot) {
+		record := t.node.journal.Step(failed.step.fingerprint)
+		record.Done = false
+		t.showStep(failed.step, record, bootstrap.StepFailed)
+	}
 }
 
 func describe(s *step, record state.Step, unfinished bootstrap.StepState) bootstrap.Step {

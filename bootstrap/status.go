@@ -51,6 +51,30 @@ type Status struct {
 	Steps        []Step `json:"steps"`
 	// Error is set exactly when State is Failed.
 	Error *Event `json:"error,omitempty"`
+	// Update is the last update, if there was one. The node stays Ready whatever becomes of it.
+	Update *Update `json:"update,omitempty"`
+}
+
+// UpdateState is how far an update has come.
+type UpdateState string
+
+// The states of an update.
+const (
+	UpdateWaiting UpdateState = "waiting" // for this instance's share of update.spread
+	UpdateRunning UpdateState = "running"
+	UpdateDone    UpdateState = "done"
+	UpdateFailed  UpdateState = "failed"
+)
+
+// Update is the progress of a changed config on a ready node.
+type Update struct {
+	State        UpdateState `json:"state"`
+	Started      Time        `json:"started"`
+	ConfigDigest string      `json:"config-digest,omitempty"`
+	Attempts     int         `json:"attempts,omitempty"`
+	// NotApplied names the changed keys that only a new instance takes.
+	NotApplied []string `json:"not-applied,omitempty"`
+	Error      *Event   `json:"error,omitempty"`
 }
 
 // Step is the progress of one step.

@@ -13,29 +13,61 @@ import (
 	godbus "github.com/godbus/dbus/v5"
 )
 
-// ErrNotRunning says that systemd is not this machine's init.
-var ErrNotRunning = errors.New("this machine does not run systemd")
+// Running reports whether systemd is this machine's init.
+func Running() bool { return util.IsRunningSystemd() }
 
 // Manager is a connection to systemd.
 type Manager struct{ conn *dbus.Conn }
 
-// Connect reaches systemd. The connection lasts until Close, or until ctx ends.
-func Connect(ctx context.Context) (*Manager, error) {
-	if !util.IsRunningSystemd() {
-		return nil, ErrNotRunning
+// With calls use with a connection, which lasts until that returns or ctx ends.
+func With(ctx context.Context, use func(*Manager) error) error {
+	if !Running() {
+		return errors.New("this machine does not run systemd")
 	}
 	conn, err := dbus.NewSystemConnectionContext(ctx)
 	if err != nil && os.Geteuid() == 0 {
 		conn, err = dbus.NewSystemdConnectionContext(ctx) // small images have no bus
 	}
 	if err != nil {
-		return nil, fmt.Errorf("connect to systemd: %w", err)
+		return fmt.Errorf("connect to systemd: %w", err)
 	}
-	return &Manager{conn}, nil
+	defer conn.Close()
+	return use(&Manager{conn})
 }
 
-// Close ends the connection.
-func (m *Manager) Close() { m.conn.Close() }
+// Unit is the state of a unit.
+type Unit struct {
+	// Exists is false for a unit that has no file.
+	Exists bool
+	// Active and Sub are as systemctl shows them, such as "active" and "running".
+	Active, Sub string
+	// Queued is set while a job for the unit waits or runs.
+	Queued bool
+}
+
+// Inspect returns the state of a unit.
+func (m *Manager) Inspect(ctx context.Context, name string) (Unit, error) {
+	units, err := m.conn.ListUnitsByNamesContext(ctx, []string{name})
+	if err != nil || len(units) == 0 {
+		return Unit{}, err
+	}
+	u := units[0]
+	return Unit{u.LoadState != "not-found", u.ActiveState, u.SubState, u.JobId != 0}, nil
+}
+
+// ReachReadyTarget starts nodeboot-ready.target, where that is installed, without waiting for what hangs on it.
+func (m *Manager) ReachReadyTarget(ctx context.Context) error {
+	_, err := m.conn.StartUnitContext(ctx, "nodeboot-ready.target", "replace", nil)
+	return unless(err, "NoSuchUnit")
+}
+
+// unless drops one of systemd's errors.
+func unless(err error, name string) error {
+	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1."+name {
+		return nil
+	}
+	return err
+}
 
 // Reboot has the machine reboot once cloud-init has finished, and returns at once.
 func (m *Manager) Reboot(ctx context.Context) error {
@@ -48,8 +80,5 @@ func (m *Manager) startTransient(ctx context.Context, name, description string, 
 	properties := append(more, dbus.PropDescription(description), dbus.PropExecStart(argv, true),
 		dbus.Property{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")})
 	_, err := m.conn.StartTransientUnitContext(ctx, name, "replace", properties, nil)
-	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.UnitExists" {
-		return nil
-	}
-	return err
+	return unless(err, "UnitExists")
 }

@@ -9,6 +9,7 @@ import (
 type Actions struct {
 	Preinstall  []Step `key:"preinstall" doc:"Scripts that run before services start and the node joins."`
 	Postinstall []Step `key:"postinstall" doc:"Scripts that run after the node has joined."`
+	Postupdate  []Step `key:"postupdate" doc:"Scripts that all run each time that a ready node takes a changed config."`
 }
 
 // Step is one script.
@@ -30,8 +31,13 @@ type Step struct {
 // EveryBoot reports whether the step runs on later boots too.
 func (s Step) EveryBoot() bool { return s.Every == "boot" }
 
-func (a *Actions) check(place) {
-	for _, steps := range []*[]Step{&a.Preinstall, &a.Postinstall} {
+func (a *Actions) check(at place) {
+	for i, s := range a.Postupdate {
+		if s.Reboot || s.Every != "" {
+			at.failItem("postupdate", i, "these steps run on every update and never reboot, so they take neither reboot nor every")
+		}
+	}
+	for _, steps := range []*[]Step{&a.Preinstall, &a.Postinstall, &a.Postupdate} {
 		*steps = slices.DeleteFunc(*steps, func(s Step) bool { return s.Disabled })
 	}
 }

@@ -29,6 +29,7 @@ type Config struct {
 	Cluster Cluster         `key:"cluster" doc:"The cluster that this node belongs to."`
 	Node    Node            `key:"node" doc:"This node."`
 	Timeout time.Duration   `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
+	Update  Update          `key:"update" doc:"How a ready node takes a changed config."`
 	Env     map[string]Text `key:"env" doc:"Variables for every script."`
 	Actions Actions         `key:"actions" doc:"The scripts of each phase."`
 	Report  []Reporter      `key:"report,sound" doc:"Who is told the node's Status."`
@@ -70,7 +71,7 @@ func (c *Config) check(at place) {
 }
 
 func (c *Config) steps() int {
-	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall)
+	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
 }
 
 func (c *Config) complete(instance *Instance) {

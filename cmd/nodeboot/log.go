@@ -6,6 +6,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/internal/console"
+	"github.com/nodeboot/nodeboot/systemd"
 )
 
 // logging returns options that log in the way that suits where stderr goes. Call done at the end.
@@ -16,5 +17,8 @@ func logging(options agent.Options) (_ agent.Options, done func()) {
 		return options, terminal.Close
 	}
 	options.Log = slog.New(console.Plain(os.Stderr))
+	if journal := systemd.JournalHandler(); journal != nil {
+		options.Log = slog.New(journal)
+	}
 	return options, func() {}
 }

@@ -35,7 +35,7 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 	_ = root.MarkPersistentFlagDirname("root")
 	_ = root.RegisterFlagCompletionFunc("cloud", cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(
-		runCommand(options), statusCommand(options), logsCommand(options),
+		runCommand(options), updateCommand(options), statusCommand(options), logsCommand(options), cleanCommand(options),
 		validateCommand(options), schemaCommand(), pclusterCommand(options),
 	)
 	return root
@@ -63,7 +63,7 @@ func withExitCode(err error) error {
 	switch {
 	case errors.Is(err, agent.ErrUsage):
 		return cli.WithCode(err, cli.WrongUsage)
-	case errors.Is(err, agent.ErrNoStatus):
+	case errors.Is(err, agent.ErrNoStatus), errors.Is(err, agent.ErrUnfinished):
 		return cli.WithCode(err, cli.Unfinished)
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/internal/cli"
 	"github.com/nodeboot/nodeboot/internal/printable"
+	"github.com/nodeboot/nodeboot/systemd"
 )
 
 func runCommand(options *agent.Options) *cobra.Command {
@@ -29,6 +30,7 @@ A finished step does not run again. A failure stands for this boot, until
 			if dryRun {
 				return printPlan(cmd, options)
 			}
+			go systemd.Watchdog(cmd.Context())
 			status, err := agent.Run(cmd.Context(), options)
 			if err != nil && cmd.Context().Err() != nil {
 				return cli.Unfinished

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -86,8 +87,23 @@ func printStatus(w io.Writer, seen agent.Observation) {
 		console.WriteFailure(w, *seen.Error)
 		fmt.Fprintln(w, "  Then go on with: nodeboot run --retry")
 	}
+	if seen.Update != nil {
+		printUpdate(w, *seen.Update)
+	}
 	if note := explainState(seen); note != "" {
 		fmt.Fprintf(w, "\n%s\n", note)
+	}
+}
+
+func printUpdate(w io.Writer, update bootstrap.Update) {
+	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", printable.Line(string(update.State)), update.Started.UTC().Format(time.DateTime+" UTC"))
+	if len(update.NotApplied) > 0 {
+		fmt.Fprintf(w, "         only a new instance takes the changes to: %s\n", printable.Line(strings.Join(update.NotApplied, ", ")))
+	}
+	if update.Error != nil {
+		fmt.Fprintln(w)
+		console.WriteFailure(w, *update.Error)
+		fmt.Fprintln(w, "  Then go on with: nodeboot update --force")
 	}
 }
 

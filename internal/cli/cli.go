@@ -65,6 +65,7 @@ func Execute(root *cobra.Command) int {
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version) },
 	})
+	root.AddCommand(buildCommands(root)...)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

@@ -29,6 +29,9 @@ type Outbox struct {
 
 // Queue delivers to all receivers. No receiver can slow another, or fail the node.
 type Queue struct {
+	// Quiet keeps a report that is still undeliverable out of the log, which has heard of it before.
+	Quiet bool
+
 	log  *slog.Logger
 	file state.File[Outbox]
 
@@ -88,13 +91,6 @@ func (q *Queue) Owe(status bootstrap.Status) error {
 	return q.file.Save(q.outbox)
 }
 
-// Owes reports whether anything waits to be delivered.
-func (q *Queue) Owes() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return len(q.outbox.Owed) > 0
-}
-
 // Flush ends the progress reports and tries for a while to deliver what is owed.
 func (q *Queue) Flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(retry.WithNotice(ctx, func(error) {}), flushTime)
@@ -128,6 +124,8 @@ func (q *Queue) deliver(ctx context.Context, target Target) {
 		q.log.Info(fmt.Sprintf("reported %s to %s", status.State, target.Name))
 	case refusedForGood(err):
 		q.log.Warn(fmt.Sprintf("%s refused the report: %v", target.Name, err))
+	case q.Quiet:
+		return
 	default:
 		q.log.Warn(fmt.Sprintf("cannot report to %s, so the report stays queued: %v", target.Name, err))
 		return

@@ -4,6 +4,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,8 +40,21 @@ type Run struct {
 	Routine bool              `json:"routine,omitempty"`
 	Tags    map[string]string `json:"tags,omitempty"`
 	// Final is the Status that the last run ended with.
-	Final *bootstrap.Status `json:"final,omitempty"`
+	Final  *bootstrap.Status `json:"final,omitempty"`
+	Update Update            `json:"update,omitzero"`
 }
+
+// Update is what is known of updates since the bootstrap.
+type Update struct {
+	// Attempted is the digest of the config that Last was about.
+	Attempted string            `json:"attempted,omitempty"`
+	Last      *bootstrap.Update `json:"last,omitempty"`
+	// Pending is a change that is being held back, or a config that cannot be used.
+	Pending *bootstrap.Update `json:"pending,omitempty"`
+}
+
+// Shown is what the Status says of updates.
+func (u Update) Shown() *bootstrap.Update { return cmp.Or(u.Pending, u.Last) }
 
 // Step is what is known of one step.
 type Step struct {

@@ -59,3 +59,13 @@ func Slow(delay time.Duration) Hook {
 }
 
 func etag(content []byte) string { return fmt.Sprintf(`"%x"`, sha256.Sum256(content)) }
+
+// Conditional returns a Hook that complains of a request that is not conditional.
+func Conditional(complain func(...any)) Hook {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Header.Get("If-None-Match") == "" {
+			complain("an unconditional request for", r.URL.Path)
+		}
+		next.ServeHTTP(w, r)
+	}
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+// newReady boots a node whose postupdate script traces $V, which its include sets.
+func newReady(t *testing.T) *trial {
+	n := newTrial(t, `include: [s3://boot/v.yaml]
+actions: {postupdate: [{run: 'echo $V >>$TRACE; [ $V != bad ]'}]}`)
+	n.publish("env: {V: one}")
+	n.exits(0, "run")
+	return n
+}
+
+func (n *trial) publish(keys string) { n.Put("v.yaml", []byte(n.fill(header+keys))) }
+
+func (n *trial) idles(code int) {
+	n.t.Helper()
+	before := n.everything(layout.LogDir, layout.StateDir)
+	if said := n.exits(code, "update"); n.everything(layout.LogDir, layout.StateDir) != before {
+		n.t.Fatalf("an idle tick printed, wrote or reported something: %s", said)
+	}
+}
+
+func (n *trial) updated(want bootstrap.UpdateState) bootstrap.Update {
+	n.t.Helper()
+	update := n.reported(bootstrap.Ready).Update
+	if update == nil || update.State != want || n.read(layout.ErrorFile) != "" {
+		n.t.Fatalf("the update is %+v, want %s", update, want)
+	}
+	return *update
+}
+
+func TestAChangeAndItsRollbackEachRunPostupdateOnce(t *testing.T) {
+	n := newReady(t)
+	n.Hook("/boot/v.yaml", world.Conditional(t.Error))
+	if n.idles(0); len(n.Requests("/boot/")) != 2 {
+		t.Errorf("%v", n.Requests("/boot/"))
+	}
+	n.publish("# only a comment is new\nenv: {V: one}")
+	n.exits(0, "update")
+	for _, v := range []string{"two", "one"} {
+		n.publish("env: {V: " + v + "}")
+		n.exits(0, "update")
+		if update := n.updated(bootstrap.UpdateDone); update.ConfigDigest != n.status().ConfigDigest {
+			t.Errorf("%+v", n.status())
+		}
+		n.idles(0)
+	}
+	n.exits(0, "update", "--force")
+	n.ran("two one one")
+}
+
+func TestAFailedUpdateIsTriedOnTwoMoreTicks(t *testing.T) {
+	n := newReady(t)
+	n.publish("env: {V: bad}")
+	for range 3 {
+		n.exits(1, "update")
+	}
+	n.idles(0)
+	n.ran("bad bad bad")
+	if update := n.updated(bootstrap.UpdateFailed); update.Error.Detail.Action != "OnNodeUpdated" {
+		t.Errorf("%+v", update)
+	}
+	contains(t, n.exits(0, "status"), "postupdate script 1", "update --force")
+}
+
+func TestAnUnusableConfigIsMentionedOnce(t *testing.T) {
+	n := newReady(t)
+	n.publish("evn: {V: two}")
+	contains(t, n.exits(1, "update"), "stays as it is", `did you mean "env"`)
+	n.idles(1)
+	n.Hook("/boot/v.yaml", world.Always("403"))
+	contains(t, n.exits(1, "update"), "DownloadDenied")
+	n.idles(1)
+	n.updated(bootstrap.UpdateFailed)
+
+	n.Hook("/boot/v.yaml", nil)
+	n.publish("env: {V: one}")
+	n.exits(0, "update")
+	if n.ran(""); n.reported(bootstrap.Ready).Update != nil {
+		t.Error("the complaint outlives its cause")
+	}
+}
+
+func TestAnUpdateNamesWhatItCannotApply(t *testing.T) {
+	n := newReady(t)
+	n.publish("env: {V: two}\nnode: {pool: gpu}\nactions: {preinstall: [{run: echo no >>$TRACE, every: boot}]}")
+	n.exits(0, "update")
+	n.reboot("second")
+	n.exits(0, "run")
+	n.idles(0)
+	n.ran("two")
+	if keys := n.updated(bootstrap.UpdateDone).NotApplied; !slices.Equal(keys, []string{"actions.preinstall", "node.pool"}) {
+		t.Error(keys)
+	}
+}
+
+func TestUpdatesCanBeSpreadAndDisabled(t *testing.T) {
+	n := newReady(t)
+	n.publish("env: {V: off}\nupdate: {enabled: false}")
+	n.exits(0, "update")
+	n.publish("env: {V: late}\nupdate: {spread: 1000h}")
+	contains(t, n.exits(0, "update"), "applies it in")
+	n.idles(0)
+	n.updated(bootstrap.UpdateWaiting)
+	n.publish("env: {V: soon}\nupdate: {spread: 200ms}")
+	n.eventually("the update", func() bool { n.exits(0, "update"); return n.trace() != "" })
+	n.ran("soon")
+}
+
+func TestUpdateAndCleanGiveWayToARun(t *testing.T) {
+	n := newTrial(t, threeSteps)
+	run := n.start("run")
+	n.awaitTrace("1 2")
+	n.exits(3, "update")
+	n.exits(3, "clean")
+	n.write("go", "")
+	n.wait(run, 0)
+
+	n.exits(0, "clean")
+	for _, dir := range []string{layout.StateDir, layout.LogDir} {
+		if _, err := os.Stat(n.root.Path(dir)); err == nil {
+			t.Errorf("%s is still there", dir)
+		}
+	}
+	n.idles(0)
+}

@@ -1,0 +1,45 @@
+# Bakes nodeboot into an Amazon Linux 2023 AMI:
+#   make package
+#   packer init packaging
+#   packer build -var region=us-east-1 -var rpm="$(ls dist/nodeboot-0*.x86_64.rpm)" packaging
+
+packer {
+  required_plugins {
+    amazon = { source = "github.com/hashicorp/amazon", version = ">= 1.2.0" }
+  }
+}
+
+variable "region" { type = string }
+variable "rpm" { type = string }
+
+source "amazon-ebs" "node" {
+  region        = var.region
+  instance_type = "t3.small"
+  ssh_username  = "ec2-user"
+  ami_name      = "nodeboot-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+  imds_support  = "v2.0"
+
+  source_ami_filter {
+    filters     = { name = "al2023-ami-2023.*-x86_64" }
+    owners      = ["amazon"]
+    most_recent = true
+  }
+}
+
+build {
+  sources = ["source.amazon-ebs.node"]
+
+  provisioner "file" {
+    source      = var.rpm
+    destination = "/tmp/nodeboot.rpm"
+  }
+
+  provisioner "shell" {
+    inline = [
+      "sudo dnf install -y /tmp/nodeboot.rpm",
+      # Install here what every node needs, and put shared config into /etc/nodeboot/config.d.
+      "sudo nodeboot clean",
+      "sudo cloud-init clean --logs",
+    ]
+  }
+}
