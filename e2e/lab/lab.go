@@ -1,0 +1,158 @@
+// Package lab boots real nodes for tests: Debian with systemd, cloud-init and
+// the built deb, under systemd-nspawn, beside real servers.
+//
+// It must run as root in network, mount and PID namespaces of its own, as make
+// e2e arranges. Its network is one bridge with no way out.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Host is the address of the servers. Nodes have the others of its /24.
+const Host = "10.213.0.1"
+
+var (
+	// tools is the directory that setup.sh filled, and scratch holds what one run makes.
+	tools, scratch string
+	lastPort       atomic.Int64
+)
+
+// Main sets the lab up, runs the tests and exits.
+func Main(m *testing.M) {
+	log.SetFlags(0)
+	if err := setUp(); err != nil {
+		log.Fatal("lab: ", err)
+	}
+	code := m.Run()
+	if err := os.RemoveAll(scratch); err != nil {
+		log.Print("lab: ", err)
+	}
+	os.Exit(code) // as PID 1 of its namespace, this ends every server too
+}
+
+func setUp() (err error) {
+	tools = os.Getenv("NODEBOOT_LAB")
+	if devices, _ := net.Interfaces(); tools == "" || os.Getpid() != 1 || len(devices) == 0 || devices[0].Flags&net.FlagUp != 0 {
+		return errors.New("these tests need namespaces of their own: run them with make, as root")
+	}
+	_, _ = os.Setenv("PATH", tools+"/bin:"+os.Getenv("PATH")+":/usr/sbin:"+tools+"/conda/bin"), os.Unsetenv("AWS_CA_BUNDLE")
+	for _, tool := range []string{"systemd-nspawn", "nsenter", "ip", "minio", "ec2-metadata-mock"} {
+		if _, err := exec.LookPath(tool); err != nil {
+			return fmt.Errorf("%w: make lab installs it", err)
+		}
+	}
+	if scratch, err = os.MkdirTemp("/var/tmp", "nodeboot-lab-"); err != nil {
+		return err
+	}
+	deb, err := filepath.Glob(filepath.Join(Repo(), "bin/lab/nodeboot_*.deb"))
+	if err != nil || len(deb) != 1 {
+		return errors.New("bin/lab has no deb: make lab builds it")
+	}
+	// The image is a layer in which the package was installed, as when an AMI is built.
+	_, err = shell(`mount -t tmpfs tmpfs /run; ip link set lo up
+		ip link add lab0 type bridge; ip addr add $1/24 dev lab0; ip link set lab0 up
+		cd "$2"; mkdir image work root
+		mount -t overlay overlay -o "lowerdir=$3/rootfs,upperdir=image,workdir=work" root
+		cp "$4" root/nodeboot.deb; chroot root dpkg -i /nodeboot.deb; umount root`, Host, scratch, tools, deb[0])
+	return err
+}
+
+// Repo returns the top directory of the checkout.
+func Repo() string {
+	_, here, _, _ := runtime.Caller(0)
+	return filepath.Join(here, "../../..")
+}
+
+func shell(script string, args ...string) (string, error) {
+	return output(exec.CommandContext(context.Background(), "bash", append([]string{"-ec", script, "lab"}, args...)...))
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+// Shell runs a script beside the servers, and returns its output.
+func Shell(tb testing.TB, script string, args ...string) string {
+	tb.Helper()
+	out, err := shell(script, args...)
+	Must(tb, err)
+	return out
+}
+
+// Must ends the test on an error.
+func Must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Eventually waits until check succeeds, for two minutes at most.
+func Eventually(tb testing.TB, what string, check func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !check(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			tb.Fatal("gave up waiting for ", what)
+		}
+	}
+}
+
+// Address returns a host and port that no server of the lab has had.
+func Address() string { return fmt.Sprintf("%s:%d", Host, 20000+lastPort.Add(1)) }
+
+// Start starts a program that runs until it is killed or the tests end, with its output in a file.
+func Start(tb testing.TB, env []string, argv ...string) *exec.Cmd {
+	tb.Helper()
+	logFile, err := os.CreateTemp(scratch, filepath.Base(argv[0])+"-*.log")
+	Must(tb, err)
+	defer logFile.Close()
+	cmd := exec.CommandContext(context.Background(), argv[0], argv[1:]...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + scratch}, env...), scratch, logFile, logFile
+	Must(tb, cmd.Start())
+	return cmd
+}
+
+// Stop kills a program from Start.
+func Stop(cmd *exec.Cmd) {
+	_, _ = cmd.Process.Kill(), cmd.Wait()
+}
+
+// Serve is Start for a server, and returns once that listens on address.
+func Serve(tb testing.TB, address string, env []string, argv ...string) *exec.Cmd {
+	tb.Helper()
+	cmd := Start(tb, env, argv...)
+	Eventually(tb, argv[0]+" to listen", func() bool {
+		conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return cmd
+}
+
+// WriteFile writes a file, with its directory, and returns its path.
+func WriteFile(tb testing.TB, path, content string) string {
+	tb.Helper()
+	mode := os.FileMode(0o644)
+	if strings.HasPrefix(content, "#!") {
+		mode = 0o755
+	}
+	Must(tb, os.MkdirAll(filepath.Dir(path), 0o755))
+	Must(tb, os.WriteFile(path, []byte(content), mode))
+	return path
+}

@@ -1,0 +1,127 @@
+package lab
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+)
+
+// The credentials that MinIO takes, and that the metadata service hands out.
+const (
+	AccessKey = "lab-access-key"
+	SecretKey = "lab-secret-key"
+)
+
+// The addresses of the servers that all tests share.
+const (
+	MinIO = Host + ":9000"
+	Moto  = Host + ":5000"
+)
+
+var minioOnce, motoOnce sync.Once
+
+// AWS returns the settings for a client of MinIO or Moto, and starts that server on first use.
+func AWS(tb testing.TB, server string) aws.Config {
+	tb.Helper()
+	cfg := aws.Config{
+		Region: "us-east-1", BaseEndpoint: aws.String("http://" + server),
+		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+	}
+	if server == Moto {
+		motoOnce.Do(func() { Serve(tb, Moto, nil, "moto_server", "-H", Host, "-p", "5000") })
+		return cfg
+	}
+	minioOnce.Do(func() {
+		Serve(tb, MinIO, []string{"MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off"},
+			"minio", "server", "--address", MinIO, filepath.Join(scratch, "minio"))
+		Eventually(tb, "MinIO", func() bool {
+			_, err := s3.NewFromConfig(cfg).CreateBucket(tb.Context(), &s3.CreateBucketInput{Bucket: aws.String("boot")})
+			return err == nil
+		})
+	})
+	return cfg
+}
+
+// Put stores an object in MinIO, and returns its s3:// URL.
+func Put(tb testing.TB, key, content string) string {
+	tb.Helper()
+	_, err := s3.NewFromConfig(AWS(tb, MinIO)).PutObject(tb.Context(),
+		&s3.PutObjectInput{Bucket: aws.String("boot"), Key: &key, Body: strings.NewReader(content)})
+	Must(tb, err)
+	return "s3://boot/" + key
+}
+
+// metadata starts AWS's own mock of the metadata service, in IMDSv2 mode, and returns its URL.
+func metadata(tb testing.TB, n *Node, userData string) string {
+	tb.Helper()
+	config := WriteFile(tb, filepath.Join(n.dir, "metadata.json"), fmt.Sprintf(`{
+		"metadata": {"values": {"local-hostname": "ip-10-213-0-0.ec2.internal", "iam-security-credentials":
+			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q, "Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
+		"dynamic": {"values": {"instance-identity-document":
+			{"instanceId": %q, "privateIp": %q, "instanceType": "m5.large", "region": "us-east-1", "availabilityZone": "us-east-1a"}}},
+		"userdata": {"values": {"userdata": %q}}}`,
+		AccessKey, SecretKey, n.ID, n.IP, base64.StdEncoding.EncodeToString([]byte(userData))))
+	address := Address()
+	_, port, _ := strings.Cut(address, ":")
+	server := Serve(tb, address, nil, "ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port, "--config-file", config)
+	tb.Cleanup(func() { Stop(server) })
+	return "http://" + address
+}
+
+// Certificate is one for the lab's servers that is its own CA.
+type Certificate struct{ PEM, KeyPEM string }
+
+// Trusted is the certificate that every node trusts from the start.
+var Trusted = NewCertificate()
+
+// NewCertificate returns a certificate for Host, loopback and *.lab.test that nobody trusts yet.
+func NewCertificate() Certificate {
+	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "lab " + rand.Text()}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		IPAddresses: []net.IP{net.ParseIP(Host), net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"*.lab.test", "localhost"},
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	der, _ := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	keyDER, _ := x509.MarshalPKCS8PrivateKey(key)
+	encode := func(kind string, der []byte) string {
+		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
+	}
+	return Certificate{encode("CERTIFICATE", der), encode("PRIVATE KEY", keyDER)}
+}
+
+// HTTPS serves a handler at an address until the test ends, and returns its URL.
+func HTTPS(tb testing.TB, address string, certificate Certificate, handler http.Handler) string {
+	tb.Helper()
+	pair, err := tls.X509KeyPair([]byte(certificate.PEM), []byte(certificate.KeyPEM))
+	Must(tb, err)
+	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", address)
+	Must(tb, err)
+	server := &httptest.Server{
+		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{pair}},
+		Config: &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)},
+	}
+	server.StartTLS()
+	tb.Cleanup(server.Close)
+	return server.URL
+}

@@ -1,0 +1,107 @@
+//go:build e2e
+
+// Package e2e_test tests the built packages on real boots. Run it with make e2e.
+package e2e_test
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/e2e/lab"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
+
+const header = "apiVersion: nodeboot/v1\n"
+
+// controller receives the webhooks of one test.
+type controller struct {
+	world.Controller
+	t    *testing.T
+	url  string
+	down atomic.Bool
+}
+
+// newController starts a parallel test.
+func newController(t *testing.T) *controller {
+	t.Parallel()
+	c := &controller{t: t}
+	c.url = lab.HTTPS(t, lab.Address(), lab.Trusted, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if c.down.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		c.ServeHTTP(w, r)
+	}))
+	return c
+}
+
+// config returns a document with these keys that reports to the controller.
+func (c *controller) config(keys string) string {
+	return header + "report: [{webhook: {url: '" + c.url + "', secret: " + world.WebhookSecret + "}}]\n" + keys + "\n"
+}
+
+// outcome waits for the report with which a boot ends, and checks its state.
+func (c *controller) outcome(want bootstrap.State) world.Report {
+	c.t.Helper()
+	return c.outcomeAfter(world.Report{}, want)
+}
+
+func (c *controller) outcomeAfter(earlier world.Report, want bootstrap.State) (latest world.Report) {
+	c.t.Helper()
+	lab.Eventually(c.t, "an outcome", func() bool {
+		latest = c.Latest("")
+		return latest.Sequence > earlier.Sequence && (latest.State == bootstrap.Ready || latest.State == bootstrap.Failed)
+	})
+	if latest.State != want {
+		c.t.Fatalf("want %s, got %s", want, latest.Body)
+	}
+	return latest
+}
+
+// failure waits for a failure, and checks its reason and some of its words.
+func (c *controller) failure(reason bootstrap.Reason, words ...string) world.Report {
+	c.t.Helper()
+	return c.failureAfter(world.Report{}, reason, words...)
+}
+
+func (c *controller) failureAfter(earlier world.Report, reason bootstrap.Reason, words ...string) world.Report {
+	c.t.Helper()
+	report := c.outcomeAfter(earlier, bootstrap.Failed)
+	contains(c.t, string(report.Error.Line()), append(words, `"reason":"`+string(reason)+`"`)...)
+	return report
+}
+
+func mime(parts ...string) string {
+	text := "Content-Type: multipart/mixed; boundary=B\nMIME-Version: 1.0\n"
+	for _, part := range parts {
+		kind := "application/vnd.nodeboot.config+yaml"
+		if strings.HasPrefix(part, "#cloud-config") {
+			kind = "text/cloud-config"
+		}
+		text += "\n--B\nContent-Type: " + kind + "\n\n" + part
+	}
+	return text + "\n--B--\n"
+}
+
+func contains(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from:\n%s", word, text)
+		}
+	}
+}
+
+// equal compares texts word by word.
+func equal(t *testing.T, got, want string) {
+	t.Helper()
+	if got = strings.Join(strings.Fields(got), " "); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+const cloudInitDone = "test -e /run/cloud-init/result.json"
