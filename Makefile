@@ -83,7 +83,8 @@ package: share $(NFPM) ## write deb and rpm packages with their checksums to dis
 install: build share ## install under $(DESTDIR)$(PREFIX), and enable nothing
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(addprefix bin/,$(COMMANDS))
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system systemd/units/*
-	sed -i 's|=/usr/bin/nodeboot|=$(PREFIX)/bin/nodeboot|' $(DESTDIR)$(PREFIX)/lib/systemd/system/nodeboot*.service
+	install -D -m 644 systemd/dropins/nodeadm-run.conf $(DESTDIR)$(PREFIX)/lib/systemd/system/nodeadm-run.service.d/nodeboot.conf
+	cd $(DESTDIR)$(PREFIX)/lib/systemd/system && sed -i 's|=/usr/bin/nodeboot|=$(PREFIX)/bin/nodeboot|' nodeboot*.service nodeadm-run.service.d/nodeboot.conf
 	cd bin && find share -type f -exec install -D -m 644 {} $(abspath $(DESTDIR)$(PREFIX))/{} \;
 	install -D -m 644 packaging/logrotate $(DESTDIR)/etc/logrotate.d/nodeboot
 	install -d $(DESTDIR)/etc/nodeboot/config.d

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,7 +83,7 @@ func (n *node) bootstrap(ctx context.Context, mode mode) error {
 	if err := n.begin(ctx, mode); err != nil {
 		return err
 	}
-	if err := n.configure(ctx); err != nil {
+	if err := cmp.Or(n.dropForeignJoin(ctx), n.configure(ctx), n.holdKubelet()); err != nil {
 		return err
 	}
 	steps := n.plan()

@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 
 	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/program"
 	"github.com/nodeboot/nodeboot/internal/state"
 	"github.com/nodeboot/nodeboot/internal/steplog"
 	"github.com/nodeboot/nodeboot/internal/tail"
@@ -36,7 +38,7 @@ func (n *node) attempt(ctx context.Context, s *step, record state.Step) error {
 	}
 	err := s.run(ctx, a)
 	switch {
-	case err == nil || errors.Is(err, errReboot):
+	case err == nil || pauses(err):
 		return err
 	case s.script && isPredicate(err):
 		err = fmt.Errorf("%s %w", s.title, err)
@@ -70,7 +72,23 @@ func (a *attempt) exec(ctx context.Context, command actions.Command) error {
 	if err == nil {
 		return nil
 	}
-	return bootstrap.AsFailure(err, a.step.reason).WithStderr(end.String())
+	failure := bootstrap.AsFailure(err, a.step.reason).WithStderr(end.String())
+	if failure.Reason == bootstrap.ScriptFailed && !a.step.script {
+		failure.Reason, failure.Hint = a.step.reason, ""
+	}
+	return failure
+}
+
+// runner lets an adapter run programs as part of this attempt, with a script's environment.
+func (a *attempt) runner(env map[string]config.Text) program.Runner {
+	return program.Runner{Root: a.node.root, Exec: func(ctx context.Context, command actions.Command) error {
+		base, err := a.node.scriptEnv(ctx, a, config.Step{Env: env})
+		if err != nil {
+			return err
+		}
+		command.Env, command.Dir = append(base, command.Env...), "/"
+		return a.exec(ctx, command)
+	}}
 }
 
 // forgiving keeps a full disk from costing the other readers of an output.

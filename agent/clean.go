@@ -5,7 +5,9 @@ import (
 	"errors"
 	"os"
 
+	"github.com/nodeboot/nodeboot/internal/join"
 	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/program"
 	"github.com/nodeboot/nodeboot/internal/state"
 )
 
@@ -30,6 +32,6 @@ func Clean(ctx context.Context, options Options) error {
 }
 
 // disown removes what nodeboot left outside its own directories for one instance alone.
-func (n *node) disown(context.Context) error {
-	return nil
+func (n *node) disown(ctx context.Context) error {
+	return join.Leave(ctx, program.Runner{Root: n.root})
 }

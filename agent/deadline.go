@@ -42,20 +42,33 @@ func (d *deadline) set(timeout time.Duration) {
 	}
 }
 
-// expired returns the failure, if the time has run out.
-func (d *deadline) expired() (*bootstrap.Failure, bool) {
+// explain adds the deadline to an error that it cut short.
+func (d *deadline) explain(err error) error {
 	if d.ctx == nil {
-		return nil, false
+		return err
 	}
-	return errors.AsType[*bootstrap.Failure](context.Cause(d.ctx))
+	if cause, expired := errors.AsType[*bootstrap.Failure](context.Cause(d.ctx)); expired {
+		return cutShort(err, cause)
+	}
+	return err
 }
 
-// explain adds the deadline to an error that it cut short. A fault that was
-// being retried keeps its own reason, which says more than that time ran out.
-func (d *deadline) explain(err error) error {
-	cause, ok := d.expired()
+// within runs work until a time of its own, at which it fails with cause.
+func within(ctx context.Context, end time.Time, cause *bootstrap.Failure, work func(context.Context) error) error {
+	ctx, cancel := context.WithDeadlineCause(ctx, end, cause)
+	defer cancel()
+	err := work(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), cause) {
+		return cutShort(err, cause)
+	}
+	return err
+}
+
+// cutShort says that time ran out on some work. A fault that was being retried,
+// or a thing that was awaited, keeps its own reason, which says more.
+func cutShort(err error, cause *bootstrap.Failure) error {
 	switch {
-	case !ok || errors.Is(err, cause.Err):
+	case errors.Is(err, cause.Err):
 		return err
 	case errors.Is(err, context.Canceled):
 		return bootstrap.Failf(cause.Reason, "%w: %w", err, cause)

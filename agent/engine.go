@@ -20,6 +20,9 @@ const maxStarts = 3
 // errReboot ends a run that goes on after a reboot.
 var errReboot = errors.New("a reboot is due")
 
+// pauses reports whether an error ends the run without being a failure.
+func pauses(err error) bool { return errors.Is(err, errReboot) || errors.Is(err, errWarm) }
+
 // stepError is the failure of a step.
 type stepError struct {
 	error
@@ -70,6 +73,9 @@ func (n *node) runStep(ctx context.Context, s *step) error {
 	err := n.attempts(ctx, s, &record)
 	record.Done, record.Trace, record.DurationMS = err == nil, actions.Trace{}, time.Since(began).Milliseconds()
 
+	if errors.Is(err, errWarm) {
+		record.Starts = 0 // an instance may wait through any number of boots
+	}
 	change := state.Change{Steps: []state.Step{record}}
 	if errors.Is(err, errReboot) || err == nil && s.reboot {
 		run := n.journal.Run()
@@ -78,7 +84,7 @@ func (n *node) runStep(ctx context.Context, s *step) error {
 			run.Pretended++
 		}
 	}
-	if unsaved := n.journal.Commit(change); unsaved != nil && (err == nil || errors.Is(err, errReboot)) {
+	if unsaved := n.journal.Commit(change); unsaved != nil && (err == nil || pauses(err)) {
 		err = stateFailure(fmt.Errorf("%s could not be recorded: %w", s.title, unsaved))
 	}
 	n.tracker.showStep(s, record, bootstrap.StepPending)
@@ -102,7 +108,7 @@ func (n *node) attempts(ctx context.Context, s *step, record *state.Step) error 
 		n.tracker.showStep(s, *record, bootstrap.StepRunning)
 		n.log.Info(s.id+" "+s.name, "kind", "step-started", "step", s.id)
 		err := n.attempt(ctx, s, *record)
-		if err == nil || errors.Is(err, errReboot) || left == 0 || ctx.Err() != nil {
+		if err == nil || pauses(err) || left == 0 || ctx.Err() != nil {
 			return err
 		}
 		n.log.Warn(fmt.Sprintf("retrying: %v", err), "step", s.id)

@@ -42,6 +42,9 @@ func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
 		n.log.Info(event.Message)
 	case errors.Is(err, errReboot):
 		final.State, event = bootstrap.Rebooting, n.event("rebooting", errReboot.Error())
+	case errors.Is(err, errWarm):
+		final.State, event = bootstrap.Warm, n.event("warm", errWarm.Error())
+		n.log.Info(event.Message)
 	default:
 		event = n.errorEvent(err, final.Phase)
 		final.State, final.Error = bootstrap.Failed, &event
@@ -71,8 +74,9 @@ func (n *node) interrupted(ctx context.Context) bootstrap.Status {
 // crash has the next run do the work again, and after it repeat mends the rest.
 // A fault of the disk is only logged, so that the Status is still sent.
 func (n *node) commit(run state.Run, final bootstrap.Status) {
+	later := run.Routine || run.State == bootstrap.Ready
 	run.State, run.Final = final.State, &final
-	if err := errors.Join(n.queue.Owe(final), n.journal.Commit(state.Change{Run: &run})); err != nil {
+	if err := errors.Join(n.queue.Owe(final, later), n.journal.Commit(state.Change{Run: &run})); err != nil {
 		n.log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
 	}
 	n.writeOutcome(final)

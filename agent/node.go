@@ -19,6 +19,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/redact"
 	"github.com/nodeboot/nodeboot/internal/report"
 	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/secrets"
 	"github.com/nodeboot/nodeboot/internal/state"
 	"github.com/nodeboot/nodeboot/internal/transport"
 )
@@ -148,15 +149,23 @@ func (n *node) hide(cfg *config.Config) {
 func (n *node) config() *config.Config { return n.cfg.Load() }
 
 // reveal returns a value with its secrets, which it reads afresh and never lets into a log.
-func (n *node) reveal(_ context.Context, text config.Text) (string, error) {
-	value, err := text.Reveal(nil)
+func (n *node) reveal(ctx context.Context, text config.Text) (string, error) {
+	value, err := text.Reveal(func(name string) (string, error) {
+		secret, err := secrets.Reader{Root: n.root, AWS: n.machine.RegionalAWS}.Read(ctx, n.config().Secrets[name])
+		n.redactor.Add(secret)
+		return secret, err
+	})
 	n.redactor.AddURL(value)
 	return value, err
 }
 
 // aimReports makes the reporters of the config the receivers of all that follows.
 func (n *node) aimReports() {
-	n.queue.SetTargets(report.Targets(n.config().Report, report.Env{HTTP: n.transport.Client(), Reveal: n.reveal}))
+	targets := report.Targets(n.config().Report, report.Env{HTTP: n.transport.Client(), Machine: n.machine, Root: n.root, Reveal: n.reveal})
+	if n.nodeKubeconfig() != "" {
+		targets = append(targets, report.Func("Kubernetes", n.publish))
+	}
+	n.queue.SetTargets(targets)
 }
 
 // redacted is for an error that goes to the caller, and not through the log.

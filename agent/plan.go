@@ -43,7 +43,9 @@ type step struct {
 func (n *node) plan() []*step {
 	return slices.Concat(
 		n.phase("preinstall", n.scriptSteps(actions.Preinstall)),
+		n.phase("join", n.warmSteps(), n.joinSteps()),
 		n.phase("postinstall", n.scriptSteps(actions.Postinstall)),
+		n.phase("ready", n.readySteps()),
 	)
 }
 

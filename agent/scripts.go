@@ -68,8 +68,8 @@ func summarize(script config.Step) string {
 			summary += " ..."
 		}
 	}
-	for _, arg := range script.Args {
-		summary += " " + strconv.Quote(arg)
+	if len(script.Args) > 0 {
+		summary += " " + quoted(script.Args)
 	}
 	if script.EveryBoot() {
 		summary += ", on every boot"
@@ -79,6 +79,8 @@ func summarize(script config.Step) string {
 	}
 	return summary
 }
+
+func quoted(words []string) string { return strings.Trim(fmt.Sprintf("%q", words), "[]") }
 
 func (n *node) runScript(ctx context.Context, a *attempt, script config.Step) error {
 	env, err := n.scriptEnv(ctx, a, script)

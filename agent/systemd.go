@@ -45,7 +45,7 @@ func runIsComing(ctx context.Context, root layout.Root) bool {
 	if !root.Confined() {
 		_ = systemd.With(ctx, func(m *systemd.Manager) error {
 			unit, err := m.Inspect(ctx, "nodeboot.service")
-			coming = unit.Queued || unit.Active == "activating"
+			coming = unit.Queued || unit.Active == "activating" || unit.Active == "active"
 			return err
 		})
 	}

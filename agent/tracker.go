@@ -20,7 +20,7 @@ const (
 	// publishPause is the least time between two writes of the Status.
 	publishPause = 100 * time.Millisecond
 	// heartbeat is the most, so that a controller can tell a slow node from a dead one.
-	heartbeat = 30 * time.Second
+	heartbeat = 20 * time.Second
 )
 
 // tracker keeps the Status of a run, and publishes it in the background so that no step waits for that.
@@ -146,7 +146,7 @@ func (t *tracker) showStep(s *step, record state.Step, unfinished bootstrap.Step
 
 // showFailure marks the step that an error blames, if it blames one.
 func (t *tracker) showFailure(err error) {
-	if failed, ok := errors.AsType[stepError](err); ok && !errors.Is(err, errReboot) {
+	if failed, ok := errors.AsType[stepError](err); ok && !pauses(err) {
 		record := t.node.journal.Step(failed.step.fingerprint)
 		record.Done = false
 		t.showStep(failed.step, record, bootstrap.StepFailed)

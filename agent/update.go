@@ -58,11 +58,40 @@ func Update(ctx context.Context, options Options, force bool) error {
 		return ErrUpdateFailed
 	}
 	n.sayOnce("state", "")
+	run := n.journal.Run()
+	if run.State == bootstrap.Warm && n.inService(ctx) {
+		return n.leaveWarmPool(ctx)
+	}
 	defer n.queue.Flush(ctx)
-	if run := n.journal.Run(); run.State != bootstrap.Ready || run.Boot != n.boot() || !n.config().Update.On() && !force {
+	if run.State != bootstrap.Ready || run.Boot != n.boot() {
+		return nil
+	}
+	if n.queue.Remind(*run.Final); !n.config().Update.On() && !force {
 		return nil
 	}
 	return n.update(ctx, force)
+}
+
+func (n *node) inService(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
+	defer cancel()
+	target, _ := n.machine.LifecycleTarget(ctx) // the next tick asks again
+	return target == "InService"
+}
+
+// leaveWarmPool goes on with the bootstrap of an instance that was kept running or hibernated, and so has not booted again.
+func (n *node) leaveWarmPool(ctx context.Context) error {
+	n.queue.Quiet = false
+	work, stop := n.withDeadline(ctx)
+	defer stop()
+	switch n.finish(ctx, n.bootstrap(work, resume)).State {
+	case bootstrap.Ready:
+		return nil
+	case bootstrap.Failed:
+		return ErrUpdateFailed
+	default:
+		return ErrUnfinished
+	}
 }
 
 func (n *node) openForTick(ctx context.Context) (err error) {

@@ -19,6 +19,18 @@ const (
 	RebootRefused          Reason = "RebootRefused"
 	DiskFull               Reason = "DiskFull"
 	StateUnusable          Reason = "StateUnusable"
+	SecretUnavailable      Reason = "SecretUnavailable"
+	APIServerNotResolved   Reason = "ApiServerNotResolved"
+	APIServerUnreachable   Reason = "ApiServerUnreachable"
+	ClusterCAMismatch      Reason = "ClusterCAMismatch"
+	ClockSkew              Reason = "ClockSkew"
+	JoinRejected           Reason = "JoinRejected"
+	JoinFailed             Reason = "JoinFailed"
+	KubeletCrashing        Reason = "KubeletCrashing"
+	KubernetesDenied       Reason = "KubernetesDenied"
+	NodeNotReady           Reason = "NodeNotReady"
+	ImagePullFailure       Reason = "ImagePullFailure"
+	CheckFailed            Reason = "CheckFailed"
 )
 
 type explanation struct {
@@ -82,6 +94,54 @@ var explanations = []explanation{
 	{
 		StateUnusable, "nodeboot cannot read or write its own state.",
 		"Make /var/lib/nodeboot writable. If the state is damaged, remove that directory: every step then runs again.",
+	},
+	{
+		SecretUnavailable, "A secret could not be read from its store.",
+		"Check its name and region, and that the machine may read and decrypt it.",
+	},
+	{
+		APIServerNotResolved, "The name of the API server does not resolve.",
+		"Check the endpoint's spelling, and this machine's DNS. A private endpoint resolves only inside its network.",
+	},
+	{
+		APIServerUnreachable, "The API server does not answer.",
+		"Check that it runs, and the routes, security groups and proxy settings on the way to it.",
+	},
+	{
+		ClusterCAMismatch, "The API server is not the one that the config pins.",
+		"Check the endpoint, and take caCertHashes from: kubeadm token create --print-join-command",
+	},
+	{
+		ClockSkew, "This machine's clock is too far from the cluster's for certificates to work.",
+		"Have the clock set before nodeboot runs: check chrony or systemd-timesyncd, and their servers.",
+	},
+	{
+		JoinRejected, "The cluster does not accept the token.",
+		"Make a new one with kubeadm token create: tokens expire after a day by default.",
+	},
+	{
+		JoinFailed, "The join ended with an error, or no Node came of it.",
+		"Read its output with nodeboot logs join, and the kubelet's with journalctl -u kubelet.",
+	},
+	{
+		KubeletCrashing, "The kubelet exits soon after each start.",
+		"Mend the cause that the message quotes; journalctl -u kubelet has the rest.",
+	},
+	{
+		KubernetesDenied, "The API server refuses these credentials, or what they were used for.",
+		"Grant the permissions that the message names to this identity.",
+	},
+	{
+		NodeNotReady, "The Node, or one of its pods in kube-system, did not become ready.",
+		"See kubectl describe node. Most often the network plugin does not run there.",
+	},
+	{
+		ImagePullFailure, "A container image keeps failing to pull.",
+		"Check the image's name and tag, and this node's route to the registry and credentials for it.",
+	},
+	{
+		CheckFailed, "A check of the ready phase did not pass.",
+		"Find out why what it waits for does not come up, or raise ready.timeout.",
 	},
 }
 

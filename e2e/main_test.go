@@ -29,6 +29,10 @@ type controller struct {
 // newController starts a parallel test.
 func newController(t *testing.T) *controller {
 	t.Parallel()
+	return startController(t)
+}
+
+func startController(t *testing.T) *controller {
 	c := &controller{t: t}
 	c.url = lab.HTTPS(t, lab.Address(), lab.Trusted, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if c.down.Load() {
@@ -39,9 +43,9 @@ func newController(t *testing.T) *controller {
 	return c
 }
 
-// config returns a document with these keys that reports to the controller.
+// config returns user data with these keys that reports to the controller.
 func (c *controller) config(keys string) string {
-	return header + "report: [{webhook: {url: '" + c.url + "', secret: " + world.WebhookSecret + "}}]\n" + keys + "\n"
+	return header + "report: [{webhook: {url: '" + c.url + "', secret: " + world.WebhookSecret + "}}]\n---\n" + header + keys + "\n"
 }
 
 // outcome waits for the report with which a boot ends, and checks its state.

@@ -26,13 +26,16 @@ type document struct {
 
 // Config is the merged documents, with defaults filled in and disabled steps left out.
 type Config struct {
-	Cluster Cluster         `key:"cluster" doc:"The cluster that this node belongs to."`
-	Node    Node            `key:"node" doc:"This node."`
-	Timeout time.Duration   `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
-	Update  Update          `key:"update" doc:"How a ready node takes a changed config."`
-	Env     map[string]Text `key:"env" doc:"Variables for every script."`
-	Actions Actions         `key:"actions" doc:"The scripts of each phase."`
-	Report  []Reporter      `key:"report,sound" doc:"Who is told the node's Status."`
+	Cluster Cluster           `key:"cluster" doc:"The cluster that this node belongs to."`
+	Node    Node              `key:"node" doc:"This node."`
+	Timeout time.Duration     `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
+	Update  Update            `key:"update" doc:"How a ready node takes a changed config."`
+	Env     map[string]Text   `key:"env" doc:"Variables for every script."`
+	Secrets map[string]Secret `key:"secrets" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
+	Actions Actions           `key:"actions" doc:"The scripts of each phase."`
+	Join    *Join             `key:"join" doc:"How the node joins its cluster."`
+	Ready   Ready             `key:"ready" doc:"When the node counts as ready."`
+	Report  []Reporter        `key:"report,sound" doc:"Who is told the node's Status."`
 
 	tree *node
 }
@@ -65,19 +68,22 @@ func (c *Config) check(at place) {
 	if at.node.get("timeout") != nil && c.Timeout == 0 {
 		at.fail("timeout", "must be longer than 0")
 	}
+	if j := c.Join; j != nil && j.Command == nil && c.Node.Name != "" && (len(c.Node.Name) > 253 || !dnsName().MatchString(c.Node.Name)) {
+		at.fail("node.name", "%.60q is not the name of a Node: lower-case letters, digits, - and .", c.Node.Name)
+	}
 	if c.steps() > maxSteps {
 		at.fail("actions", "the config has more steps than the limit of %d", maxSteps)
 	}
 }
 
 func (c *Config) steps() int {
-	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
+	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate) + len(c.Ready.Checks)
 }
 
 func (c *Config) complete(instance *Instance) {
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
 	if instance != nil {
-		c.Node.Name = cmp.Or(c.Node.Name, instance.Name)
+		c.Node.Name = cmp.Or(c.Node.Name, instance.defaultName(c.tree))
 	}
 }
 

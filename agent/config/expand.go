@@ -161,7 +161,7 @@ func (x *expander) fact(name string) (string, bool, error) {
 	facts := map[string]string{
 		"instance.id": in.ID, "instance.type": in.Type, "instance.zone": in.Zone, "instance.region": in.Region,
 		"instance.address": in.Address, "instance.hostname": in.Hostname,
-		"cluster.name": "", "node.name": in.Name, "node.role": "", "node.pool": "",
+		"cluster.name": "", "node.name": in.defaultName(x.root), "node.role": "", "node.pool": "",
 	}
 	value, ok := facts[name]
 	if !ok {

@@ -7,10 +7,17 @@ import (
 
 // Reporter is one receiver of the Status. At most one of its fields is set.
 type Reporter struct {
-	Webhook *Webhook `key:"webhook" doc:"POST the Status as JSON."`
+	Webhook        *Webhook        `key:"webhook" doc:"POST the Status as JSON."`
+	S3             *S3Report       `key:"s3" doc:"Keep the Status in an object."`
+	CloudFormation *CloudFormation `key:"cloudformation" doc:"Signal a stack, once for each instance."`
+	AutoScaling    *AutoScaling    `key:"autoscaling" doc:"Complete a launch lifecycle hook, and wait in a warm pool."`
+	CloudPipeline  *CloudPipeline  `key:"cloudPipeline" doc:"Write to a run's log in EPAM Cloud Pipeline."`
+	Port           *Port           `key:"port" doc:"Listen on a TCP port once the node is ready."`
 }
 
-func (r *Reporter) check(at place) { at.exactlyOne("webhook") }
+func (r *Reporter) check(at place) {
+	at.exactlyOne("webhook", "s3", "cloudformation", "autoscaling", "cloudPipeline", "port")
+}
 
 // Webhook is a controller's HTTP endpoint.
 type Webhook struct {
@@ -23,5 +30,62 @@ func (w *Webhook) check(at place) {
 	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(string(w.Secret), "whsec_"))
 	if at.node.get("secret") != nil && !w.Secret.HasSecret() && (err != nil || len(key) == 0) {
 		at.fail("secret", "must be whsec_ and a key in base64, as from: echo whsec_$(openssl rand -base64 32)")
+	}
+}
+
+// S3Report is a place for the Status of a whole fleet.
+type S3Report struct {
+	URL string `key:"url,required,short,url" doc:"s3://BUCKET/PREFIX. The Status goes to PREFIX/INSTANCE-ID.json."`
+}
+
+func (s *S3Report) check(at place) {
+	if rest, ok := strings.CutPrefix(s.URL, "s3://"); s.URL != "" && (!ok || rest == "" || rest[0] == '/') {
+		at.fail("url", "must be s3://BUCKET/PREFIX")
+	}
+}
+
+// CloudFormation is a resource or a wait condition that waits for a signal.
+type CloudFormation struct {
+	Stack    string `key:"stack" doc:"The stack, for SignalResource."`
+	Resource string `key:"resource" doc:"The logical id of the resource that has the CreationPolicy or UpdatePolicy."`
+	Handle   Text   `key:"handle,url" doc:"The presigned URL of a wait condition handle, in place of stack and resource."`
+}
+
+func (c *CloudFormation) check(at place) {
+	at.exactlyOne("stack", "handle")
+	at.only("stack", "resource")
+	if checkEndpoint(at, "handle", c.Handle); at.has("stack") {
+		at.require("resource")
+	}
+}
+
+// AutoScaling is a launch lifecycle hook.
+type AutoScaling struct {
+	Group string `key:"group" doc:"The Auto Scaling group. Default: the tag aws:autoscaling:groupName."`
+	Hook  string `key:"hook,required" doc:"The name of its launch lifecycle hook."`
+}
+
+// CloudPipeline is a run's log in EPAM Cloud Pipeline.
+type CloudPipeline struct {
+	URL   Text   `key:"url,required,url" doc:"The API, ending in /pipeline/restapi/."`
+	Token Text   `key:"token,required" doc:"A token of the run's owner."`
+	RunID string `key:"runId,required" doc:"The run, often $(tag.Name). A node whose id is not a number belongs to no run, and logs nothing."`
+	Task  string `key:"task" doc:"The task to log under. Default: NodeBootstrap."`
+}
+
+func (c *CloudPipeline) check(at place) {
+	if checkEndpoint(at, "url", c.URL); c.Task == "InitializeNode" {
+		at.fail("task", "InitializeNode is the controller's, and our final status would mask its own")
+	}
+}
+
+// Port is a TCP port whose being open says that the node is ready.
+type Port struct {
+	Port int `key:"port,required,short" doc:"The port, on all addresses. Cloud Pipeline probes 8888."`
+}
+
+func (p *Port) check(at place) {
+	if at.has("port") && (p.Port < 1 || p.Port > 65535) {
+		at.fail("port", "must be from 1 to 65535")
 	}
 }

@@ -38,6 +38,7 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 		runCommand(options), updateCommand(options), statusCommand(options), logsCommand(options), cleanCommand(options),
 		validateCommand(options), schemaCommand(), pclusterCommand(options),
 	)
+	root.AddCommand(helperCommands(options)...)
 	return root
 }
 

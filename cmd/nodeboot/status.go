@@ -115,6 +115,8 @@ func explainState(seen agent.Observation) string {
 		return "The run was interrupted, and none is at work. Go on with: nodeboot run"
 	case seen.State == bootstrap.Rebooting:
 		return "A reboot is due. The bootstrap goes on afterwards."
+	case seen.State == bootstrap.Warm:
+		return "This instance is in a warm pool. It joins when it is put in service."
 	case seen.State == bootstrap.Unconfigured:
 		return "No document with apiVersion: nodeboot/v1 was found. See what there is with: nodeboot run --dry-run"
 	}

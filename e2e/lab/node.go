@@ -59,7 +59,7 @@ exec /lib/systemd/systemd
 `,
 	"etc/containerd/config.toml": `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "lab.invalid/pause:1"
+sandbox_image = "` + Busybox + `"
 restrict_oom_score_adj = true
 cni.bin_dir = "/usr/lib/cni"
 registry.config_path = "/etc/containerd/certs.d"

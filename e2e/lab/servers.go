@@ -71,6 +71,17 @@ func Put(tb testing.TB, key, content string) string {
 	return "s3://boot/" + key
 }
 
+// Get returns an object of MinIO.
+func Get(tb testing.TB, key string) string {
+	tb.Helper()
+	object, err := s3.NewFromConfig(AWS(tb, MinIO)).GetObject(tb.Context(), &s3.GetObjectInput{Bucket: aws.String("boot"), Key: &key})
+	Must(tb, err)
+	defer object.Body.Close()
+	content, err := io.ReadAll(object.Body)
+	Must(tb, err)
+	return string(content)
+}
+
 // metadata starts AWS's own mock of the metadata service, in IMDSv2 mode, and returns its URL.
 func metadata(tb testing.TB, n *Node, userData string) string {
 	tb.Helper()

@@ -2,6 +2,7 @@
 package bucket
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -25,6 +26,15 @@ func Parse(location string) (name, key string, err error) {
 		return "", "", errors.New("it names no bucket: write s3://BUCKET/KEY")
 	}
 	return name, key, nil
+}
+
+// Join returns the URL of a name beneath a prefix, which may or may not end in a slash.
+// One that ends in a colon gets none, so that a key can be IAM's ROLE-ID:INSTANCE-ID.
+func Join(prefix, name string) string {
+	if strings.HasSuffix(prefix, ":") {
+		return prefix + name
+	}
+	return strings.TrimSuffix(prefix, "/") + "/" + name
 }
 
 // Client makes single attempts, whose errors are those of transport.AWSError.
@@ -58,6 +68,18 @@ func (c *Client) Get(ctx context.Context, in *s3.GetObjectInput) (object *s3.Get
 		return err
 	})
 	return object, err
+}
+
+// Put writes the object at an s3:// URL.
+func (c *Client) Put(ctx context.Context, location, contentType string, body []byte) error {
+	name, key, err := Parse(location)
+	if err != nil {
+		return err
+	}
+	return c.inRegion(name, func(region func(*s3.Options)) error {
+		_, err := c.api.PutObject(ctx, &s3.PutObjectInput{Bucket: &name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)}, region)
+		return err
+	})
 }
 
 // inRegion makes a call, and makes it once more if S3 answers that the bucket is elsewhere.

@@ -106,6 +106,20 @@ func (m *Machine) Tag(ctx context.Context, key string) (string, error) {
 	return value, m.unavailable("the tag "+key, err)
 }
 
+// LifecycleTarget returns the state that Auto Scaling is moving the instance to, or "" where there is none.
+func (m *Machine) LifecycleTarget(ctx context.Context) (string, error) {
+	if m.Kind != AWS {
+		return "", nil
+	}
+	target, err := retry.Value(ctx, retry.Patience, func() (string, error) {
+		return ec2{m.imds}.item(ctx, "autoscaling/target-lifecycle-state")
+	})
+	if absent(err) {
+		return "", nil
+	}
+	return strings.TrimSpace(target), m.unavailable("the target lifecycle state", err)
+}
+
 func absent(err error) bool {
 	return errors.Is(err, ErrAbsent) || retry.Status(err) == http.StatusNotFound
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,8 @@ const (
 type Outbox struct {
 	// Owed holds the last final Status for each receiver that has not had it.
 	Owed map[string]bootstrap.Status `json:"owed,omitempty"`
+	// Answered holds the last occasion that each receiver has had its answer to.
+	Answered map[string]string `json:"answered,omitempty"`
 }
 
 // Queue delivers to all receivers. No receiver can slow another, or fail the node.
@@ -35,10 +38,11 @@ type Queue struct {
 	log  *slog.Logger
 	file state.File[Outbox]
 
-	mu      sync.Mutex
-	outbox  Outbox
-	targets []Target
-	feeds   map[string]*feed
+	mu       sync.Mutex
+	outbox   Outbox
+	targets  []Target
+	feeds    map[string]*feed
+	reminder *bootstrap.Status
 }
 
 // OpenQueue returns a queue that holds what file says is owed. With an error, the queue still works, in memory.
@@ -47,8 +51,8 @@ func OpenQueue(file state.File[Outbox], log *slog.Logger) (*Queue, error) {
 	if err != nil {
 		file.Path = ""
 	}
-	if outbox.Owed == nil {
-		outbox.Owed = map[string]bootstrap.Status{}
+	if outbox.Answered == nil {
+		outbox.Answered = map[string]string{}
 	}
 	return &Queue{log: log, file: file, outbox: outbox, feeds: map[string]*feed{}}, err
 }
@@ -70,6 +74,9 @@ func (q *Queue) Progress(ctx context.Context, status bootstrap.Status) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, target := range q.targets {
+		if target.finalOnly || target.occasion != nil && status.State != bootstrap.Running {
+			continue
+		}
 		if q.feeds[target.key()] == nil {
 			q.feeds[target.key()] = startFeed(ctx, target)
 		}
@@ -77,49 +84,81 @@ func (q *Queue) Progress(ctx context.Context, status bootstrap.Status) {
 	}
 }
 
-// Owe puts a final Status on disk for every receiver, in place of what was owed before.
-func (q *Queue) Owe(status bootstrap.Status) error {
+// Owe puts a final Status on disk for every receiver, in place of what was
+// owed before. later says that it comes from a later boot or an update.
+func (q *Queue) Owe(status bootstrap.Status, later bool) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.targets) == 0 && len(q.outbox.Owed) == 0 {
-		return nil
-	}
-	clear(q.outbox.Owed)
+	before := q.outbox.Owed
+	q.outbox.Owed = map[string]bootstrap.Status{}
 	for _, target := range q.targets {
-		q.outbox.Owed[target.key()] = status
+		if !target.firstOutcome || !later && (status.State == bootstrap.Ready || status.State == bootstrap.Failed) {
+			q.outbox.Owed[target.key()] = status
+		} else if first, owed := before[target.key()]; owed {
+			q.outbox.Owed[target.key()] = first
+		}
+	}
+	if len(before)+len(q.outbox.Owed) == 0 {
+		return nil
 	}
 	return q.file.Save(q.outbox)
 }
 
+// Remind offers the standing outcome to the receivers that may have a new occasion for it.
+func (q *Queue) Remind(status bootstrap.Status) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.reminder = &status
+}
+
 // Flush ends the progress reports and tries for a while to deliver what is owed.
 func (q *Queue) Flush(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(retry.WithNotice(ctx, func(error) {}), flushTime)
-	defer cancel()
 	q.mu.Lock()
 	targets, feeds := q.targets, q.feeds
 	q.feeds = map[string]*feed{}
 	q.mu.Unlock()
-	var all sync.WaitGroup
+	var stopping sync.WaitGroup
+	defer stopping.Wait()
 	for _, f := range feeds {
-		all.Go(f.stop)
+		stopping.Go(f.stop)
 	}
-	for _, target := range targets {
-		all.Go(func() {
-			feeds[target.key()].stop()
-			q.deliver(ctx, target)
-		})
+	for _, last := range []bool{false, true} {
+		var round sync.WaitGroup
+		for _, target := range targets {
+			if target.last == last {
+				round.Go(func() {
+					feeds[target.key()].stop()
+					q.deliver(ctx, target)
+				})
+			}
+		}
+		round.Wait()
 	}
-	all.Wait()
 }
 
 func (q *Queue) deliver(ctx context.Context, target Target) {
+	ctx, cancel := context.WithTimeout(retry.WithNotice(ctx, func(error) {}), flushTime)
+	defer cancel()
 	q.mu.Lock()
 	status, owed := q.outbox.Owed[target.key()]
+	answered := q.outbox.Answered[target.key()]
 	q.mu.Unlock()
-	if !owed {
+	if !owed && (q.reminder == nil || target.occasion == nil || target.firstOutcome) {
 		return
+	} else if !owed {
+		status = *q.reminder
 	}
-	switch err := retry.Do(ctx, flushTime, func() error { return attempt(ctx, target, status) }); {
+	occasion, err := "", error(nil)
+	if target.occasion != nil && status.State != bootstrap.Rebooting {
+		if occasion, err = target.occasion(ctx, status); err == nil && occasion == answered {
+			q.settle(target, occasion, owed)
+			return
+		}
+	}
+	if err == nil {
+		err = retry.Do(ctx, flushTime, func() error { return attempt(ctx, target, status) })
+	}
+	switch {
 	case err == nil:
 		q.log.Info(fmt.Sprintf("reported %s to %s", status.State, target.Name))
 	case refusedForGood(err):
@@ -130,9 +169,19 @@ func (q *Queue) deliver(ctx context.Context, target Target) {
 		q.log.Warn(fmt.Sprintf("cannot report to %s, so the report stays queued: %v", target.Name, err))
 		return
 	}
+	q.settle(target, cmp.Or(occasion, answered), true)
+}
+
+// settle records that nothing is owed to a receiver.
+func (q *Queue) settle(target Target, answered string, changed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	delete(q.outbox.Owed, target.key())
+	if delete(q.outbox.Owed, target.key()); answered != "" {
+		q.outbox.Answered[target.key()] = answered
+	}
+	if !changed {
+		return
+	}
 	if err := q.file.Save(q.outbox); err != nil {
 		q.log.Warn(fmt.Sprintf("the report may be sent again: %v", err))
 	}

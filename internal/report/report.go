@@ -7,11 +7,15 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/http"
+	"path"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/cloud"
+	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/redact"
 )
 
@@ -30,6 +34,13 @@ type Target struct {
 	// patience is how long a final Status waits for a progress report that is
 	// under way. It must be long where the receiver keeps whichever came last.
 	patience time.Duration
+	// finalOnly spares the receiver all progress. firstOutcome also spares it
+	// everything but the ready or failed with which the first bootstrap ends.
+	finalOnly, firstOutcome bool
+	// occasion, if set, names what an outcome is the answer to. The receiver gets one answer to each in a row.
+	occasion func(context.Context, bootstrap.Status) (string, error)
+	// last is for a receiver that may end the machine.
+	last bool
 }
 
 // key is part of the format of the state: the queue finds what it owes a receiver by it.
@@ -41,21 +52,54 @@ func (t Target) key() string {
 
 // Env is what reporters need of the node.
 type Env struct {
-	HTTP *http.Client
+	HTTP    *http.Client
+	Machine *cloud.Machine
+	Root    layout.Root
 	// Reveal reads the secrets in a value, afresh each time.
 	Reveal func(context.Context, config.Text) (string, error)
 }
 
-// Targets returns the receivers that a config names.
+// overwriting is the patience for a receiver that keeps whichever report came last.
+const overwriting = 3 * time.Second
+
+// Targets returns the receivers that a config names. That of an invalid config may name none, or half of one.
 func Targets(reporters []config.Reporter, env Env) []Target {
 	var targets []Target
+	add := func(kind, where string, target Target) {
+		if target.Name, target.identity = kind+" "+redact.URL(where), where; where != "" {
+			targets = append(targets, target)
+		}
+	}
 	for _, r := range reporters {
-		if r.Webhook != nil && r.Webhook.URL != "" {
-			targets = append(targets, Target{
-				Reporter: webhook{*r.Webhook, env}, Name: "webhook " + redact.URL(r.Webhook.URL.String()),
-				identity: r.Webhook.URL.String(), patience: 50 * time.Millisecond,
+		switch {
+		case r.Webhook != nil:
+			add("webhook", r.Webhook.URL.String(), Target{Reporter: webhook{*r.Webhook, env}, patience: 50 * time.Millisecond})
+		case r.S3 != nil:
+			add("s3", r.S3.URL, Target{Reporter: &s3Status{prefix: r.S3.URL, env: env}, patience: overwriting})
+		case r.CloudFormation != nil:
+			c := *r.CloudFormation
+			add("cloudformation", c.Handle.String()+path.Join(c.Stack, c.Resource), Target{
+				Reporter: &stackSignal{CloudFormation: c, env: env}, finalOnly: true, firstOutcome: true,
+				occasion: func(context.Context, bootstrap.Status) (string, error) { return "instance", nil },
 			})
+		case r.AutoScaling != nil:
+			hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
+			add("autoscaling", path.Join(hook.Group, hook.Hook), Target{Reporter: hook, occasion: hook.occasion, last: true})
+		case r.CloudPipeline != nil:
+			add("cloudPipeline", "run "+r.CloudPipeline.RunID, Target{Reporter: &pipelineLog{CloudPipeline: *r.CloudPipeline, env: env}, patience: overwriting})
+		case r.Port != nil && r.Port.Port != 0:
+			port := strconv.Itoa(r.Port.Port)
+			add("port", port, Target{Reporter: openPort{port, env.Root}, finalOnly: true})
 		}
 	}
 	return targets
 }
+
+// Func returns a Target for a receiver that keeps whichever Status came last.
+func Func(name string, send func(context.Context, bootstrap.Status) error) Target {
+	return Target{Reporter: sendFunc(send), Name: name, identity: name, patience: overwriting}
+}
+
+type sendFunc func(context.Context, bootstrap.Status) error
+
+func (f sendFunc) Send(ctx context.Context, status bootstrap.Status) error { return f(ctx, status) }

@@ -4,6 +4,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -51,6 +52,24 @@ func Value[T any](ctx context.Context, patience time.Duration, try func() (T, er
 		return err
 	})
 	return value, err
+}
+
+// Poll calls check until it succeeds, returns a Final error, or ctx ends. It is
+// for waiting on this machine, so it asks often, and any error is worth another try.
+func Poll(ctx context.Context, check func() error) error {
+	var last error
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		err := check()
+		if v, ok := errors.AsType[verdict](err); err == nil || ok && !v.passing {
+			return err
+		}
+		if ctx.Err() == nil || last == nil {
+			last = err
+		}
+		if Sleep(ctx, pause) != nil {
+			return last
+		}
+	}
 }
 
 // Backoff spaces attempts out, at random so that a fleet does not retry in step.

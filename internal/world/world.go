@@ -113,6 +113,17 @@ func (w *World) Put(name string, content []byte) {
 	_, _ = w.store.PutObject(Bucket, name, map[string]string{}, bytes.NewReader(content), int64(len(content)), nil) // memory does not fail
 }
 
+// Get returns the object s3://boot/NAME, or nil.
+func (w *World) Get(name string) []byte {
+	object, err := w.store.GetObject(Bucket, name, nil)
+	if err != nil {
+		return nil
+	}
+	defer object.Contents.Close()
+	content, _ := io.ReadAll(object.Contents)
+	return content
+}
+
 // Hook intercepts the requests for a path on every server, or with "*" for all other paths. A nil hook ends that.
 func (w *World) Hook(path string, hook Hook) {
 	w.mu.Lock()

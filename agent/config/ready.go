@@ -1,0 +1,56 @@
+package config
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Ready says when the node counts as ready.
+type Ready struct {
+	Timeout time.Duration `key:"timeout" doc:"How long the whole phase may wait. Default: 5m."`
+	Checks  []Check       `key:"checks" doc:"Each is tried until it passes, in order, on every boot."`
+}
+
+// Check is one condition. Exactly one of its kinds is set.
+type Check struct {
+	Definition
+	Name     string `key:"name" doc:"Shown in status. A later layer's check of the same name takes this one's place."`
+	TCP      string `key:"tcp" doc:"HOST:PORT accepts a connection."`
+	HTTP     Text   `key:"http,url" doc:"A GET of this URL answers with 2xx."`
+	Unit     Unit   `key:"unit" doc:"This systemd unit is active."`
+	Run      string `key:"run,verbatim" doc:"This inline script exits with 0."`
+	Disabled bool   `key:"disabled" doc:"Drop this check, and the earlier one of the same name."`
+}
+
+func (r *Ready) check(place) {
+	r.Checks = slices.DeleteFunc(r.Checks, func(c Check) bool { return c.Disabled })
+}
+
+func (c *Check) check(at place) {
+	if c.Disabled {
+		return
+	}
+	at.exactlyOne("tcp", "http", "unit", "run")
+	if checkWebURL(at, "http", c.HTTP); c.TCP != "" && !isHostPort(c.TCP) {
+		at.fail("tcp", "must be HOST:PORT")
+	}
+}
+
+// Unit is the whole name of a systemd unit.
+type Unit string
+
+var unitName = lazyRegexp(`^[\w:.\\@][\w:.\\@-]{0,240}$`)
+
+func (u *Unit) parse(text string) error {
+	if !unitName().MatchString(text) {
+		return fmt.Errorf("%.60q is not the name of a unit", text)
+	}
+	kinds := strings.Fields(".service .socket .target .timer .mount .automount .path .swap .device .slice .scope")
+	if *u = Unit(text); !slices.Contains(kinds, path.Ext(text)) {
+		*u += ".service"
+	}
+	return nil
+}

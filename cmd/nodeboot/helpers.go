@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/agent"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/report"
+	"github.com/nodeboot/nodeboot/internal/retry"
+)
+
+// helperCommands are what units and kubeconfigs call. They are hidden from people, and must keep working all the same.
+func helperCommands(options *agent.Options) []*cobra.Command {
+	return []*cobra.Command{
+		{
+			Use: "listen PORT", Short: "Hold a port open until the node fails or is cleaned", Hidden: true, Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error {
+				ctx, stop := context.WithCancel(cmd.Context())
+				go func() {
+					defer stop()
+					for retry.Sleep(ctx, 2*time.Second) == nil {
+						if seen, err := agent.Observe(options.Root); errors.Is(err, agent.ErrNoStatus) || seen.State == bootstrap.Failed {
+							return
+						}
+					}
+				}()
+				return report.Listen(ctx, args[0])
+			},
+		},
+		{
+			Use: "may-start UNIT", Short: "Exit with 1 if kubelet or nodeadm must not start now", Hidden: true,
+			ValidArgs: []string{"kubelet", "nodeadm"}, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+			RunE: func(cmd *cobra.Command, args []string) error {
+				may, doubt := agent.MayStart(cmd.Context(), *options, args[0])
+				if doubt != nil {
+					fmt.Fprintln(cmd.ErrOrStderr(), "nodeboot:", doubt)
+				}
+				if !may {
+					fmt.Fprintf(cmd.ErrOrStderr(), "nodeboot: %s waits for the join phase\n", args[0])
+					return cli.Failed
+				}
+				return nil
+			},
+		},
+	}
+}

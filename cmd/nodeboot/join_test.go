@@ -1,0 +1,145 @@
+package main
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+// standIn puts a script under the root in place of one of the image's programs.
+func (n *trial) standIn(name, script string) {
+	must(n.t, os.Chmod(n.write("/usr/bin/"+name, "#!/bin/sh\n"+script), 0o755))
+}
+
+func TestSecretsAreReadAfreshAndShownNowhere(t *testing.T) {
+	n := newTrial(t, `secrets: {a: "file:/secret", unused: "ssm:/never"}
+actions:
+  preinstall:
+    - script: "@ORIGIN@/a?token=$(secret.a)"
+      env: {A: "<$(secret.a)>"}
+      retries: 1`)
+	n.write("/secret", "CANARY one&\n")
+	n.Put("a", []byte(`echo "$A" | tee -a $TRACE; printf CANARY >&2; sleep 0.1; echo ' one&' >&2; echo CANARY-two >$NODEBOOT_ROOT/secret; exit 1`))
+	n.exits(1, "run")
+	n.ran("<CANARY one&> <CANARY-two>")
+	n.failed(bootstrap.ScriptFailed)
+	if all := n.everything(layout.LogDir, layout.Journal, layout.SavedConfig, layout.Outbox); strings.Contains(all, "CANARY") {
+		t.Error(all)
+	}
+	if len(n.Requests("/a?token=CANARY%20one%26")) != 1 || len(n.Requests("POST /")) != len(n.Requests("/report")) {
+		t.Error(n.Requests(""))
+	}
+
+	must(t, os.Remove(n.root.Path("/secret")))
+	n.exits(1, "run", "--retry")
+	n.failed(bootstrap.SecretUnavailable, "file:/secret")
+}
+
+func TestAJoinByCommandAndItsChecks(t *testing.T) {
+	n := newTrial(t, `join:
+  command: [sh, -c, 'echo "$0 $NODEBOOT_NODE_LABELS $NODEBOOT_NODE_TAINTS" >>$TRACE', $(node.name)]
+  labels: {b: 2, a: 1}
+  taints: ["karpenter.sh/unregistered:NoExecute"]
+ready:
+  timeout: 3s
+  checks: [{http: "@ORIGIN@/health"}, {run: echo check >>$TRACE}]`)
+	n.Put("health", nil)
+	n.Hook("/health", world.Faults("503", "404"))
+	n.exits(0, "run")
+	n.ran(world.InstanceID + " a=1,b=2 karpenter.sh/unregistered:NoExecute check")
+
+	n.Hook("/health", world.Always("503"))
+	n.reboot("second")
+	n.exits(1, "run")
+	if event := n.failed(bootstrap.CheckFailed, "/health: HTTP 503", "ready.timeout of 3s"); event.EventType != "bootstrap-error" || event.Component != "bootstrap" {
+		t.Errorf("%s", event.Line())
+	}
+}
+
+func TestAFailedJoinCommand(t *testing.T) {
+	n := newTrial(t, "join: {command: [sh, -c, 'echo no server >&2; exit 1']}")
+	n.exits(1, "run")
+	n.failed(bootstrap.JoinFailed, "sh exited with code 1", "no server")
+}
+
+const kubeadmJoin = `secrets: {join: "file:/token"}
+join: {timeout: 3s, kubeadm: {endpoint: "127.0.0.1:1", token: $(secret.join), unsafeSkipCAVerification: true}}`
+
+// The stand-in rejects one token and leaves half a join, rotates the secret, and accepts the next.
+func TestKubeadmGetsAFreshTokenAndACleanMachine(t *testing.T) {
+	n := newTrial(t, kubeadmJoin)
+	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
+	n.write("/etc/kubernetes/pki/ca.crt", "not ours")
+	n.standIn("kubeadm", `[ $1 = version ] && echo v1.29.0 && exit
+cd $NODEBOOT_ROOT; echo $* | cut -c-13 >>$TRACE; grep -o -e 'v1beta.' -e '[ab]*\.[ab]\{16\}' $3 >>$TRACE; ls etc/kubernetes/pki etc/kubernetes/kubelet.conf | grep -v : >>$TRACE
+grep -q bbbbbb $3 && exit
+touch etc/kubernetes/kubelet.conf; echo bbbbbb.bbbbbbbbbbbbbbbb >token; echo could not find a JWS signature >&2; exit 1`)
+	n.exits(1, "run")
+	n.ran("join --config v1beta3 aaaaaa.aaaaaaaaaaaaaaaa ca.crt join --config v1beta3 bbbbbb.bbbbbbbbbbbbbbbb ca.crt")
+	n.failed(bootstrap.CredentialsUnavailable, "join/2 (registered)") // a join that says it succeeded is not believed
+
+	n.write("/etc/kubernetes/kubelet.conf", "of this instance")
+	n.Instance.SetID("i-other")
+	n.configure("")
+	if n.exits(0, "run"); n.read("/etc/kubernetes/kubelet.conf") != "" || n.read("/etc/kubernetes/pki/ca.crt") != "not ours" {
+		t.Error("another instance kept our credentials, or lost what was not ours")
+	}
+}
+
+func TestSomebodyElsesJoinIsLeftAlone(t *testing.T) {
+	n := newTrial(t, kubeadmJoin)
+	n.standIn("kubeadm", "echo ran >>$TRACE")
+	n.write("/etc/kubernetes/kubelet.conf", "theirs")
+	n.exits(1, "run")
+	n.failed(bootstrap.JoinFailed, "did not make")
+	if n.exits(0, "clean"); n.trace() != "" || n.read("/etc/kubernetes/kubelet.conf") != "theirs" {
+		t.Error("it was touched")
+	}
+}
+
+func TestATrialNeverRunsTheMachinesOwnKubeadm(t *testing.T) {
+	n := newTrial(t, kubeadmJoin)
+	must(t, os.Chmod(n.write("bin/kubeadm", "#!/bin/sh\necho ran >>$TRACE"), 0o755))
+	n.env = append(n.env, "PATH="+n.dir+"/bin")
+	n.exits(1, "run")
+	n.failed(bootstrap.JoinFailed, "leaves the machine alone")
+	n.ran("")
+}
+
+func TestNodeadmGetsANodeConfig(t *testing.T) {
+	n := newTrial(t, `join:
+  eks: {name: batch, endpoint: "https://e", certificateAuthority: Y2E=, cidr: 10.100.0.0/16}
+  taints: ["a=b:NoSchedule"]
+  reserved: {system: {memory: 1Ki}}`)
+	n.Instance.Set("meta-data/local-hostname", "ip-10-0-3-7.corp.test other.test")
+	n.standIn("nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE; exit 1`)
+	n.exits(1, "run")
+	n.ran(`init --config-source ip-10-0-3-7.ec2.internal {"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
+		`{"apiServerEndpoint":"https://e","certificateAuthority":"Y2E=","cidr":"10.100.0.0/16","name":"batch"},` +
+		`"kubelet":{"flags":["--register-with-taints=a=b:NoSchedule","--system-reserved=memory=1024"]}}}`)
+	n.exits(1, "may-start", "nodeadm")
+}
+
+func TestWithoutJoinEKSNodeadmIsNotHeld(t *testing.T) {
+	n := newTrial(t, "")
+	n.exits(0, "may-start", "nodeadm")
+	n.exits(0, "run")
+	n.exits(0, "may-start", "nodeadm")
+}
+
+func TestAWrongClockIsNamedWhenAJoinHangs(t *testing.T) {
+	n := newTrial(t, "")
+	n.configure(strings.Replace(kubeadmJoin, "127.0.0.1:1", strings.TrimPrefix(n.Origin, "https://"), 1))
+	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
+	n.standIn("kubeadm", "[ $1 = version ] || sleep 60")
+	n.Hook("/api/v1/namespaces/kube-public/configmaps/cluster-info", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT")
+	})
+	n.exits(1, "run")
+	n.failed(bootstrap.ClockSkew, "off the API server's")
+}

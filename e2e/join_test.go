@@ -1,0 +1,172 @@
+//go:build e2e
+
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/e2e/lab"
+)
+
+// kubeadm starts the join key of a config. More of its keys may follow, indented by two.
+func kubeadm(endpoint, token, hash string) string {
+	return fmt.Sprintf("join:\n  kubeadm: {endpoint: '%s', token: '%s', caCertHashes: ['%s']}\n", endpoint, token, hash)
+}
+
+func joins(cluster *lab.Cluster) string { return kubeadm(lab.APIServer, lab.Token, cluster.CAHash) }
+
+// bootKube boots a Kubernetes node, and deletes its Node when the test ends.
+func bootKube(t *testing.T, cluster *lab.Cluster, spec lab.Spec) *lab.Node {
+	spec.Files = lab.KubeFiles(spec.Files)
+	n := lab.Boot(t, spec)
+	t.Cleanup(func() { cluster.Kubectl(t, "delete node --ignore-not-found --wait=false "+n.ID) })
+	return n
+}
+
+// staticPod is a pod in kube-system, which a kubelet runs from a file.
+func staticPod(image string) map[string]string {
+	return map[string]string{"etc/kubernetes/manifests/agent.yaml": `{apiVersion: v1, kind: Pod, metadata: {name: agent, namespace: kube-system},
+  spec: {containers: [{name: agent, image: "` + image + `"}]}}`}
+}
+
+const bootstrapped = ` -o 'jsonpath={.status.conditions[?(@.type=="NodeBootstrapped")]['"'status','reason'"']}'`
+
+func TestFromUserDataToReadyAndThroughAReboot(t *testing.T) {
+	c, cluster := newController(t), lab.StartCluster(t)
+	moto := lab.AWS(t, lab.Moto)
+	_, err := ssm.NewFromConfig(moto).PutParameter(t.Context(), &ssm.PutParameterInput{Name: aws.String("/batch/join"), Value: aws.String(lab.Token), Type: "SecureString"})
+	lab.Must(t, err)
+	_, err = secretsmanager.NewFromConfig(moto).CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{Name: aws.String("db"), SecretString: aws.String("CANARY-db")})
+	lab.Must(t, err)
+	n := bootKube(t, cluster, lab.Spec{Files: staticPod(lab.Busybox), UserData: c.config(kubeadm(lab.APIServer, "$(secret.join)", cluster.CAHash) + `
+  labels: {pool: $(node.pool)}
+  taints: ["example.com/starting:NoSchedule"]
+  reserved: {kube: {cpu: 300m, memory: {ratio: 0.5, min: 256Mi, max: 1Gi}}}
+node: {pool: gpu}
+secrets: {join: "ssm:/batch/join", db: "secretsmanager:db"}
+report: [{s3: s3://boot/status}, {port: 8888}]
+actions: {postinstall: [{run: 'echo $DB; echo ${#DB} >/trace', env: {DB: $(secret.db)}}]}
+ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, {http: "http://127.0.0.1:10248/healthz"}, {run: "! test -e /hold"}]}`)})
+	first := c.outcome(bootstrap.Ready)
+	n.Await("! systemctl is-active nodeboot")
+	equal(t, cluster.Kubectl(t, "get node "+n.ID+bootstrapped), "True Bootstrapped")
+	contains(t, cluster.Kubectl(t, "describe node "+n.ID), "pool=gpu", "example.com/starting:NoSchedule", "1700m", "all steps have finished")
+	contains(t, n.Run("cat /trace /var/lib/kubelet/kubeadm-flags.env"), "9\n", "memory=1073741824")
+	equal(t, n.Run("(journalctl; cat /var/log/nodeboot/*.* /var/log/nodeboot/steps/* /var/lib/nodeboot/*.*) | grep -c -e CANARY -e 0123456789abcdef || true"), "0")
+	lab.Shell(t, "exec 3<>/dev/tcp/$1/8888", n.IP)
+	var stored bootstrap.Status
+	if lab.Must(t, json.Unmarshal([]byte(lab.Get(t, "status/"+n.ID+".json")), &stored)); stored.Sequence != first.Sequence {
+		t.Errorf("S3 has %+v", stored)
+	}
+
+	n.Run("touch /hold")
+	n.Reboot()
+	cluster.Await(t, "get node "+n.ID+bootstrapped+" | grep 'False Bootstrapping'")
+	n.Run("rm /hold")
+	second := c.outcomeAfter(first, bootstrap.Ready)
+	equal(t, cluster.Kubectl(t, "get node "+n.ID+" -o jsonpath={.status.nodeInfo.bootID}"), second.BootID)
+	n.Await("! systemctl is-active nodeboot")
+	lab.Shell(t, "exec 3<>/dev/tcp/$1/8888", n.IP)
+
+	// As in an image made from this machine, the credentials are now another instance's.
+	n.Run("sed -i s/" + n.ID + "/i-other/ /etc/kubernetes/nodeboot-join.json; systemctl restart kubelet")
+	equal(t, n.Run("systemctl is-active kubelet || nodeboot clean; ls /etc/kubernetes /etc/kubernetes/pki | grep -c -e conf -e crt -e json || true"), "inactive 0")
+}
+
+// Not parallel, since the API server is everyone's.
+func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
+	c, cluster := startController(t), lab.StartCluster(t)
+	n := bootKube(t, cluster, lab.Spec{Files: map[string]string{lab.CNIConfig: ""}, UserData: c.config(joins(cluster))})
+	n.Await("nodeboot status | grep -E 'ready/1 +node +running'")
+	cluster.KillAPI()
+	time.Sleep(2 * time.Second)
+	cluster.StartAPI(t)
+	turned := lab.WatchReady(t, cluster, n.ID)
+	n.Run("echo '" + lab.KubeFiles(nil)[lab.CNIConfig] + "' >/cni; mv /cni /" + lab.CNIConfig)
+	t.Logf("from the Node turning Ready to the webhook: %v", c.outcome(bootstrap.Ready).At.Sub(<-turned))
+}
+
+func TestEachFailureOfAJoinHasItsReason(t *testing.T) {
+	t.Parallel()
+	cluster := lab.StartCluster(t)
+	for name, tc := range map[string]struct {
+		keys   string
+		files  map[string]string
+		reason bootstrap.Reason
+		words  string
+	}{
+		"wrong token":   {kubeadm(lab.APIServer, "abcdef.aaaaaaaaaaaaaaaa", cluster.CAHash), nil, bootstrap.JoinRejected, "expired"},
+		"wrong CA hash": {kubeadm(lab.APIServer, lab.Token, "sha256:"+strings.Repeat("0", 64)), nil, bootstrap.ClusterCAMismatch, cluster.CAHash},
+		"dead server":   {kubeadm(lab.Host+":1", lab.Token, cluster.CAHash) + "  timeout: 5s", nil, bootstrap.APIServerUnreachable, "connection refused"},
+		"unknown name":  {kubeadm("api.lab.test:6443", lab.Token, cluster.CAHash) + "  timeout: 5s", nil, bootstrap.APIServerNotResolved, "api.lab.test"},
+		"bad flag":      {strings.Replace(joins(cluster), "]}", "], kubeletArgs: {nonesuch: 1}}", 1), nil, bootstrap.KubeletCrashing, "crashing: failed to parse kubelet flag"},
+		"no network":    {joins(cluster) + "ready: {timeout: 8s}", map[string]string{lab.CNIConfig: ""}, bootstrap.NodeNotReady, "NetworkPluginNotReady"},
+		"missing image": {joins(cluster), staticPod(lab.Registry + "/none:1"), bootstrap.ImagePullFailure, "none:1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newController(t)
+			if tc.reason == bootstrap.ImagePullFailure {
+				tc.keys += "actions: {postinstall: [{run: 'until kubectl --kubeconfig /etc/kubernetes/kubelet.conf -n kube-system get pod agent-$NODEBOOT_NODE_NAME; do sleep 1; done'}]}"
+			}
+			n := bootKube(t, cluster, lab.Spec{Files: tc.files, UserData: c.config(tc.keys)})
+			failure := c.failure(tc.reason, tc.words)
+			t.Logf("from nodeboot's start to the webhook: %v", failure.At.Sub(failure.Started.Time))
+			if failure.Phase == "ready" {
+				cluster.Await(t, "describe node "+n.ID+" | grep -E 'Warning +"+string(tc.reason)+"'")
+			}
+		})
+	}
+}
+
+func TestAKillInMidJoin(t *testing.T) {
+	t.Parallel()
+	for _, after := range []string{"/etc/kubernetes/pki/ca.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem"} {
+		t.Run(after[strings.LastIndex(after, "/")+1:], func(t *testing.T) {
+			c, cluster := newController(t), lab.StartCluster(t)
+			bootKube(t, cluster, lab.Spec{UserData: c.config(joins(cluster)), Files: map[string]string{"usr/local/bin/kubeadm": `#!/bin/sh
+if [ $1 = join -a $NODEBOOT_ATTEMPT = 1 ] 2>/dev/null; then
+	/opt/k8s/bin/kubeadm "$@" & until [ -e ` + after + ` ]; do sleep 0.01; done; kill -9 $! $NODEBOOT_PID; sleep 60
+fi
+exec /opt/k8s/bin/kubeadm "$@"`}})
+			if ready := c.outcome(bootstrap.Ready); ready.Steps[0].Attempts != 2 {
+				t.Errorf("%s", ready.Body)
+			}
+		})
+	}
+}
+
+// The stand-in for nodeadm has the real one's units, and joins with kubeadm.
+func TestOnAnEKSImageTheKubeletWaitsForTheJoinPhase(t *testing.T) {
+	t.Parallel()
+	for name, cloudConfig := range map[string]string{"plain": "{}", "runcmd waits": "bootcmd: ['rm -f /var/lib/cloud/instance/sem/config_scripts_user']\nruncmd: [nodeboot status --wait]"} {
+		t.Run(name, func(t *testing.T) {
+			c, cluster := newController(t), lab.StartCluster(t)
+			n := bootKube(t, cluster, lab.Spec{
+				UserData: mime("#cloud-config\n"+cloudConfig, c.config(`node: {name: $(instance.id)}
+join: {eks: {}, labels: {pool: gpu}}
+actions: {preinstall: [{run: "sleep 4; echo driver >>/trace", reboot: true}, {run: "sleep 3; echo after >>/trace"}]}`)),
+				Files: map[string]string{
+					"etc/systemd/system/nodeadm-run.service": "[Unit]\nAfter=cloud-final.service\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart=/usr/bin/nodeadm",
+
+					"etc/systemd/system/cloud-init.target.wants/nodeadm-run.service": "-> ../nodeadm-run.service",
+					"usr/bin/nodeadm": "#!/bin/sh -e\necho nodeadm >>/trace\nkubeadm join " + lab.APIServer + " --token " + lab.Token +
+						" --discovery-token-ca-cert-hash " + cluster.CAHash + " --node-name $(cat /var/lib/cloud/data/instance-id)\n" +
+						"cp /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig",
+				},
+			})
+			c.outcome(bootstrap.Ready)
+			n.Await(cloudInitDone)
+			equal(t, n.Run("sleep 1; cat /trace"), "driver after nodeadm")
+			contains(t, n.Run("cat /etc/eks/nodeadm.d/nodeboot.yaml"), "--node-labels=pool=gpu", `"InstanceIdNodeName":true`)
+		})
+	}
+}

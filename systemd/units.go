@@ -1,0 +1,92 @@
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+)
+
+// Start starts a unit and waits until that has succeeded or failed.
+func (m *Manager) Start(ctx context.Context, name string) error {
+	return m.await(ctx, m.conn.StartUnitContext, name, "start")
+}
+
+// Stop stops a unit, if there is one, and waits for that.
+func (m *Manager) Stop(ctx context.Context, name string) error {
+	return unless(m.await(ctx, m.conn.StopUnitContext, name, "stop"), "NoSuchUnit")
+}
+
+// Refresh restarts a unit if it is running, and waits for that.
+func (m *Manager) Refresh(ctx context.Context, name string) error {
+	return unless(m.await(ctx, m.conn.TryRestartUnitContext, name, "restart"), "NoSuchUnit")
+}
+
+// Hurry starts a unit without waiting for those that it is ordered after.
+func (m *Manager) Hurry(ctx context.Context, name string) error {
+	_, err := m.conn.StartUnitContext(ctx, name, "ignore-dependencies", nil)
+	return err
+}
+
+type job func(ctx context.Context, name, mode string, result chan<- string) (int, error)
+
+func (m *Manager) await(ctx context.Context, queue job, name, verb string) error {
+	// Without a subscription, the bus may not tell of the job's end. A second one is refused, and harmless.
+	_ = m.conn.Subscribe()
+	result := make(chan string, 1)
+	if _, err := queue(ctx, name, "replace", result); err != nil {
+		return fmt.Errorf("%s %s: %w", verb, name, err)
+	}
+	select {
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for %s to %s: %w", name, verb, context.Cause(ctx))
+	case outcome := <-result:
+		if outcome != "done" && outcome != "skipped" {
+			return fmt.Errorf("%s did not %s: its job ended with %q", name, verb, outcome)
+		}
+		return nil
+	}
+}
+
+// Enable has a unit start on later boots too.
+func (m *Manager) Enable(ctx context.Context, name string) error {
+	_, changes, err := m.conn.EnableUnitFilesContext(ctx, []string{name}, false, false)
+	if err = unless(err, "UnitGenerated"); err != nil {
+		return fmt.Errorf("enable %s: %w", name, err)
+	} else if len(changes) == 0 {
+		return nil
+	}
+	return m.Reload(ctx)
+}
+
+// Reload has systemd read its unit files again.
+func (m *Manager) Reload(ctx context.Context) error { return m.conn.ReloadContext(ctx) }
+
+// Service is how a service has fared.
+type Service struct {
+	// Result is "success", or why it last ended, such as "exit-code" or "exec-condition".
+	Result string
+	// Restarts counts the automatic restarts since it was last started by hand.
+	Restarts uint32
+}
+
+// InspectService returns how a service has fared.
+func (m *Manager) InspectService(ctx context.Context, name string) (Service, error) {
+	properties, err := m.conn.GetUnitTypePropertiesContext(ctx, name, "Service")
+	var service Service
+	service.Result, _ = properties["Result"].(string)
+	service.Restarts, _ = properties["NRestarts"].(uint32)
+	return service, err
+}
+
+// Keep runs a program as a service of its own until the next boot, and restarts it if it fails.
+func (m *Manager) Keep(ctx context.Context, name, description string, argv []string) error {
+	return m.startTransient(ctx, name, description, argv, dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")})
+}
+
+// Quote makes text one word of a unit file's Environment=, in which nothing is expanded.
+func Quote(text string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "\n", `\n`, "\r", `\r`).Replace(text) + `"`
+}
