@@ -62,6 +62,7 @@ func (n *node) run(ctx context.Context) (bootstrap.Status, error) {
 	work, stop := n.withDeadline(ctx)
 	defer stop()
 	if err := n.identify(work); err != nil {
+		n.connectToReport(ctx)
 		return n.finish(ctx, err), nil
 	}
 	if err := n.openState(); err != nil {

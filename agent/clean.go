@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/nodeboot/nodeboot/internal/host"
 	"github.com/nodeboot/nodeboot/internal/join"
 	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/program"
@@ -33,5 +34,6 @@ func Clean(ctx context.Context, options Options) error {
 
 // disown removes what nodeboot left outside its own directories for one instance alone.
 func (n *node) disown(ctx context.Context) error {
-	return join.Leave(ctx, program.Runner{Root: n.root})
+	runner := program.Runner{Root: n.root}
+	return errors.Join(join.Leave(ctx, runner), host.Host{Runner: runner}.Disown(ctx))
 }

@@ -24,6 +24,8 @@ type savedConfig struct {
 	Documents []config.Document `json:"documents,omitempty"`
 	// Updated holds the documents of the last update. Only some of their keys are in use.
 	Updated []config.Document `json:"updated,omitempty"`
+	// Trust holds the CAs of network.trust, by their identity.
+	Trust map[string][]string `json:"trust,omitempty"`
 	// Remote holds the remote documents as they were last fetched, by a hash of their URL.
 	Remote map[string]fetch.Document `json:"remote,omitempty"`
 }
@@ -41,6 +43,7 @@ func (n *node) configure(ctx context.Context) error {
 		}
 		return err
 	}
+	n.saved.Trust = nil
 	docs, err := n.loadConfig(ctx)
 	if err != nil && !errors.Is(err, ErrUnconfigured) && len(n.config().Report) == 0 && len(n.saved.Documents) > 0 {
 		_ = n.useSavedConfig(ctx) // whoever heard from this node before should hear of this too
@@ -62,7 +65,7 @@ func (n *node) useSavedConfig(ctx context.Context) error {
 	}
 	n.adopt(cfg)
 	n.aimReports()
-	return configFailure(err)
+	return configFailure(cmp.Or(err, n.connect(ctx)))
 }
 
 // findReporters reads the config only to learn who must hear that the state is unusable.
@@ -88,7 +91,7 @@ func (n *node) loadConfig(ctx context.Context) ([]config.Document, error) {
 	}
 	cfg, invalid := config.Merge(docs, n.instance(ctx))
 	n.adopt(cfg)
-	return docs, configFailure(cmp.Or(err, invalid))
+	return docs, configFailure(cmp.Or(err, invalid, n.connect(ctx)))
 }
 
 func configFailure(err error) error {
@@ -103,11 +106,17 @@ func configFailure(err error) error {
 
 func (n *node) fetchInclude(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
 	n.adopt(known)
+	// Another layer may yet supply what the network lacks, so its fault counts only if the fetch fails.
+	offline := n.connect(ctx)
 	req, err := n.request(ctx, include)
 	if err != nil {
 		return nil, err
 	}
-	return n.fetchDocument(ctx, req)
+	data, err := n.fetchDocument(ctx, req)
+	if err != nil {
+		return nil, cmp.Or(offline, err)
+	}
+	return data, nil
 }
 
 // request says how to fetch a source of the config.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,9 +36,8 @@ func (n *node) dropDownloads(s *step) {
 	}
 }
 
-// prefetch starts all downloads in the background, those of earlier steps first. stop ends them.
-func (n *node) prefetch(ctx context.Context, steps []*step) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
+// prefetch starts all downloads in the background, those of earlier steps first.
+func (n *node) prefetch(ctx context.Context, steps []*step) {
 	var downloads []*download
 	for _, s := range steps {
 		for _, d := range s.needs {
@@ -47,8 +45,7 @@ func (n *node) prefetch(ctx context.Context, steps []*step) (stop func()) {
 			downloads = append(downloads, d)
 		}
 	}
-	var dispatcher sync.WaitGroup
-	dispatcher.Go(func() {
+	n.background.Go(func() {
 		var workers errgroup.Group
 		workers.SetLimit(maxDownloads)
 		for _, d := range downloads {
@@ -60,10 +57,6 @@ func (n *node) prefetch(ctx context.Context, steps []*step) (stop func()) {
 		}
 		_ = workers.Wait()
 	})
-	return func() {
-		cancel()
-		dispatcher.Wait()
-	}
 }
 
 // awaitDownloads returns when all that the steps need is there, or when one

@@ -34,8 +34,10 @@ func (e stepError) Unwrap() error { return e.error }
 
 // execute runs steps in order, and stops at the first that does not succeed.
 func (n *node) execute(ctx context.Context, steps []*step) error {
-	stop := n.prefetch(ctx, steps)
-	defer stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer n.background.Wait()
+	defer cancel()
+	n.prefetch(ctx, steps)
 	for first := true; len(steps) > 0; first = false {
 		end := slices.IndexFunc(steps, func(s *step) bool { return s.phase != steps[0].phase })
 		if end < 0 {

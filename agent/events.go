@@ -64,6 +64,14 @@ func (n *node) errorEvent(err error, phase string) bootstrap.Event {
 	return event
 }
 
+// warn tells of a fault that does not fail a step.
+func (n *node) warn(s *step, message string) {
+	event := n.stepEvent(s, "warning", message)
+	event.Level = "WARNING"
+	n.emit(event)
+	n.log.Warn(message, "step", s.id)
+}
+
 // emit appends to the log of events. An event that a full disk has no room for is dropped whole.
 func (n *node) emit(event bootstrap.Event) {
 	n.eventsMu.Lock()

@@ -40,6 +40,8 @@ type node struct {
 	facts cloud.Facts
 	// cfg is the config as far as it is known. Reporters read it from their own goroutines.
 	cfg atomic.Pointer[config.Config]
+	// network is what connect has put into force.
+	network config.Network
 
 	lock    *state.Lock
 	lockErr error
@@ -53,6 +55,8 @@ type node struct {
 	tracker  *tracker
 	eventsMu sync.Mutex
 	deadline deadline
+	// background is work that steps have started for later ones.
+	background sync.WaitGroup
 }
 
 func newNode(options Options) (*node, error) {
@@ -80,7 +84,10 @@ func newNode(options Options) (*node, error) {
 }
 
 func (n *node) newFetcher(patience time.Duration) *fetch.Client {
-	return fetch.New(fetch.Options{Transport: n.transport, AWS: n.machine.AWS, Patience: patience})
+	return fetch.New(fetch.Options{
+		Transport: n.transport, AWS: n.machine.AWS, Patience: patience,
+		GoogleToken: n.machine.StorageToken(cloud.GCE), AzureToken: n.machine.StorageToken(cloud.Azure),
+	})
 }
 
 func (n *node) close() {

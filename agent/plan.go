@@ -41,9 +41,12 @@ type step struct {
 
 // plan returns every step of a bootstrap, in order. It changes nothing.
 func (n *node) plan() []*step {
+	startPulls, awaitPulls := n.imageSteps()
 	return slices.Concat(
+		n.phase("host", n.networkSteps(), n.hostSteps()),
 		n.phase("preinstall", n.scriptSteps(actions.Preinstall)),
-		n.phase("join", n.warmSteps(), n.joinSteps()),
+		n.phase("services", n.unitSteps(), startPulls),
+		n.phase("join", n.warmSteps(), n.joinSteps(), awaitPulls),
 		n.phase("postinstall", n.scriptSteps(actions.Postinstall)),
 		n.phase("ready", n.readySteps()),
 	)

@@ -138,7 +138,11 @@ func (n *node) install(ctx context.Context, s *step, script config.Step, at stri
 
 // scriptEnv is the environment of a script: ours, the config's, the step's, and what nodeboot tells it.
 func (n *node) scriptEnv(ctx context.Context, a *attempt, script config.Step) ([]string, error) {
-	cfg, env := n.config(), actions.BaseEnv()
+	proxy, err := n.proxy(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cfg, env := n.config(), append(actions.BaseEnv(), proxy.Env()...)
 	own := map[string]config.Text{}
 	maps.Copy(own, cfg.Env)
 	maps.Copy(own, script.Env)

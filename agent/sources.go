@@ -113,6 +113,7 @@ func (n *node) readLayers(ctx context.Context) *layers {
 		if !s.isLocal() {
 			known, _ := config.Merge(l.docs, n.instance(ctx))
 			n.adopt(known)
+			_ = n.connect(ctx) // loadConfig tells of its fault
 		}
 		n.readSource(ctx, l, s)
 	}

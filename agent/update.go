@@ -155,6 +155,7 @@ func (n *node) lookForChange(ctx context.Context) ([]config.Document, *config.Co
 	next := n.config()
 	n.fetcher = patient
 	n.adopt(inUse)
+	err = cmp.Or(err, n.connect(ctx))
 	same := func(a, b fetch.Document) bool { return a.ETag == b.ETag && a.Modified == b.Modified }
 	if otherSources || !maps.EqualFunc(known, n.saved.Remote, same) {
 		err = cmp.Or(err, stateFailure(n.savedFile().Save(n.saved)))

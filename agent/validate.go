@@ -25,6 +25,8 @@ func Validate(ctx context.Context, options Options, fetchIncludes bool) error {
 	docs, unread := config.Gather(ctx, l.docs, nil, func(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
 		if !fetchIncludes && !include.Source.IsLocal() {
 			return nil, config.ErrSkip
+		} else if !fetchIncludes {
+			known.Network = config.Network{} // it may name CAs to fetch
 		}
 		return n.fetchInclude(ctx, known, include)
 	})

@@ -19,6 +19,8 @@ const (
 	RebootRefused          Reason = "RebootRefused"
 	DiskFull               Reason = "DiskFull"
 	StateUnusable          Reason = "StateUnusable"
+	HostSetupFailed        Reason = "HostSetupFailed"
+	UnitFailed             Reason = "UnitFailed"
 	SecretUnavailable      Reason = "SecretUnavailable"
 	APIServerNotResolved   Reason = "ApiServerNotResolved"
 	APIServerUnreachable   Reason = "ApiServerUnreachable"
@@ -94,6 +96,14 @@ var explanations = []explanation{
 	{
 		StateUnusable, "nodeboot cannot read or write its own state.",
 		"Make /var/lib/nodeboot writable. If the state is damaged, remove that directory: every step then runs again.",
+	},
+	{
+		HostSetupFailed, "A disk, swap, a file or a network setting could not be set up.",
+		"Check that this machine has the disks, users and programs that the config expects.",
+	},
+	{
+		UnitFailed, "A systemd unit could not be enabled or started.",
+		"Check that the image has the unit, and read its journal with journalctl -u.",
 	},
 	{
 		SecretUnavailable, "A secret could not be read from its store.",

@@ -34,8 +34,10 @@ func bootKube(t *testing.T, cluster *lab.Cluster, spec lab.Spec) *lab.Node {
 
 // staticPod is a pod in kube-system, which a kubelet runs from a file.
 func staticPod(image string) map[string]string {
-	return map[string]string{"etc/kubernetes/manifests/agent.yaml": `{apiVersion: v1, kind: Pod, metadata: {name: agent, namespace: kube-system},
-  spec: {containers: [{name: agent, image: "` + image + `"}]}}`}
+	return map[string]string{"etc/kubernetes/manifests/agent.yaml": `apiVersion: v1
+kind: Pod
+metadata: {name: agent, namespace: kube-system}
+spec: {containers: [{name: agent, image: "` + image + `"}]}`}
 }
 
 const bootstrapped = ` -o 'jsonpath={.status.conditions[?(@.type=="NodeBootstrapped")]['"'status','reason'"']}'`
@@ -91,7 +93,7 @@ func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
 	time.Sleep(2 * time.Second)
 	cluster.StartAPI(t)
 	turned := lab.WatchReady(t, cluster, n.ID)
-	n.Run("echo '" + lab.KubeFiles(nil)[lab.CNIConfig] + "' >/cni; mv /cni /" + lab.CNIConfig)
+	n.Run("echo '" + lab.KubeFiles(nil)[lab.CNIConfig] + "' >/" + lab.CNIConfig)
 	t.Logf("from the Node turning Ready to the webhook: %v", c.outcome(bootstrap.Ready).At.Sub(<-turned))
 }
 

@@ -1,6 +1,6 @@
 // Package fetch turns a URL into a verified local file.
 //
-// It reads s3://, https:// and http:// URLs, and local paths. A URL is sent as
+// It reads s3://, gs://, https:// and http:// URLs, and local paths. A URL is sent as
 // it is written, passing faults are retried, and a partial file is never handed
 // on. Each error wraps a *bootstrap.Failure, and shows no query or password.
 package fetch
@@ -32,6 +32,8 @@ type Options struct {
 	Transport http.RoundTripper
 	// AWS gives the credentials and region for s3://. It is called only when they are needed.
 	AWS func(context.Context) (aws.Config, error)
+	// GoogleToken and AzureToken give bearer tokens for gs:// and for Azure's blobs. Without them, those are read anonymously.
+	GoogleToken, AzureToken func(context.Context) (string, error)
 	// Patience is how long a download may keep failing. The default is two minutes.
 	Patience time.Duration
 	// Stall is how long a server may send nothing before the attempt fails. The default is 20 seconds.
@@ -41,7 +43,6 @@ type Options struct {
 // Client fetches sources over shared connections. It is safe for concurrent use.
 type Client struct {
 	options Options
-	http    *http.Client
 	s3      s3Client
 }
 
@@ -54,7 +55,6 @@ func New(options Options) *Client {
 	options.Stall = cmp.Or(options.Stall, 20*time.Second)
 	return &Client{
 		options: options,
-		http:    &http.Client{Transport: options.Transport},
 		s3:      s3Client{config: options.AWS},
 	}
 }

@@ -18,24 +18,29 @@ func (c *Client) httpOpener(req Request) (opener, error) {
 		return nil, errors.New("it is not a valid URL") // the parser's error would quote it
 	}
 	target.RawQuery = strings.ReplaceAll(target.RawQuery, " ", "%20") // a space would end the request line
-	verified := req.SHA256 != ""
-	if target.Scheme == "http" && !verified {
+	if target.Scheme == "http" && req.SHA256 == "" {
 		return nil, errors.New("plain http:// needs a sha256")
+	} else if isAzureBlob(target) {
+		return c.azureOpener(req, target), nil
 	}
-	client := *c.http
-	client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+	client := c.client(req)
+	return func(ctx context.Context, cond condition) (*reply, error) {
+		return get(ctx, client, target.String(), http.Header{}, cond)
+	}, nil
+}
+
+// client follows the redirects that are safe for a request.
+func (c *Client) client(req Request) *http.Client {
+	return &http.Client{Transport: c.options.Transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
 		next.Header.Del("Referer") // it would hand our query to another server
 		if len(via) > maxRedirects {
 			return errors.New("too many redirects")
 		}
-		if next.URL.Scheme != "https" && !verified {
+		if next.URL.Scheme != "https" && req.SHA256 == "" {
 			return errors.New("it redirects to plain http://, which needs a sha256")
 		}
 		return nil
-	}
-	return func(ctx context.Context, cond condition) (*reply, error) {
-		return get(ctx, &client, target.String(), http.Header{}, cond)
-	}, nil
+	}}
 }
 
 func get(ctx context.Context, client *http.Client, target string, header http.Header, cond condition) (*reply, error) {

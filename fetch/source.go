@@ -52,6 +52,8 @@ func (c *Client) opener(req Request) (opener, error) {
 		return localOpener(req.Source), nil
 	case "s3":
 		open, err = c.s3.opener(req.Source)
+	case "gs":
+		open, err = c.gcsOpener(req)
 	case "https", "http":
 		open, err = c.httpOpener(req)
 	default:

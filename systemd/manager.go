@@ -43,6 +43,8 @@ type Unit struct {
 	Active, Sub string
 	// Queued is set while a job for the unit waits or runs.
 	Queued bool
+	// Stale is set if its files have changed since systemd read them.
+	Stale bool
 }
 
 // Inspect returns the state of a unit.
@@ -52,7 +54,11 @@ func (m *Manager) Inspect(ctx context.Context, name string) (Unit, error) {
 		return Unit{}, err
 	}
 	u := units[0]
-	return Unit{u.LoadState != "not-found", u.ActiveState, u.SubState, u.JobId != 0}, nil
+	unit := Unit{Exists: u.LoadState != "not-found", Active: u.ActiveState, Sub: u.SubState, Queued: u.JobId != 0}
+	if stale, err := m.conn.GetUnitPropertyContext(ctx, name, "NeedDaemonReload"); err == nil {
+		unit.Stale, _ = stale.Value.Value().(bool)
+	}
+	return unit, nil
 }
 
 // ReachReadyTarget starts nodeboot-ready.target, where that is installed, without waiting for what hangs on it.

@@ -18,7 +18,7 @@ type Source struct {
 
 func (s *Source) check(at place) { checkSource(at, "source", s.Source, s.SHA256) }
 
-var sourceSchemes = []string{"s3", "https", "http"}
+var sourceSchemes = []string{"s3", "gs", "https", "http"}
 
 func checkSource(at place, key string, source Text, sum string) {
 	if digest, err := hex.DecodeString(sum); at.node.get("sha256") != nil && (err != nil || len(digest) != 32) {

@@ -126,7 +126,7 @@ func (n *Node) seed(spec Spec) {
 
 func (n *Node) powerOff(machine *exec.Cmd) {
 	if n.tb.Failed() {
-		journal, _ := n.Try("systemctl list-jobs; systemctl --failed; journalctl --no-pager -n 60 -u 'nodeboot*' -u cloud-final; journalctl --no-pager -n 10 -u kubelet")
+		journal, _ := n.Try("systemctl list-jobs; systemctl --failed; journalctl --no-pager -n 25 -u 'nodeboot*' -u cloud-final; journalctl --no-pager -n 5 -u kubelet")
 		console := n.Console()
 		n.tb.Logf("%s\n%s", console[max(0, len(console)-500):], journal)
 	}

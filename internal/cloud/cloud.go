@@ -25,6 +25,8 @@ type Facts struct {
 	ID, Type, Zone, Region, Address, Hostname string
 	// Name is what the cloud's own tools would call the node.
 	Name string
+	// Account is the project on GCE and the subscription on Azure, and Group the resource group there.
+	Account, Group string
 }
 
 // ErrAbsent is an item of metadata that the machine does not have.
@@ -47,6 +49,9 @@ type Machine struct {
 	factsMu sync.Mutex
 	facts   *Facts
 
+	tokenMu sync.Mutex
+	tokens  map[string]Token
+
 	awsMu  sync.Mutex
 	aws    *aws.Config
 	region string
@@ -54,11 +59,15 @@ type Machine struct {
 
 // New returns the machine, in a cloud of the given kind.
 func New(kind Kind, root layout.Root, t *transport.Transport) *Machine {
-	m := &Machine{Kind: kind, transport: t}
+	m := &Machine{Kind: kind, transport: t, tokens: map[string]Token{}}
 	switch kind {
 	case AWS:
 		m.imds = newIMDS()
 		m.provider = ec2{m.imds}
+	case GCE:
+		m.provider = newGCE()
+	case Azure:
+		m.provider = newAzure(root)
 	default:
 		m.provider = local{root}
 	}

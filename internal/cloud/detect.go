@@ -14,12 +14,14 @@ type Kind string
 
 // The clouds.
 const (
-	AWS  Kind = "aws"
-	None Kind = "none"
+	AWS   Kind = "aws"
+	GCE   Kind = "gce"
+	Azure Kind = "azure"
+	None  Kind = "none"
 )
 
 // Kinds lists what a user may choose.
-func Kinds() []string { return []string{string(AWS), string(None)} }
+func Kinds() []string { return []string{string(AWS), string(GCE), string(Azure), string(None)} }
 
 // Detect returns the cloud that the user chose, or else the one that the
 // firmware names. It never probes: off a cloud, a metadata address is anybody's.
@@ -33,6 +35,14 @@ func Detect(choice string, root layout.Root) (Kind, error) {
 		return Kind(choice), nil
 	case os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT") != "":
 		return AWS, nil
+	case os.Getenv("GCE_METADATA_HOST") != "":
+		return GCE, nil
+	case os.Getenv("NODEBOOT_AZURE_METADATA_ENDPOINT") != "":
+		return Azure, nil
+	case dmi("product_name") == "google compute engine", strings.HasPrefix(dmi("product_serial"), "googlecloud-"):
+		return GCE, nil
+	case dmi("chassis_asset_tag") == "7783-7084-3265-9085-8269-3286-77":
+		return Azure, nil
 	case dmi("sys_vendor") == "amazon ec2", strings.HasSuffix(dmi("product_version"), ".amazon"):
 		return AWS, nil
 	// One random UUID in 4,096 starts like EC2's, so that counts only on Xen.

@@ -14,6 +14,8 @@ func TestDetect(t *testing.T) {
 		want Kind
 	}{
 		{nil, None},
+		{map[string]string{"product_name": "Google Compute Engine"}, GCE},
+		{map[string]string{"chassis_asset_tag": "7783-7084-3265-9085-8269-3286-77"}, Azure},
 		{map[string]string{"sys_vendor": "Amazon EC2\n"}, AWS},
 		{map[string]string{"sys_vendor": "Xen", "product_uuid": "EC2E1916-9099-7CAF-FD21-012345ABCDEF"}, AWS},
 		{map[string]string{"sys_vendor": "QEMU", "product_uuid": "ec2e1916-9099-7caf-fd21-012345abcdef"}, None},

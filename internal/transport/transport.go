@@ -3,16 +3,16 @@
 package transport
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"sync"
 	"time"
-
-	"golang.org/x/net/http/httpproxy"
 
 	"github.com/nodeboot/nodeboot/internal/retry"
 	"github.com/nodeboot/nodeboot/internal/version"
@@ -31,15 +31,18 @@ type Transport struct {
 
 	mu    sync.Mutex
 	proxy func(*url.URL) (*url.URL, error)
+	hosts map[string]string
 
 	trustMu sync.Mutex
 	secure  *http.Transport // nil until the first use of TLS
+	extra   string          // more CAs, in PEM
 	allCAs  bool            // whether secure knows the directories as well as the bundle
 }
 
 // New returns a Transport that follows the usual proxy and SSL_CERT variables.
 func New() *Transport {
-	t := &Transport{proxy: httpproxy.FromEnvironment().ProxyFunc()}
+	t := new(Transport)
+	t.SetProxy(nil)
 	t.plain = t.build(nil)
 	return t
 }
@@ -48,16 +51,29 @@ func (t *Transport) build(roots *x509.CertPool) *http.Transport {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	return &http.Transport{
-		Proxy:                 t.Proxy,
-		DialContext:           (&net.Dialer{Timeout: connectTimeout}).DialContext,
-		TLSClientConfig:       &tls.Config{RootCAs: roots},
-		TLSHandshakeTimeout:   connectTimeout,
-		ResponseHeaderTimeout: replyTimeout,
-		IdleConnTimeout:       30 * time.Second,
-		MaxIdleConnsPerHost:   32,
-		DisableCompression:    true, // a checksum is of the bytes as they are stored
-		Protocols:             &protocols,
+		Proxy:                  t.Proxy,
+		OnProxyConnectResponse: explainProxy,
+		DialContext:            t.dial,
+		TLSClientConfig:        &tls.Config{RootCAs: roots},
+		TLSHandshakeTimeout:    connectTimeout,
+		ResponseHeaderTimeout:  replyTimeout,
+		IdleConnTimeout:        30 * time.Second,
+		MaxIdleConnsPerHost:    32,
+		DisableCompression:     true, // a checksum is of the bytes as they are stored
+		Protocols:              &protocols,
 	}
+}
+
+// explainProxy keeps a proxy's refusal from reading as the origin's, or as a bare "Forbidden".
+func explainProxy(_ context.Context, proxy *url.URL, _ *http.Request, resp *http.Response) error {
+	if resp.StatusCode == http.StatusOK {
+		return nil
+	}
+	err := fmt.Errorf("the proxy %s answers %s", proxy.Host, Refusal(resp).Error())
+	if retry.Passing(Refusal(resp)) {
+		return retry.Again(err)
+	}
+	return err
 }
 
 // Client returns a client that does not follow redirects.
@@ -83,7 +99,9 @@ func (t *Transport) tls(allCAs bool) *http.Transport {
 	t.trustMu.Lock()
 	defer t.trustMu.Unlock()
 	if t.secure == nil || allCAs && !t.allCAs {
-		t.secure, t.allCAs = t.build(loadRoots(allCAs)), allCAs
+		roots := loadRoots(allCAs)
+		roots.AppendCertsFromPEM([]byte(t.extra))
+		t.secure, t.allCAs = t.build(roots), allCAs
 	}
 	return t.secure
 }

@@ -1,0 +1,180 @@
+package main
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+func TestFilesAreWrittenAndUpdated(t *testing.T) {
+	n := newTrial(t, `include: [s3://boot/v.yaml]
+secrets: {s: "file:/s"}
+host: {files: [{path: /etc/key, content: $(secret.s)}, {path: /opt/tool, source: s3://boot/tool, mode: 0750}]}`)
+	n.write("/s", "CANARY")
+	n.Put("tool", []byte("a\r\n"))
+	for i, pool := range []string{"a", "b", "a"} {
+		n.publish("host: {files: [{path: /etc/motd, content: pool " + pool + "}]}")
+		if n.exits(0, []string{"run", "update", "update"}[i]); n.read("/etc/motd") != "pool "+pool {
+			t.Errorf("after change %d: %q", i, n.read("/etc/motd"))
+		}
+	}
+	var got string
+	for _, path := range []string{"/etc/key", "/opt/tool", "/etc/motd"} {
+		info, err := os.Stat(n.root.Path(path))
+		must(t, err)
+		got += fmt.Sprintf("%o %q ", info.Mode(), n.read(path))
+	}
+	if got != `600 "CANARY" 750 "a\r\n" 644 "pool a" ` || len(n.Requests("/boot/tool")) != 1 {
+		t.Error(got, n.Requests("/boot/tool"))
+	}
+}
+
+func TestTheNetworkIsInForceBeforeIncludesAreFetched(t *testing.T) {
+	n := newTrial(t, "")
+	ca, _ := os.ReadFile(n.CAFile)
+	n.Put("ca.pem", ca)
+	n.Put("inc", []byte(header+"actions: {preinstall: [{run: 'echo $HTTP_PROXY $no_proxy >>$TRACE'}]}"))
+	n.env = append(n.env, "SSL_CERT_FILE="+os.DevNull, "SSL_CERT_DIR="+n.dir+"/none")
+	n.write("/etc/hosts", "127.0.0.1 localhost")
+	n.write("/etc/pki/ca-trust/README", "")
+	n.standIn("update-ca-trust", "ls $NODEBOOT_ROOT/etc/pki/ca-trust/source/anchors | wc -l >>$TRACE")
+	n.configure(`include: ["` + strings.Replace(n.Origin, "127.0.0.1", "example.com", 1) + `/inc"]
+network:
+  proxy: {http: "http://u:CANARY%24@127.0.0.1:1", noProxy: [.internal]}
+  hosts: [{ip: 127.0.0.1, names: [example.com, b]}]
+  trust: [s3://boot/ca.pem]`)
+	n.exits(0, "run")
+	n.Hook("/boot/ca.pem", world.Always("403"))
+	n.reboot("second")
+	n.exits(0, "run")
+	n.reported(bootstrap.Ready)
+	n.ran("1 http://u:CANARY%24@127.0.0.1:1 .internal,localhost,127.0.0.1,::1,169.254.169.254,fd00:ec2::254,metadata.google.internal 1")
+	if hosts := n.read("/etc/hosts"); strings.Count(hosts, "127.0.0.1 example.com b\n") != 1 || strings.Contains(n.everything(layout.LogDir), "CANARY") {
+		t.Error(hosts)
+	}
+	contains(t, n.read("/etc/systemd/system/kubelet.service.d/50-nodeboot-proxy.conf"), "proxy.env")
+	if n.exits(0, "clean"); n.read("/etc/hosts")+n.read("/etc/nodeboot/proxy.env") != "127.0.0.1 localhost\n" {
+		t.Error(n.read("/etc/hosts"))
+	}
+}
+
+func TestATrialRefusesDisksSwapAndUnits(t *testing.T) {
+	t.Parallel()
+	for _, keys := range []string{"host: {storage: [{devices: unused, mount: /a}]}", "host: {swap: {file: /s, size: 1Gi}}", "services: {units: [a]}"} {
+		t.Run(keys[:12], func(t *testing.T) {
+			n := newTrial(t, keys)
+			contains(t, n.exits(0, "run", "--dry-run"), "/1 ")
+			contains(t, n.exits(1, "run"), "leaves the machine alone")
+		})
+	}
+}
+
+func TestImagesArePulledWhileTheNodeJoins(t *testing.T) {
+	n := newTrial(t, `secrets: {p: "file:/p"}
+services: {images: [none, {image: r.test/a, username: u, password: $(secret.p), required: true}]}
+join: {command: [sh, -c, 'until [ -e $DIR/pulling ]; do sleep 0.02; done; touch $DIR/joined']}`)
+	n.write("/p", "CANARY")
+	n.standIn("docker", `[ $2 = none ] && echo manifest unknown >&2 && exit 1
+touch $DIR/pulling; until [ -e $DIR/joined ]; do sleep 0.02; done; echo $* >>$TRACE; cat $DOCKER_CONFIG/config.json >>$TRACE`)
+	contains(t, n.exits(0, "run"), "going on without none: manifest unknown")
+	n.ran(`pull r.test/a {"auths": {"r.test": {"auth": "dTpDQU5BUlk="}}}`)
+
+	n.standIn("crictl", `echo "denied to $CRICTL_CREDS" >&2; exit 1`)
+	n.write("/etc/nodeboot/config.d/a.yaml", header+"services: {runtime: containerd}")
+	n.exits(1, "run", "--from", "services")
+	n.failed(bootstrap.ImagePullFailure, "denied to u:REDACTED")
+}
+
+// onCloud replaces AWS with a mock of another cloud, which serves items by their path and query to requests with the right headers.
+func (n *trial) onCloud(items map[string]string, allowed func(*http.Request) bool, variables ...string) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if item, ok := items[r.RequestURI]; !allowed(r) {
+			w.WriteHeader(http.StatusForbidden)
+		} else if !ok {
+			w.WriteHeader(http.StatusNotFound)
+		} else {
+			fmt.Fprint(w, item)
+		}
+	}))
+	n.t.Cleanup(server.Close)
+	n.env = slices.DeleteFunc(n.env, func(v string) bool { return strings.HasPrefix(v, "AWS_EC2") })
+	for _, name := range variables {
+		n.env = append(n.env, name+"="+server.URL)
+	}
+}
+
+const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE $NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
+
+func (n *trial) onGCE(keys string) {
+	const instance = "/computeMetadata/v1/instance/"
+	n.onCloud(map[string]string{
+		instance + "id": "123", instance + "name": "n1", instance + "hostname": "n1.c.p.internal", instance + "network-interfaces/0/ip": "10.0.0.2",
+		instance + "zone": "projects/1/zones/us-central1-a", instance + "machine-type": "projects/1/machineTypes/e2-small",
+		instance + "attributes/user-data": base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys))), instance + "attributes/pool": "gpu",
+		instance + "service-accounts/default/token": `{"access_token": "g-token", "expires_in": 3599}`,
+		"/computeMetadata/v1/project/project-id":    "p", "/b/dir/a%20b%3F.sh": showFacts,
+	}, func(r *http.Request) bool {
+		return r.Header.Get("Metadata-Flavor") == "Google" || r.Header.Get("Authorization") == "Bearer g-token"
+	}, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
+}
+
+func (n *trial) onAzure(keys string) {
+	const token = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource=https%3A%2F%2F"
+	n.onCloud(map[string]string{
+		"/metadata/instance?api-version=2021-02-01": `{"compute": {"vmId": "02aa", "name": "N1", "vmSize": "Standard_D2", "location": "westus", "zone": "1",
+			"subscriptionId": "s", "resourceGroupName": "g", "tagsList": [{"name": "Pool", "value": "gpu"}],
+			"userData": "` + base64.StdEncoding.EncodeToString([]byte(n.fill(header+keys))) + `"},
+			"network": {"interface": [{"ipv4": {"ipAddress": [{"privateIpAddress": "10.0.0.4"}]}}]}}`,
+		token + "storage.azure.com%2F":    `{"access_token": "a-token", "expires_in": "3599"}`,
+		token + "management.azure.com%2F": `{"access_token": "m-token", "expires_in": "3599"}`,
+		"/c/a.sh":                         showFacts,
+	}, func(r *http.Request) bool {
+		return r.Header.Get("Metadata") == "true" || r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
+	}, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
+}
+
+func TestGCE(t *testing.T) {
+	n := newTrial(t, "")
+	n.onGCE("actions: {preinstall: [{script: 'gs://b/dir/a b?.sh', args: [$(tag.pool)]}]}")
+	n.exits(0, "run")
+	n.ran("gpu gce 123 n1 e2-small us-central1-a us-central1 10.0.0.2")
+}
+
+func TestAzure(t *testing.T) {
+	n := newTrial(t, "")
+	n.onAzure("actions: {preinstall: [{script: 'https://acct.blob.core.windows.net/c/a.sh', args: [$(tag.pool)]}]}")
+	n.exits(0, "run")
+	n.ran("gpu azure 02aa n1 Standard_D2 1 westus 10.0.0.4")
+}
+
+func TestTheCloudPipelineTemplateMakesAValidConfig(t *testing.T) {
+	n := newTrial(t, "")
+	n.Instance.Set("meta-data/tags/instance/Name", "42")
+	template, err := os.ReadFile("../../examples/cloud-pipeline/init.sh")
+	must(t, err)
+	always := []string{"@API_URL@", "https://cp/pipeline/restapi/", "@API_TOKEN@", "jwt", "@KUBE_IP@", "10.0.0.2:6443", "@KUBE_TOKEN@", "t", "@KUBE_CERT_HASH@", strings.Repeat("a", 64)}
+	for _, tc := range []struct{ values, want []string }{
+		{nil, []string{"mount unused as btrfs", "join 10.0.0.2:6443"}},
+		{[]string{
+			"@FS_TYPE@", "ext4", "@swap_size@", "8", "@https_proxy@", "http://p:3128", "@no_proxy@", "a,.b", "@mtu@", "it's $(touch $TRACE)",
+			"@PRE_PULL_DOCKERS@", "r:443/a:1,r:443/b", "@API_USER@", "me", "@DOCKER_CERTS@", "echo 'a\nb' >>$TRACE && true",
+		}, []string{"as ext4", "swap to unused", "the proxy", "r:443/b", `"it's $(touch $TRACE)"`}},
+	} {
+		cmd := exec.CommandContext(t.Context(), "bash", n.write("init.sh", strings.NewReplacer(append(tc.values, always...)...).Replace(string(template))), "--dry-run")
+		cmd.Env, cmd.Stdout, cmd.Stderr = n.env, &n.output, &n.output
+		must(t, cmd.Start())
+		n.wait(cmd, 0)
+		contains(t, n.output.String(), tc.want...)
+		n.ran("")
+	}
+}

@@ -1,0 +1,126 @@
+//go:build e2e
+
+package e2e_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/e2e/lab"
+)
+
+// loops returns blank loop devices, on files of this test.
+func loops(t *testing.T, count int) []string {
+	devices := make([]string, count)
+	for i := range devices {
+		devices[i] = lab.Shell(t, `truncate -s 320M "$1"/disk; losetup --find --show "$1"/disk`, t.TempDir())
+		t.Cleanup(func() { lab.Shell(t, "losetup -d $1", devices[i]) })
+	}
+	return devices
+}
+
+func TestStorageAndSwap(t *testing.T) {
+	c, d := newController(t), loops(t, 8)
+	n := lab.Boot(t, lab.Spec{
+		Devices: d,
+		UserData: c.config(fmt.Sprintf(`host:
+  storage:
+    - {devices: %s, mount: /mnt/one disk, options: noatime}
+    - {devices: %s, filesystem: xfs, mount: /xfs}
+    - {devices: [%s, %s], filesystem: btrfs, mount: /btrfs}
+    - {devices: [%s, %s], mount: /md}
+    - {devices: /dev/none, mount: /plain, optional: true}
+  swap: {file: /xfs/swap, ratio: 0.5, max: 16Mi}
+  files: [{path: /xfs/kept, content: kept, owner: "daemon:adm", mode: 2750}]`, d[0], d[1], d[2], d[3], d[4], d[5])),
+		// This kernel has no md, and swap has no namespace. The "array" is a disk of its own.
+		Files: map[string]string{
+			"usr/local/sbin/mdadm":  "#!/bin/sh\necho $1 $4 >>/trace; mkdir -p /dev/md; ln -s " + d[6] + " $2; [ $1 = --assemble ] || /bin/sh /member $2 $7 $8",
+			"usr/local/sbin/swapon": "#!/bin/sh\necho swapon $(stat -c '%a %s' $1) $(blkid -p -o value -s TYPE $1) >>/trace",
+			"usr/local/sbin/wipefs": "#!/bin/sh\ngrep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs \"$@\"",
+			"member":                `for d in $2 $3; do echo $d linux_raid_member node:${1##*/}; done >/members`,
+		},
+	})
+	const mounts = `for m in "/mnt/one disk" /xfs /btrfs /md; do findmnt -no FSTYPE "$m"; grep -c "^UUID=$(blkid -p -o value -s UUID $(findmnt -no SOURCE "$m")) .*nofail" /etc/fstab; done`
+	first := c.outcome(bootstrap.Ready)
+	equal(t, n.Run(mounts+"; stat -c %U:%G:%a /xfs/kept; btrfs filesystem df /btrfs | grep -c 'Data, RAID0'; test -d /plain"), "ext4 1 xfs 1 btrfs 1 ext4 1 daemon:adm:2750 1")
+
+	// As with instance store after a stop, one disk comes back blank. The others keep their data.
+	n.Run(`touch "/mnt/one disk/lost" /btrfs/kept /md/kept; umount "/mnt/one disk"; wipefs -a ` + d[0])
+	n.Reboot()
+	second := c.outcomeAfter(first, bootstrap.Ready)
+	equal(t, n.Run(mounts+`; grep -c UUID= /etc/fstab; ls /mnt/one* /xfs/kept /btrfs/kept /md/kept | grep -c -e kept -e lost$`), "ext4 1 xfs 1 btrfs 1 ext4 1 4 3")
+	equal(t, n.Run("cat /trace"), "--create --level=0 swapon 600 16777216 swap --assemble "+d[5]+" swapon 600 16777216 swap")
+
+	for _, tc := range [][2]string{
+		{"mkfs.ext4 -q $D", "signature of ext4"},
+		{"echo , | sfdisk -q --no-reread --no-tell-kernel $D", "signature of dos"},
+		{"mkswap -q $D", "signature of swap"},
+	} {
+		before := n.Run("D=" + d[7] + "; /usr/sbin/wipefs -qa $D; " + tc[0] + "; sha256sum $D")
+		n.Run(fmt.Sprintf("cat >/c.yaml <<'E'\n%shost: {storage: [{devices: %s, mount: /data}]}\nE\n! nodeboot run --retry --config /c.yaml", c.config(""), d[7]))
+		second = c.failureAfter(second, bootstrap.HostSetupFailed, tc[1], "leaves it alone")
+		contains(t, before, n.Run("sha256sum "+d[7]))
+	}
+	contains(t, n.Run("/usr/sbin/wipefs -qa "+d[7]+`; python3 -c "import os; os.open('`+d[7]+`', os.O_EXCL); os.system('nodeboot run --retry')"`), "is in use")
+	equal(t, n.Run("nodeboot clean; grep -c UUID= /etc/fstab || true"), "0")
+}
+
+func TestAProxyAndAPrivateCA(t *testing.T) {
+	c, private := newController(t), lab.NewCertificate()
+	// The origin listens on loopback beside the proxy, where no node can reach it.
+	origin := lab.HTTPS(t, "127.0.0.1:0", private, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, map[string]string{"/include": header + "actions: {preinstall: [{script: script}]}", "/script": "curl -fsS $URL/data >/trace", "/data": "proxied"}[r.URL.Path])
+	}))
+	origin = strings.Replace(origin, "127.0.0.1", "origin.lab.test", 1)
+	proxy := lab.Address()
+	lab.Shell(t, `(cat /etc/hosts; echo 127.0.0.1 origin.lab.test) >"$1"/hosts; mount --bind "$1"/hosts /etc/hosts`, t.TempDir())
+	t.Cleanup(func() { lab.Shell(t, "umount /etc/hosts") })
+	server := lab.Serve(t, proxy, nil, "tinyproxy", "-d", "-c", lab.WriteFile(t, t.TempDir()+"/conf", "Listen "+strings.Replace(proxy, ":", "\nPort ", 1)+"\nBasicAuth user CANARY\nTimeout 60\n"))
+	t.Cleanup(func() { lab.Stop(server) })
+	n := lab.Boot(t, lab.Spec{UserData: c.config(fmt.Sprintf(`include: ["%s/include"]
+env: {URL: %[1]q}
+network:
+  proxy: {https: "http://user:CANARY@%s", noProxy: [%s]}
+  hosts: [{ip: 10.213.0.250, names: [registry.lab.test]}]
+  trust: [%s]
+services: {units: [containerd]}`, origin, proxy, lab.Host, lab.Put(t, "private.pem", private.PEM)))})
+	c.outcome(bootstrap.Ready)
+	equal(t, n.Run("cat /trace; getent hosts registry.lab.test; grep -zc ^HTTPS_PROXY=http://user:CANARY@ /proc/$(pidof containerd)/environ"), "proxied 10.213.0.250 registry.lab.test 1")
+	equal(t, n.Run("(journalctl; systemctl show containerd) | grep -c CANARY || true"), "0")
+}
+
+func TestUnitsAndImages(t *testing.T) {
+	c, private := newController(t), lab.NewCertificate()
+	lab.StartRegistry(t)
+	upstream := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: lab.Registry})
+	upstream.Transport = lab.Client().Transport
+	guarded := lab.Address()
+	lab.HTTPS(t, guarded, private, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if user, password, _ := r.BasicAuth(); user != "me" || password != "CANARY $x" {
+			w.Header().Set("WWW-Authenticate", `Basic realm="lab"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		upstream.ServeHTTP(w, r)
+	}))
+	n := lab.Boot(t, lab.Spec{Files: map[string]string{"password": "CANARY $x"}, UserData: c.config(fmt.Sprintf(`secrets: {p: "file:/password"}
+host:
+  registries: [{host: "%s", ca: %s}]
+  files:
+    - {path: /etc/systemd/system/good.service, content: "[Service]\nExecStart=sleep 1000\n[Install]\nWantedBy=multi-user.target"}
+    - {path: /etc/systemd/system/bad.service, content: "[Service]\nExecStart=sh -c 'echo no licence; exit 3'"}
+services:
+  units: [good, containerd.service]
+  images: [{image: "%[1]s/busybox:1", username: me, password: $(secret.p), required: true}, "%[3]s/none:1"]`,
+		guarded, lab.Put(t, "registry.pem", private.PEM), lab.Registry))})
+	first := c.outcome(bootstrap.Ready)
+	contains(t, n.Run("ctr -n k8s.io images ls -q; systemctl is-active good; systemctl is-enabled good; journalctl -u nodeboot -p warning"),
+		guarded+"/busybox:1", "active\nenabled", "going on without "+lab.Registry+"/none:1")
+	n.Run("echo '{apiVersion: nodeboot/v1, services: {units: [bad]}}' >/etc/nodeboot/config.d/a.yaml; ! nodeboot run --retry")
+	c.failureAfter(first, bootstrap.UnitFailed, "bad.service", "no licence")
+}

@@ -1,0 +1,161 @@
+// Package archive unpacks tar and zip archives, with their modes and links,
+// within limits, and with nothing landing outside their directory.
+package archive
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	getter "github.com/hashicorp/go-getter/v2"
+)
+
+// Options bound an archive, and say who gets its files. An id of -1 is left as it is.
+type Options struct {
+	MaxSize  int64
+	MaxFiles int
+	UID, GID int
+}
+
+// Unpack adds the entries of an archive to a directory, over those of the same
+// name. It knows the format by its first bytes. An archive that is refused changes nothing.
+func Unpack(ctx context.Context, archive, dir string, options Options) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	scratch := filepath.Join(dir, scratchName)
+	if err := os.RemoveAll(scratch); err != nil { // a crash may have left it
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	if err := errors.Join(os.Mkdir(scratch, 0o700), os.Mkdir(filepath.Join(dir, stageName), 0o700)); err != nil {
+		return err
+	}
+	stage, err := root.OpenRoot(stageName)
+	if err != nil {
+		return err
+	}
+	defer stage.Close()
+	u := &unpacker{Options: options, root: root, stage: stage, dirs: map[string]fs.FileMode{}}
+	if err := u.read(ctx, archive, filepath.Join(scratch, "tar")); err != nil {
+		return err
+	}
+	return u.install()
+}
+
+// compressions maps first bytes to go-getter's names.
+var compressions = map[string]string{"\x1f\x8b": "gz", "\xfd7zXZ": "xz", "BZh": "bz2", "\x28\xb5\x2f\xfd": "zst"}
+
+// read stages the entries. go-getter undoes only the compression: its own readers of tar and zip turn links into files.
+func (u *unpacker) read(ctx context.Context, archive, plain string) error {
+	file, err := os.Open(archive)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	buffered := bufio.NewReader(file)
+	start, _ := buffered.Peek(512)
+	if len(start) == 0 {
+		return errors.New("the archive is empty")
+	} else if strings.HasPrefix(string(start[min(257, len(start)):]), "ustar") || plain == "" {
+		return u.readTar(ctx, buffered)
+	} else if strings.HasPrefix(string(start), "PK") {
+		return u.readZip(ctx, archive)
+	}
+	for magic, name := range compressions {
+		if strings.HasPrefix(string(start), magic) {
+			if err := u.decompress(ctx, name, archive, plain); err != nil {
+				return err
+			}
+			return u.read(ctx, plain, "")
+		}
+	}
+	return u.readTar(ctx, buffered)
+}
+
+func (u *unpacker) decompress(ctx context.Context, name, from, to string) error {
+	limit := u.MaxSize + int64(u.MaxFiles+10)*2048 // with room for the headers
+	done := make(chan error, 1)
+	go func() { done <- getter.LimitedDecompressors(1, limit)[name].Decompress(to, from, false, 0o077) }()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case err := <-done:
+		if info, _ := os.Stat(to); err != nil {
+			return fmt.Errorf("undo %s: %w", name, err)
+		} else if info.Size() >= limit { // go-getter stops there without a word
+			return u.tooLarge()
+		}
+		return nil
+	}
+}
+
+func (u *unpacker) readTar(ctx context.Context, from io.Reader) error {
+	for reader := tar.NewReader(from); ctx.Err() == nil; {
+		header, err := reader.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return fmt.Errorf("it is not a whole tar or zip archive: %w", err)
+		case header.Typeflag == tar.TypeXGlobalHeader:
+			continue
+		}
+		e := entry{header.Name, header.FileInfo().Mode(), header.ModTime, header.Size, header.Linkname, header.Typeflag == tar.TypeLink}
+		if err := u.add(e, reader); err != nil {
+			return fmt.Errorf("entry %q: %w", e.name, err)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (u *unpacker) readZip(ctx context.Context, archive string) error {
+	reader, err := zip.OpenReader(archive)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = reader.Close() }()
+	for _, file := range reader.File {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err := u.addZipped(file); err != nil {
+			return fmt.Errorf("entry %q: %w", file.Name, err)
+		}
+	}
+	return nil
+}
+
+func (u *unpacker) addZipped(file *zip.File) error {
+	content, err := file.Open()
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	e := entry{name: file.Name, mode: file.Mode(), modified: file.Modified, size: int64(min(file.UncompressedSize64, 1<<62))}
+	if system := file.CreatorVersion >> 8; system != 3 && system != 19 { // neither Unix nor macOS: it has no real modes, and may have backslashes
+		e.name, e.mode = strings.ReplaceAll(e.name, `\`, "/"), 0o644
+		if strings.HasSuffix(e.name, "/") {
+			e.mode = fs.ModeDir | 0o755
+		}
+	}
+	if e.mode&fs.ModeSymlink != 0 {
+		target, err := io.ReadAll(io.LimitReader(content, 4096))
+		if e.target = string(target); err != nil {
+			return err
+		}
+	}
+	return u.add(e, content)
+}
