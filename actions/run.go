@@ -3,6 +3,7 @@
 package actions
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -113,6 +114,9 @@ func (c Command) start(stdout, stderr *os.File) (*exec.Cmd, error) {
 	tell()
 	cmd, err := launch(c.Path)
 	if errors.Is(err, syscall.ENOEXEC) && isShellText(c.Path) {
+		if bytes.Contains(head(c.Path), []byte("\n#!")) {
+			fmt.Fprintf(stderr, "nodeboot: #! counts only on a script's first line, so this one runs under %s\n", shell())
+		}
 		cmd, err = launch(shell(), c.Path)
 	}
 	if err == nil {

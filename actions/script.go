@@ -57,17 +57,8 @@ func NeedsInstall(path string) bool {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || unix.Access(path, unix.X_OK) != nil {
 		return true
 	}
-	line := firstLine(path)
-	if !bytes.HasPrefix(line, []byte("#!")) {
-		return !bytes.HasPrefix(line, []byte("\x7fELF"))
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return true
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 1<<20))
-	return bytes.Contains(start, []byte("\r\n"))
+	start := head(path)
+	return !bytes.HasPrefix(start, []byte("\x7fELF")) && (!bytes.HasPrefix(start, []byte("#!")) || bytes.Contains(start, []byte("\r\n")))
 }
 
 // decoded drops a BOM, and turns the UTF-16 that PowerShell writes into UTF-8.
@@ -111,16 +102,20 @@ func copyWithoutCRLF(to io.Writer, from io.Reader) error {
 	}
 }
 
-// firstLine returns the start of a file, up to its first newline.
-func firstLine(path string) []byte {
+// head returns the start of a file, or nothing.
+func head(path string) []byte {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 256))
-	line, _, _ := bytes.Cut(start, []byte("\n"))
-	return line
+	start, _ := io.ReadAll(io.LimitReader(file, 64<<10))
+	return start
+}
+
+func firstLine(path string) []byte {
+	line, _, _ := bytes.Cut(head(path), []byte("\n"))
+	return line[:min(len(line), 256)]
 }
 
 // isShellText applies the shells' own test to a file that the kernel would not run.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/state"
 )
 
 // Options say how to run. The zero value bootstraps this machine from its user data, in silence.
@@ -62,7 +63,7 @@ func (n *node) run(ctx context.Context) (bootstrap.Status, error) {
 	work, stop := n.withDeadline(ctx)
 	defer stop()
 	if err := n.identify(work); err != nil {
-		n.connectToReport(ctx)
+		n.recallReporters(ctx)
 		return n.finish(ctx, err), nil
 	}
 	if err := n.openState(); err != nil {
@@ -88,11 +89,15 @@ func (n *node) bootstrap(ctx context.Context, mode mode) error {
 		return err
 	}
 	steps := n.plan()
-	if err := n.rewind(steps, mode); err != nil {
+	if err := n.rewind(ctx, steps, mode); err != nil {
 		return err
 	}
 	n.announce(steps)
-	return n.execute(ctx, n.unfinished(steps))
+	todo := n.unfinished(steps)
+	if len(todo) > 0 && len(todo) < len(steps) {
+		n.recallSecrets(ctx)
+	}
+	return n.execute(ctx, todo)
 }
 
 // Planned is a step that Run would come to.
@@ -130,7 +135,7 @@ func Plan(ctx context.Context, options Options) ([]Planned, error) {
 	return planned, nil
 }
 
-// preview loads the present config and the state, without taking the lock or writing anything.
+// preview loads the state and the config that a run would use, without taking the lock or writing anything.
 func (n *node) preview(ctx context.Context) error {
 	ctx, stop := n.withDeadline(ctx)
 	defer stop()
@@ -139,6 +144,12 @@ func (n *node) preview(ctx context.Context) error {
 	}
 	if err := n.readState(); err != nil {
 		return err
+	}
+	run, mode := n.journal.Run(), n.decide()
+	run.Routine = mode == routine || mode != afresh && run.Routine
+	_ = n.journal.Note(state.Change{Run: &run}) // in memory
+	if mode != afresh && run.State != bootstrap.Failed {
+		return n.useSavedConfig(ctx)
 	}
 	n.rememberSources()
 	_, err := n.loadConfig(ctx)

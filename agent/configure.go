@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -73,6 +74,19 @@ func (n *node) findReporters(ctx context.Context) {
 	n.rememberSources()
 	_, _ = n.loadConfig(ctx)
 	n.aimReports()
+}
+
+// recallReporters finds who must hear that the metadata service is out. The
+// saved config counts only if the firmware says that it is this instance's.
+func (n *node) recallReporters(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	n.facts.ID = cloud.FirmwareID(n.root)
+	if saved, _ := n.savedFile().Load(); len(saved.Documents) > 0 {
+		n.saved = saved
+		_ = n.useSavedConfig(ctx)
+	}
+	_ = n.connect(ctx) // the report may get through all the same
 }
 
 // loadConfig reads the present config, and adopts as much of it as can be read.

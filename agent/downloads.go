@@ -100,16 +100,30 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
+// refreshDownloads fetches anew what a step needs on later boots. Where that fails, the old file stays.
+func (n *node) refreshDownloads(ctx context.Context, s *step) {
+	for _, d := range s.needs {
+		if err := n.fetchFile(ctx, d); err != nil {
+			n.warn(s, fmt.Sprintf("%s keeps its earlier download: %v", s.title, err))
+		}
+	}
+}
+
 func (n *node) download(ctx context.Context, d *download) error {
 	if _, err := os.Stat(d.path); err == nil {
 		return nil
 	}
+	return n.fetchFile(ctx, d)
+}
+
+func (n *node) fetchFile(ctx context.Context, d *download) error {
 	req, err := n.request(ctx, d.source)
 	if err != nil {
 		return err
 	}
 	if n.options.Progress != nil {
 		req.Progress = func(done, total int64) { n.options.Progress(d.step.id, done, total) }
+		req.Progress(0, -1)
 		defer n.options.Progress(d.step.id, 0, 0)
 	}
 	began := time.Now()

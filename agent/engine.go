@@ -70,7 +70,7 @@ func (n *node) runStep(ctx context.Context, s *step) error {
 	if record.Starts >= maxStarts {
 		return failed(bootstrap.Failf(bootstrap.TooManyRestarts, "%s was started %d times and never finished", s.title, record.Starts))
 	}
-	record.Starts, record.Boot, record.Started = record.Starts+1, n.boot(), bootstrap.Now()
+	record.ID, record.Starts, record.Boot, record.Started = s.id, record.Starts+1, n.boot(), bootstrap.Now()
 	began := time.Now()
 	err := n.attempts(ctx, s, &record)
 	record.Done, record.Trace, record.DurationMS = err == nil, actions.Trace{}, time.Since(began).Milliseconds()

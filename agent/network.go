@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -46,13 +45,6 @@ func (n *node) connect(ctx context.Context) error {
 	}
 	n.network = network
 	return nil
-}
-
-// connectToReport is connect for a node that has already failed, and has little time for it.
-func (n *node) connectToReport(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	_ = n.connect(ctx) // the report may get through all the same
 }
 
 // proxy returns the config's proxy, or nil.

@@ -157,13 +157,27 @@ func (n *node) config() *config.Config { return n.cfg.Load() }
 
 // reveal returns a value with its secrets, which it reads afresh and never lets into a log.
 func (n *node) reveal(ctx context.Context, text config.Text) (string, error) {
-	value, err := text.Reveal(func(name string) (string, error) {
-		secret, err := secrets.Reader{Root: n.root, AWS: n.machine.RegionalAWS}.Read(ctx, n.config().Secrets[name])
-		n.redactor.Add(secret)
-		return secret, err
-	})
+	value, err := text.Reveal(func(name string) (string, error) { return n.secret(ctx, name) })
 	n.redactor.AddURL(value)
 	return value, err
+}
+
+func (n *node) secret(ctx context.Context, name string) (string, error) {
+	secret, err := secrets.Reader{Root: n.root, AWS: n.machine.RegionalAWS}.Read(ctx, n.config().Secrets[name])
+	n.redactor.Add(secret)
+	return secret, err
+}
+
+// recallSecrets reads the secrets that steps of an earlier process were given, only
+// in order to hide them: a later step may print what those left on the machine.
+func (n *node) recallSecrets(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var all sync.WaitGroup
+	for _, name := range n.config().HandedOut() {
+		all.Go(func() { _, _ = n.secret(ctx, name) }) // an outage of the store must not fail a later boot
+	}
+	all.Wait()
 }
 
 // aimReports makes the reporters of the config the receivers of all that follows.

@@ -107,7 +107,7 @@ func (n *node) begin(ctx context.Context, mode mode) error {
 	if run.State == bootstrap.Running && !sameBoot {
 		n.journal.RaiseSequence(0, lostSequences)
 	}
-	unfinished := n.endLeftovers()
+	unfinished, update := n.endLeftovers(), n.updateAfterRestart(run)
 	if mode != resume {
 		run.Started, run.Routine = bootstrap.Now(), mode == routine
 		for i := range unfinished {
@@ -115,7 +115,7 @@ func (n *node) begin(ctx context.Context, mode mode) error {
 		}
 	}
 	if mode == afresh {
-		run.Configured, run.Update = false, state.Update{}
+		run.Configured, run.Update = false, update
 	}
 	run.RebootDue = run.RebootDue && sameBoot
 	run.State, run.Boot = bootstrap.Running, n.boot()
@@ -131,6 +131,19 @@ func (n *node) begin(ctx context.Context, mode mode) error {
 		n.findReporters(ctx)
 	}
 	return stateFailure(err)
+}
+
+// updateAfterRestart returns what a fresh start keeps of updates. It takes the present
+// config without postupdate, which a node that was ready may still be owed.
+func (n *node) updateAfterRestart(run state.Run) state.Update {
+	update, asked := run.Update, n.options.Retry || n.options.From != "" || n.hasOtherSources()
+	if asked && (update.Last == nil || update.Last.State == bootstrap.UpdateDone) {
+		return state.Update{}
+	}
+	if update.Pending = nil; run.Routine && update.Attempted == "" && run.Final != nil {
+		update.Attempted = run.Final.ConfigDigest
+	}
+	return update
 }
 
 // lostSequences is more than a power cut can have lost: the journal is synced at least once a minute.
@@ -152,10 +165,7 @@ func (n *node) endLeftovers() []state.Step {
 func (n *node) checkFrom() error {
 	last, err := readStatus(n.root)
 	known := slices.ContainsFunc(last.Steps, func(s bootstrap.Step) bool { return namesStep(n.options.From, s.ID, s.Name) })
-	if n.options.From != "" && !known {
-		if err != nil {
-			return usagef("--from: no step has run yet")
-		}
+	if n.options.From != "" && !known && err == nil && len(last.Steps) > 0 {
 		return usagef("--from: there is no step %q; nodeboot status lists them", n.options.From)
 	}
 	return nil
@@ -170,13 +180,13 @@ func indexOfFrom(steps []*step, from string) int {
 }
 
 // rewind forgets the steps from --from on, and in a fresh start the downloads of all that will run.
-func (n *node) rewind(steps []*step, mode mode) error {
+func (n *node) rewind(ctx context.Context, steps []*step, mode mode) error {
 	if mode != afresh {
 		return nil
 	}
 	from := indexOfFrom(steps, n.options.From)
 	if from < 0 {
-		return bootstrap.Failf(bootstrap.ConfigInvalid, "the config no longer has the step %q", n.options.From)
+		return bootstrap.Failf(bootstrap.ConfigInvalid, "--from: the config has no step %q", n.options.From)
 	}
 	var change state.Change
 	for _, s := range steps[from:] {
@@ -185,11 +195,31 @@ func (n *node) rewind(steps []*step, mode mode) error {
 	for i, s := range steps {
 		if i >= from || !n.isDone(s) {
 			n.dropDownloads(s)
+		} else if s.everyBoot {
+			n.refreshDownloads(ctx, s)
 		}
 	}
+	change.Steps = append(n.moveLogs(steps), change.Steps...)
 	run := n.journal.Run()
 	run.Configured, change.Run = true, &run
 	return stateFailure(n.journal.Note(change))
+}
+
+// moveLogs keeps each log with its step when a new config gives that another id, and returns the records to match.
+func (n *node) moveLogs(steps []*step) (moved []state.Step) {
+	for _, s := range steps {
+		if record := n.journal.Step(s.fingerprint); record.ID != s.id && record.ID != "" {
+			_ = os.Rename(n.root.StepLog(record.ID), n.root.StepLog(s.id)+".moving") // a step that printed nothing has none
+			record.ID = s.id
+			moved = append(moved, record)
+		}
+	}
+	for _, s := range steps {
+		if n.journal.Step(s.fingerprint).ID != s.id {
+			_, _ = os.Remove(n.root.StepLog(s.id)), os.Rename(n.root.StepLog(s.id)+".moving", n.root.StepLog(s.id))
+		}
+	}
+	return moved
 }
 
 // isDone reports whether a step need not run now.

@@ -64,6 +64,9 @@ func Update(ctx context.Context, options Options, force bool) error {
 	}
 	defer n.queue.Flush(ctx)
 	if run.State != bootstrap.Ready || run.Boot != n.boot() {
+		if force || len(n.given) > 0 {
+			n.log.Warn("only a node that is ready takes an update; see nodeboot status")
+		}
 		return nil
 	}
 	if n.queue.Remind(*run.Final); !n.config().Update.On() && !force {
@@ -125,7 +128,7 @@ func (n *node) update(ctx context.Context, force bool) error {
 	if ctx.Err() != nil {
 		return ErrUnfinished
 	} else if err != nil {
-		n.rejectUpdate(err)
+		n.rejectUpdate(err, force || len(n.given) > 0)
 		return ErrUpdateFailed
 	}
 	record := n.journal.Run().Update
@@ -133,6 +136,9 @@ func (n *node) update(ctx context.Context, force bool) error {
 	unfinished := record.Last != nil && record.Last.State != bootstrap.UpdateDone && record.Last.Attempts < maxUpdateAttempts
 	switch {
 	case force:
+	case !changed && !unfinished && record.Last != nil && record.Last.State == bootstrap.UpdateRunning:
+		n.tracker.status = *n.journal.Run().Final
+		return n.finishUpdate(ctx, *record.Last, bootstrap.Failf(bootstrap.TooManyRestarts, "the update was started %d times and never finished", record.Last.Attempts))
 	case !changed && !unfinished, !next.Update.On():
 		if record.Pending = nil; n.journal.Run().Update.Pending != nil {
 			n.commitUpdate(record, *n.journal.Run().Final)
@@ -150,6 +156,7 @@ func (n *node) lookForChange(ctx context.Context) ([]config.Document, *config.Co
 	defer cancel()
 	inUse, patient, known := n.config(), n.fetcher, n.saved.Remote
 	n.fetcher, n.known = n.newFetcher(tickPatience), known
+	sources := n.saved.Sources
 	otherSources := n.rememberSources()
 	docs, err := n.loadConfig(ctx)
 	next := n.config()
@@ -157,16 +164,19 @@ func (n *node) lookForChange(ctx context.Context) ([]config.Document, *config.Co
 	n.adopt(inUse)
 	err = cmp.Or(err, n.connect(ctx))
 	same := func(a, b fetch.Document) bool { return a.ETag == b.ETag && a.Modified == b.Modified }
+	if err != nil { // sources that do not load are not remembered
+		n.saved.Sources = sources
+	}
 	if otherSources || !maps.EqualFunc(known, n.saved.Remote, same) {
 		err = cmp.Or(err, stateFailure(n.savedFile().Save(n.saved)))
 	}
 	return docs, next, configFailure(err)
 }
 
-// rejectUpdate tells of a config that cannot be used, once.
-func (n *node) rejectUpdate(err error) {
+// rejectUpdate tells of a config that cannot be used: once, unless somebody has asked for this update.
+func (n *node) rejectUpdate(err error, asked bool) {
 	event, record := n.errorEvent(fmt.Errorf("the node stays as it is: %w", err), "config"), n.journal.Run().Update
-	if said := record.Pending; said != nil && said.Error != nil && said.Error.Detail.Reason == event.Detail.Reason &&
+	if said := record.Pending; !asked && said != nil && said.Error != nil && said.Error.Detail.Reason == event.Detail.Reason &&
 		(event.Detail.Reason != bootstrap.ConfigInvalid || said.Error.Message == event.Message) {
 		return
 	}
@@ -217,6 +227,7 @@ func (n *node) applyUpdate(ctx context.Context, docs []config.Document, next *co
 	n.tracker.showPlan(all, run.Final.ConfigDigest, func(s *step) bool { return !slices.Contains(todo, s) })
 	n.tracker.start(work, run)
 	if err == nil {
+		n.recallSecrets(work)
 		err = n.execute(work, todo)
 	}
 	n.tracker.stop()

@@ -22,6 +22,9 @@ func Validate(ctx context.Context, options Options, fetchIncludes bool) error {
 	if len(l.docs) == 0 && len(l.errs) == 0 {
 		return config.Findings{{Message: "no document for nodeboot: " + strings.Join(l.others, "; ")}}
 	}
+	for _, other := range l.others {
+		n.log.Warn("not for nodeboot, and not checked: " + other)
+	}
 	docs, unread := config.Gather(ctx, l.docs, nil, func(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
 		if !fetchIncludes && !include.Source.IsLocal() {
 			return nil, config.ErrSkip

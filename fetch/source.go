@@ -67,6 +67,9 @@ func (c *Client) opener(req Request) (opener, error) {
 
 func localOpener(path string) opener {
 	return func(context.Context, condition) (*reply, error) {
+		if info, err := os.Stat(path); err == nil && info.Mode()&(fs.ModeDir|fs.ModeNamedPipe) != 0 {
+			return nil, bootstrap.Failf(bootstrap.DownloadNotFound, "it is a directory or a pipe, and not a file")
+		}
 		file, err := os.Open(path)
 		if cause, ok := errors.AsType[*fs.PathError](err); ok {
 			err = cause.Err // explain names the path

@@ -119,6 +119,21 @@ func (c *Config) Literals() []string {
 	return literals
 }
 
+// HandedOut names the secrets that the config gives to scripts or writes into files.
+func (c *Config) HandedOut() []string {
+	var names []string
+	c.tree.walk("", func(path string, n *node) {
+		if strings.Contains(path, ".env.") || strings.HasSuffix(path, ".content") {
+			for _, match := range reference().FindAllStringSubmatch(n.text, -1) {
+				if match[1] == "secret" && !slices.Contains(names, match[2]) {
+					names = append(names, match[2])
+				}
+			}
+		}
+	})
+	return names
+}
+
 // Definition is embedded in everything that becomes a step.
 type Definition struct{ digest string }
 

@@ -26,8 +26,9 @@ func checkFindings(t *testing.T, findings map[string]string) {
 func TestFindings(t *testing.T) {
 	step := func(keys string) string { return "actions:\n  preinstall:\n  - {" + keys + "}" }
 	checkFindings(t, map[string]string{
-		"timeuot: 1m":                    `2:1: unknown key "timeuot": did you mean "timeout"?`,
-		"node: {colour: red}":            `2:8: unknown key "colour": the keys here are name, role, pool`,
+		"timeuot: 1m":         `2:1: unknown key "timeuot": did you mean "timeout"?`,
+		"node: {colour: red}": `2:8: unknown key "colour": the keys here are name, role, pool`,
+		"report: [{webhook: {url: 'https://a', secret whsec_X}}]": `2:39: unknown key "secret": a colon`,
 		"timeout: 0s":                    "2:10: timeout: must be longer than 0",
 		"timeout: 1m\ntimeout: 2m":       `3:1: the key "timeout" is already set on line 2`,
 		"env:\n\tA: b":                   "3:1: not valid YAML",

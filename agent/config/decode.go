@@ -113,10 +113,10 @@ func (d *decoder) unknownKey(e entry, fields []field) string {
 	if meant != "" {
 		advice = fmt.Sprintf("did you mean %q?", meant)
 	}
-	// After "secret:whsec_..." without a space, the key holds the value.
-	key, value, _ := strings.Cut(e.key, ":")
-	if value != "" {
-		advice = "a space must follow the colon"
+	// In "secret:whsec_..." or "secret whsec_...", the key holds the value.
+	key := e.key[:strings.IndexAny(e.key+":", ":= ")]
+	if key != e.key {
+		advice = "a colon and a space must follow a key"
 	}
 	d.found.add(e.finding("unknown key %.60q: %s", key, advice))
 	return meant

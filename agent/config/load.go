@@ -29,12 +29,9 @@ var ErrSkip = errors.New("the include was not read")
 func Gather(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
 	g := gatherer{docs: slices.Clone(docs), instance: instance, fetch: fetch}
 	for at := 0; at < len(g.docs); at++ {
-		var err error
-		if at, err = g.include(ctx, at, []Text{g.docs[at].Location}); err != nil {
-			return g.docs, err
-		}
+		at = g.include(ctx, at, []Text{g.docs[at].Location})
 	}
-	return g.docs, nil
+	return g.docs, g.err
 }
 
 type gatherer struct {
@@ -42,40 +39,41 @@ type gatherer struct {
 	instance *Instance
 	fetch    FetchFunc
 	fetched  int
+	// err is the first fault. Further includes are then read only to find a reporter to tell of it.
+	err error
 }
 
 // include inserts the includes of the document at an index before it, and returns its new index.
-func (g *gatherer) include(ctx context.Context, at int, parents []Text) (int, error) {
+func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
 	doc := g.docs[at]
 	if !strings.Contains(doc.Text, "include") {
-		return at, nil
+		return at
 	}
 	root, _ := doc.parse() // Merge reports what is wrong with it
 	includes := root.get("include")
 	if includes == nil {
-		return at, nil
+		return at
 	}
 	for _, item := range includes.items {
 		d, known := decodeAll(g.docs, g.instance)
+		if g.err != nil && (len(known.Report) > 0 || g.fetched > maxIncludes || ctx.Err() != nil) {
+			break
+		}
 		d.found, d.unknown = nil, map[*node]bool{}
 		var source Source
 		d.decode(item, reflect.ValueOf(&source).Elem(), field{key: "include"})
-		if err := cmp.Or(d.outage, d.found.orNil(), g.withinLimits(item, source, parents)); err != nil {
-			return at, err
+		var children []Document
+		err := cmp.Or(d.outage, d.found.orNil(), g.withinLimits(item, source, parents))
+		if err == nil {
+			children, err = g.read(ctx, known, source, item, len(d.unknown) > 0)
 		}
-		children, err := g.read(ctx, known, source, item, len(d.unknown) > 0)
-		if err != nil {
-			return at, err
-		}
+		g.err = cmp.Or(g.err, err)
 		for _, child := range children {
 			g.docs = slices.Insert(g.docs, at, child)
-			if at, err = g.include(ctx, at, append(parents, source.Source)); err != nil {
-				return at, err
-			}
-			at++
+			at = g.include(ctx, at, append(parents, source.Source)) + 1
 		}
 	}
-	return at, nil
+	return at
 }
 
 func (g *gatherer) withinLimits(item *node, source Source, parents []Text) error {

@@ -145,6 +145,13 @@ func (n *node) writeCanonical(w io.Writer, dropQueries bool) {
 	for _, e := range entries {
 		fmt.Fprintf(w, "%d:%s", len(e.key), e.key)
 		e.value.writeCanonical(w, dropQueries)
+		if (e.key == "script" || e.key == "source") && e.value.doc != nil {
+			// The same relative source in another place is another source.
+			if resolved, err := resolve(e.value.text, e.value.doc.Location); err == nil && resolved != e.value.text {
+				place, _, _ := strings.Cut(resolved, "?")
+				fmt.Fprintf(w, "@%d:%s", len(place), place)
+			}
+		}
 	}
 	for _, item := range n.items {
 		item.writeCanonical(w, dropQueries)

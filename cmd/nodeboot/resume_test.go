@@ -217,3 +217,54 @@ func TestDamagedState(t *testing.T) {
 		})
 	}
 }
+
+func TestASecretStaysHiddenAfterAReboot(t *testing.T) {
+	n := newTrial(t, `secrets: {s: "file:/s"}
+actions: {preinstall: [{run: echo $S >kept, env: {S: $(secret.s)}, reboot: true}, {run: cat kept >&2; exit 1}]}`)
+	n.write("/s", "CANARY")
+	n.exits(3, "run")
+	n.exits(1, "run")
+	n.failed(bootstrap.ScriptFailed, "REDACTED")
+}
+
+func TestARetryKeepsLogsWithTheirStepsAndRenewsScriptsOfEveryBoot(t *testing.T) {
+	const steps = "{name: a, script: s3://boot/a, every: boot}, {name: b, run: 'echo b; test -e $DIR/go'}]}"
+	n := newTrial(t, "actions: {preinstall: ["+steps)
+	n.Put("a", []byte("echo v1 | tee -a $TRACE"))
+	n.exits(1, "run")
+	n.Put("a", []byte("echo v2 >>$TRACE"))
+	n.configure("actions: {preinstall: [{name: fix, run: touch $DIR/go}, " + steps)
+	n.exits(0, "run", "--retry")
+	if logs := n.exits(0, "logs"); logs != "==> preinstall/2 a <==\nv1\n==> preinstall/3 b <==\nb\n--- attempt 2 ---\nb\n" {
+		t.Error(logs)
+	}
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("v1 v2")
+	n.configure("actions: {preinstall: [{run: new}]}")
+	if plan := n.exits(0, "run", "--dry-run") + n.exits(0, "run", "--dry-run", "--retry"); strings.Count(plan, "(done)") != 3 || strings.Count(plan, "run: new") != 1 {
+		t.Error(plan)
+	}
+}
+
+func TestTheSameRelativeSourceElsewhereIsAnotherStep(t *testing.T) {
+	n := newTrial(t, "")
+	for _, dir := range []string{"a", "b"} {
+		n.write(dir+"/setup.sh", "echo "+dir+" >>$TRACE")
+		n.exits(0, "run", "--config", n.write(dir+"/node.yaml", header+"actions: {preinstall: [{script: setup.sh}]}"))
+	}
+	n.ran("a b")
+}
+
+func TestFailuresReachReportersThatAreHardToFind(t *testing.T) {
+	n := newTrial(t, "")
+	n.Put("report.yaml", []byte(n.fill(header+webhook)))
+	n.Instance.Set("user-data", header+"include: [s3://boot/none, s3://boot/report.yaml]\nactions: [")
+	n.exits(1, "run")
+	n.failed(bootstrap.DownloadNotFound)
+
+	n.write("/sys/class/dmi/id/board_asset_tag", world.InstanceID)
+	n.Hook("/latest/api/token", world.Always("403"))
+	n.exits(1, "run")
+	n.failed(bootstrap.MetadataUnavailable)
+}

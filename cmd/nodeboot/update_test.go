@@ -133,3 +133,38 @@ func TestUpdateAndCleanGiveWayToARun(t *testing.T) {
 	}
 	n.idles(0)
 }
+
+func TestASourceThatDoesNotLoadIsNotRemembered(t *testing.T) {
+	n := newReady(t)
+	for range 2 {
+		contains(t, n.exits(1, "update", "--config", "nonesuch.yaml"), "no such file")
+	}
+	n.publish("env: {V: two}")
+	n.exits(0, "update")
+	n.ran("two")
+}
+
+func TestAnUpdateThatKeepsBeingKilledFails(t *testing.T) {
+	n := newReady(t)
+	n.publish("actions: {postupdate: [{run: kill -9 $NODEBOOT_PID}]}")
+	for _, code := range []int{-1, -1, -1, 1} {
+		n.exits(code, "update")
+	}
+	if n.idles(0); n.updated(bootstrap.UpdateFailed).Error.Detail.Reason != bootstrap.TooManyRestarts {
+		t.Errorf("%+v", n.status())
+	}
+}
+
+func TestAFailedLaterBootDoesNotSwallowAnUpdate(t *testing.T) {
+	n := newTrial(t, "include: [s3://boot/v.yaml]\nactions: {postupdate: [{run: echo $V >>$TRACE}]}\n"+
+		"ready: {timeout: 1s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/proc/sys/kernel/random/boot_id'}]}")
+	n.publish("env: {V: one}")
+	n.exits(0, "run")
+	n.publish("env: {V: two}")
+	n.reboot("bad")
+	n.exits(1, "run")
+	n.reboot("good")
+	n.exits(0, "run")
+	n.exits(0, "update")
+	n.ran("two")
+}

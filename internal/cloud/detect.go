@@ -53,6 +53,14 @@ func Detect(choice string, root layout.Root) (Kind, error) {
 	return None, nil
 }
 
+// FirmwareID returns the instance id where DMI has it, as on EC2's Nitro, and otherwise "".
+func FirmwareID(root layout.Root) string {
+	if tag := readLine(root.Path("/sys/class/dmi/id/board_asset_tag")); strings.HasPrefix(tag, "i-") {
+		return tag
+	}
+	return ""
+}
+
 // readLine returns the content of a small file, or "" if it cannot be read.
 func readLine(path string) string {
 	data, _ := os.ReadFile(path)

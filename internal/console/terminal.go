@@ -139,12 +139,20 @@ func (t *Terminal) liveLines() []string {
 }
 
 func (d transfer) bar() string {
-	const width, mib = 24, 1 << 20
-	rate := fmt.Sprintf("%.1f MiB/s", float64(d.done)/mib/time.Since(d.since).Seconds())
-	if d.total < 0 {
-		return fmt.Sprintf("%.1f MiB  %s", float64(d.done)/mib, rate)
+	const width = 24
+	rate := size(float64(d.done)/time.Since(d.since).Seconds()) + "/s"
+	if d.done == 0 {
+		return "waiting for the server, " + printable.Duration(time.Since(d.since))
+	} else if d.total < 0 {
+		return size(float64(d.done)) + "  " + rate
 	}
 	filled := int(min(d.done, d.total) * width / d.total)
-	return fmt.Sprintf("%s%s %3d%% of %.1f MiB  %s",
-		strings.Repeat("█", filled), strings.Repeat("░", width-filled), d.done*100/d.total, float64(d.total)/mib, rate)
+	return fmt.Sprintf("%s%s %3d%% of %s  %s", strings.Repeat("█", filled), strings.Repeat("░", width-filled), d.done*100/d.total, size(float64(d.total)), rate)
+}
+
+func size(bytes float64) string {
+	if bytes < 1<<20 {
+		return fmt.Sprintf("%.1f KiB", bytes/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", bytes/(1<<20))
 }

@@ -42,15 +42,16 @@ func (r *Redactor) Add(secret string) {
 }
 
 // AddURL declares the credentials in a URL, so that they stay hidden when
-// something prints them without the rest of it. A plain value such as
-// ref=production is hidden only in the URL, or it would vanish from every path.
+// something prints them without the rest of it. A short password or a plain
+// value such as ref=production is hidden only in the URL, or it would vanish from every path.
 func (r *Redactor) AddURL(location string) {
 	if !strings.Contains(location, "://") {
 		return
 	}
 	if u, err := url.Parse(location); err == nil {
-		password, _ := u.User.Password()
-		r.Add(password)
+		if password, _ := u.User.Password(); len(password) >= 8 {
+			r.Add(password)
+		}
 	}
 	_, query, _ := strings.Cut(location, "?")
 	if strings.ContainsAny(query, urlEnd) {

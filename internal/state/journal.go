@@ -59,8 +59,10 @@ func (u Update) Shown() *bootstrap.Update { return cmp.Or(u.Pending, u.Last) }
 // Step is what is known of one step.
 type Step struct {
 	Fingerprint string `json:"fingerprint"`
-	Done        bool   `json:"done,omitempty"`
-	Boot        string `json:"boot,omitempty"`
+	// ID is the id under which it last ran, and so the name of its log.
+	ID   string `json:"id,omitempty"`
+	Done bool   `json:"done,omitempty"`
+	Boot string `json:"boot,omitempty"`
 	// Starts counts towards the cap on restarts. Attempts, which includes retries, is for people.
 	Starts     int            `json:"starts,omitempty"`
 	Attempts   int            `json:"attempts,omitempty"`
