@@ -79,6 +79,12 @@ func (a *attempt) exec(ctx context.Context, command actions.Command) error {
 	return failure
 }
 
+// note adds a line of nodeboot's own to the step's output.
+func (a *attempt) note(message string) {
+	fmt.Fprintln(a.file, a.node.redactor.String(message))
+	a.node.log.Info(message, "kind", "output", "step", a.step.id)
+}
+
 // runner lets an adapter run programs as part of this attempt, with a script's environment.
 func (a *attempt) runner(env map[string]config.Text) program.Runner {
 	return program.Runner{Root: a.node.root, Exec: func(ctx context.Context, command actions.Command) error {

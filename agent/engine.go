@@ -38,6 +38,13 @@ func (n *node) execute(ctx context.Context, steps []*step) error {
 	defer n.background.Wait()
 	defer cancel()
 	n.prefetch(ctx, steps)
+	for _, s := range steps {
+		if record := n.journal.Step(s.fingerprint); s.recover != nil && record.Attempts > 0 && !record.Done {
+			if err := s.recover(ctx); err != nil {
+				n.warn(s, fmt.Sprintf("cannot clear up after %s: %v", s.title, err))
+			}
+		}
+	}
 	for first := true; len(steps) > 0; first = false {
 		end := slices.IndexFunc(steps, func(s *step) bool { return s.phase != steps[0].phase })
 		if end < 0 {

@@ -14,7 +14,7 @@ import (
 )
 
 func (a *attempt) host() host.Host {
-	return host.Host{Runner: a.runner(nil), Note: func(message string) { a.node.log.Info(message, "step", a.step.id) }}
+	return host.Host{Runner: a.runner(nil), Note: a.note}
 }
 
 // hostSteps prepare the machine. A swap disk is chosen before storage takes all

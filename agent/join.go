@@ -92,19 +92,11 @@ func joinByCommand(j join.Joiner, ctx context.Context) error { //nolint:revive /
 }
 
 func (n *node) joiner(a *attempt) join.Joiner {
-	j := *n.config().Join
+	j := *cmp.Or(n.config().Join, new(config.Join))
 	return join.Joiner{
 		Join: j, Runner: a.runner(j.Env), Transport: n.transport, Reveal: n.reveal,
 		Name: n.config().Node.Name, InstanceID: n.facts.ID, Cloud: string(n.machine.Kind),
 	}
-}
-
-// nodeKubeconfig returns the credentials with which the node looks at itself, or "" if it is no Kubernetes node.
-func (n *node) nodeKubeconfig() string {
-	if path := join.Kubeconfig(n.config().Join); path != "" {
-		return n.root.Path(path)
-	}
-	return ""
 }
 
 // asNode returns a wait that uses the node's credentials, and that ends early if its kubelet keeps crashing.
@@ -118,6 +110,11 @@ func (n *node) asNode(a *attempt, wait func(context.Context, *kube.Client) error
 			})
 			if err != nil {
 				return err
+			}
+			if n.config().Join == nil { // the credentials may be those of a machine outside the cluster
+				if isNode, err := client.HasNode(ctx, n.config().Node.Name); !isNode {
+					return err
+				}
 			}
 			return wait(ctx, client)
 		}, n.joiner(a).WatchKubelet)

@@ -27,6 +27,8 @@ type step struct {
 	// needs are all fetched before the first step of the phase runs.
 	needs []*download
 	run   func(ctx context.Context, a *attempt) error
+	// recover, if set, clears away what an attempt that was cut off may have left outside this machine.
+	recover func(ctx context.Context) error
 	// reason is for an error of run that has none of its own.
 	reason bootstrap.Reason
 
@@ -43,10 +45,10 @@ type step struct {
 func (n *node) plan() []*step {
 	startPulls, awaitPulls := n.imageSteps()
 	return slices.Concat(
-		n.phase("host", n.networkSteps(), n.hostSteps()),
+		n.phase("host", n.networkSteps(), n.hostSteps(), n.credentialSteps()),
 		n.phase("preinstall", n.scriptSteps(actions.Preinstall)),
 		n.phase("services", n.unitSteps(), startPulls),
-		n.phase("join", n.warmSteps(), n.joinSteps(), awaitPulls),
+		n.phase("join", n.warmSteps(), n.joinSteps(), n.stageSteps(), awaitPulls),
 		n.phase("postinstall", n.scriptSteps(actions.Postinstall)),
 		n.phase("ready", n.readySteps()),
 	)

@@ -75,6 +75,8 @@ func (n *node) checkStep(check config.Check) *step {
 		try func(context.Context, *attempt) error
 	)
 	switch {
+	case check.Pod != nil:
+		return n.podStep(*check.Pod)
 	case check.TCP != "":
 		s.name, s.summary = "tcp", "wait until "+check.TCP+" accepts a connection"
 		try = func(ctx context.Context, _ *attempt) error { return dial(ctx, check.TCP) }

@@ -75,7 +75,7 @@ func (n *node) readState() error {
 func (n *node) wipe() error {
 	for _, path := range []string{
 		layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.StepLogs,
-		layout.SavedConfig, layout.Outbox, layout.Downloads, layout.WorkDir, layout.Journal,
+		layout.SavedConfig, layout.Outbox, layout.Kubeconfig, layout.Downloads, layout.WorkDir, layout.Journal,
 	} {
 		if err := os.RemoveAll(n.root.Path(path)); err != nil {
 			return err

@@ -142,7 +142,7 @@ func (n *node) scriptEnv(ctx context.Context, a *attempt, script config.Step) ([
 	if err != nil {
 		return nil, err
 	}
-	cfg, env := n.config(), append(actions.BaseEnv(), proxy.Env()...)
+	cfg, env := n.config(), slices.Concat(actions.BaseEnv(), proxy.Env(), n.kubeconfigEnv())
 	own := map[string]config.Text{}
 	maps.Copy(own, cfg.Env)
 	maps.Copy(own, script.Env)

@@ -32,6 +32,9 @@ const (
 	KubernetesDenied       Reason = "KubernetesDenied"
 	NodeNotReady           Reason = "NodeNotReady"
 	ImagePullFailure       Reason = "ImagePullFailure"
+	ClusterUnavailable     Reason = "ClusterUnavailable"
+	ManifestInvalid        Reason = "ManifestInvalid"
+	WorkloadFailed         Reason = "WorkloadFailed"
 	CheckFailed            Reason = "CheckFailed"
 )
 
@@ -148,6 +151,18 @@ var explanations = []explanation{
 	{
 		ImagePullFailure, "A container image keeps failing to pull.",
 		"Check the image's name and tag, and this node's route to the registry and credentials for it.",
+	},
+	{
+		ClusterUnavailable, "A managed cluster cannot be found, may not be read, or is not running.",
+		"Check its name, place and status at the cloud, and that the machine's identity may read it.",
+	},
+	{
+		ManifestInvalid, "A manifest does not parse, or the API server rejects one of its objects.",
+		"Mend it; kubectl apply --server-side --dry-run=server shows the same error.",
+	},
+	{
+		WorkloadFailed, "Something that a manifest made did not come up.",
+		"Mend the cause that the message gives; kubectl describe on its pods has the rest.",
 	},
 	{
 		CheckFailed, "A check of the ready phase did not pass.",

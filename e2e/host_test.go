@@ -74,7 +74,7 @@ func TestAProxyAndAPrivateCA(t *testing.T) {
 	c, private := newController(t), lab.NewCertificate()
 	// The origin listens on loopback beside the proxy, where no node can reach it.
 	origin := lab.HTTPS(t, "127.0.0.1:0", private, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, map[string]string{"/include": header + "actions: {preinstall: [{script: script}]}", "/script": "curl -fsS $URL/data >/trace", "/data": "proxied"}[r.URL.Path])
+		fmt.Fprint(w, map[string]string{"/include": header + "actions: {preinstall: [{script: script}]}", "/script": "curl -fsS $URL/data >/trace", "/data": "proxied\n"}[r.URL.Path])
 	}))
 	origin = strings.Replace(origin, "127.0.0.1", "origin.lab.test", 1)
 	proxy := lab.Address()

@@ -26,21 +26,23 @@ type document struct {
 
 // Config is the merged documents, with defaults filled in and disabled steps left out.
 type Config struct {
-	Cluster  Cluster           `key:"cluster" doc:"The cluster that this node belongs to."`
-	Node     Node              `key:"node" doc:"This node."`
-	Timeout  time.Duration     `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
-	Update   Update            `key:"update" doc:"How a ready node takes a changed config."`
-	Env      map[string]Text   `key:"env" doc:"Variables for every script."`
-	Secrets  map[string]Secret `key:"secrets" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
-	Network  Network           `key:"network" doc:"In force before includes and scripts are fetched."`
-	Host     Host              `key:"host" doc:"Prepares the machine before any script runs."`
-	Actions  Actions           `key:"actions" doc:"The scripts of each phase."`
-	Services Services          `key:"services" doc:"Started after preinstall and before the join."`
-	Join     *Join             `key:"join" doc:"How the node joins its cluster."`
-	Ready    Ready             `key:"ready" doc:"When the node counts as ready."`
-	Report   []Reporter        `key:"report,sound" doc:"Who is told the node's Status."`
+	Cluster    Cluster           `key:"cluster" doc:"The cluster that this node belongs to."`
+	Node       Node              `key:"node" doc:"This node."`
+	Timeout    time.Duration     `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
+	Update     Update            `key:"update" doc:"How a ready node takes a changed config."`
+	Env        map[string]Text   `key:"env" doc:"Variables for every script."`
+	Secrets    map[string]Secret `key:"secrets" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
+	Network    Network           `key:"network" doc:"In force before includes and scripts are fetched."`
+	Host       Host              `key:"host" doc:"Prepares the machine before any script runs."`
+	Actions    Actions           `key:"actions" doc:"The scripts of each phase."`
+	Services   Services          `key:"services" doc:"Started after preinstall and before the join."`
+	Join       *Join             `key:"join" doc:"How the node joins its cluster."`
+	Kubernetes Kubernetes        `key:"kubernetes" doc:"What the node does inside a cluster."`
+	Ready      Ready             `key:"ready" doc:"When the node counts as ready."`
+	Report     []Reporter        `key:"report,sound" doc:"Who is told the node's Status."`
 
-	tree *node
+	tree  *node
+	scope expander
 }
 
 // Cluster names the cluster.
@@ -68,6 +70,7 @@ func (c *Cluster) check(at place) {
 
 func (c *Config) check(at place) {
 	checkEnv(at, c.Env)
+	c.checkKubernetes(at)
 	if at.node.get("timeout") != nil && c.Timeout == 0 {
 		at.fail("timeout", "must be longer than 0")
 	}
@@ -81,7 +84,7 @@ func (c *Config) check(at place) {
 
 func (c *Config) steps() int {
 	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate) + len(c.Ready.Checks) +
-		len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries) + len(c.Services.Units) + len(c.Services.Images)
+		len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries) + len(c.Services.Units) + len(c.Services.Images) + len(c.Kubernetes.Manifests)
 }
 
 func (c *Config) complete(instance *Instance) {

@@ -124,7 +124,7 @@ func (d *decoder) unknownKey(e entry, fields []field) string {
 
 func (d *decoder) decodeList(n *node, to reflect.Value, f field) {
 	items := n.items
-	if n.kind == scalar && f.has(single) {
+	if n.kind != list && !n.null && f.has(single) {
 		items = []*node{n}
 	} else if !d.expect(n, list, f) {
 		return

@@ -25,7 +25,7 @@ type field struct {
 const (
 	required  = "required"
 	shorthand = "short"    // a scalar in place of the struct sets this field
-	single    = "single"   // a scalar in place of the list is its only item
+	single    = "single"   // a value in place of the list is its only item
 	verbatim  = "verbatim" // $(...) is not expanded
 	isURL     = "url"      // $(...) cannot change the host
 	isSource  = "source"   // a URL or a path, which may be relative to the document

@@ -23,6 +23,8 @@ func TestJoinFindings(t *testing.T) {
 		secret + "join: {command: [a, $(secret.s)]}":             "3:21: command: a secret cannot be used here, where ps would show it",
 		secret + "node: {name: $(secret.s)}":                     "3:14: name: a secret cannot be used here",
 		"ready: {checks: [{tcp: 'a:1', unit: b}]}":               "2:37: unit: cannot be combined with tcp",
+		"kubernetes: {manifests: [[s3://b/k]]}":                  "2:25: kubernetes.manifests: manifests need kubernetes.credentials other than the kubelet's",
+		"ready: {checks: [{pod: {image: a}}]}":                   "2:17: ready.checks: pod checks need",
 		"report: [{cloudformation: {stack: a}}]":                 "2:27: cloudformation: needs resource",
 
 		secret + "actions: {preinstall: [{run: a, args: [$(secret.s)]}]}": "3:40: args: a secret cannot be used here, where ps",

@@ -146,7 +146,7 @@ func decodeAll(docs []Document, instance *Instance) (*decoder, *Config) {
 	d.shapeOnly, d.unknown = false, map[*node]bool{}
 	var whole document
 	d.decode(d.root, reflect.ValueOf(&whole).Elem(), top)
-	whole.tree = d.root
+	whole.tree, whole.scope = d.root, expander{root: d.root, instance: instance}
 	whole.complete(instance)
 	return d, &whole.Config
 }

@@ -17,12 +17,13 @@ type Ready struct {
 // Check is one condition. Exactly one of its kinds is set.
 type Check struct {
 	Definition
-	Name     string `key:"name" doc:"Shown in status. A later layer's check of the same name takes this one's place."`
-	TCP      string `key:"tcp" doc:"HOST:PORT accepts a connection."`
-	HTTP     Text   `key:"http,url" doc:"A GET of this URL answers with 2xx."`
-	Unit     Unit   `key:"unit" doc:"This systemd unit is active."`
-	Run      string `key:"run,verbatim" doc:"This inline script exits with 0."`
-	Disabled bool   `key:"disabled" doc:"Drop this check, and the earlier one of the same name."`
+	Name     string    `key:"name" doc:"Shown in status. A later layer's check of the same name takes this one's place."`
+	TCP      string    `key:"tcp" doc:"HOST:PORT accepts a connection."`
+	HTTP     Text      `key:"http,url" doc:"A GET of this URL answers with 2xx."`
+	Unit     Unit      `key:"unit" doc:"This systemd unit is active."`
+	Run      string    `key:"run,verbatim" doc:"This inline script exits with 0."`
+	Pod      *PodCheck `key:"pod" doc:"A pod runs to completion on this node."`
+	Disabled bool      `key:"disabled" doc:"Drop this check, and the earlier one of the same name."`
 }
 
 func (r *Ready) check(place) {
@@ -33,7 +34,7 @@ func (c *Check) check(at place) {
 	if c.Disabled {
 		return
 	}
-	at.exactlyOne("tcp", "http", "unit", "run")
+	at.exactlyOne("tcp", "http", "unit", "run", "pod")
 	if checkWebURL(at, "http", c.HTTP); c.TCP != "" && !isHostPort(c.TCP) {
 		at.fail("tcp", "must be HOST:PORT")
 	}

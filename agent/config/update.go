@@ -16,13 +16,17 @@ type Update struct {
 func (u Update) On() bool { return u.Enabled == nil || *u.Enabled }
 
 // updatable lists the keys that UpdatedBy takes, and those that belong to no merged config.
-var updatable = []string{"apiVersion", "include", "timeout", "update", "env", "secrets", "report", "actions.postupdate", "host.files"}
+var updatable = []string{
+	"apiVersion", "include", "timeout", "update", "env", "secrets", "report", "actions.postupdate", "host.files",
+	"kubernetes.manifests", "kubernetes.timeout",
+}
 
 // UpdatedBy returns c with those keys of next that a running node can take. Its Digest stays that of c.
 func (c *Config) UpdatedBy(next *Config) *Config {
 	updated := *c
 	updated.Timeout, updated.Update, updated.Env, updated.Report = next.Timeout, next.Update, next.Env, next.Report
 	updated.Actions.Postupdate, updated.Host.Files = next.Actions.Postupdate, next.Host.Files
+	updated.Kubernetes.Manifests, updated.Kubernetes.Timeout, updated.scope = next.Kubernetes.Manifests, next.Kubernetes.Timeout, next.scope
 	// Keys that stay as they were may still refer to a secret that next has dropped.
 	updated.Secrets = map[string]Secret{}
 	maps.Copy(updated.Secrets, c.Secrets)

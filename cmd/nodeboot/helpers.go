@@ -11,8 +11,11 @@ import (
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/cloud"
+	"github.com/nodeboot/nodeboot/internal/managed"
 	"github.com/nodeboot/nodeboot/internal/report"
 	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/transport"
 )
 
 // helperCommands are what units and kubeconfigs call. They are hidden from people, and must keep working all the same.
@@ -31,6 +34,20 @@ func helperCommands(options *agent.Options) []*cobra.Command {
 					}
 				}()
 				return report.Listen(ctx, args[0])
+			},
+		},
+		{
+			Use: "token CLUSTER...", Short: "Print a token for a managed cluster, as a kubeconfig asks for it", Hidden: true,
+			RunE: func(cmd *cobra.Command, args []string) error {
+				root, kind, err := locate(options)
+				if err != nil {
+					return err
+				}
+				credential, err := managed.ExecCredential(cmd.Context(), cloud.New(kind, root, transport.New()), args)
+				if err == nil {
+					_, err = cmd.OutOrStdout().Write(credential)
+				}
+				return err
 			},
 		},
 		{

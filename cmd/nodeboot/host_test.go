@@ -137,7 +137,8 @@ func (n *trial) onAzure(keys string) {
 			"network": {"interface": [{"ipv4": {"ipAddress": [{"privateIpAddress": "10.0.0.4"}]}}]}}`,
 		token + "storage.azure.com%2F":    `{"access_token": "a-token", "expires_in": "3599"}`,
 		token + "management.azure.com%2F": `{"access_token": "m-token", "expires_in": "3599"}`,
-		"/c/a.sh":                         showFacts,
+		"/metadata/identity/oauth2/token?api-version=2018-02-01&resource=6dae42f8-4368-4678-94ff-3960e28e3630": `{"access_token": "k-token", "expires_in": "3599"}`,
+		"/c/a.sh": showFacts,
 	}, func(r *http.Request) bool {
 		return r.Header.Get("Metadata") == "true" || r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
 	}, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")

@@ -13,6 +13,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/cli"
 	"github.com/nodeboot/nodeboot/internal/cloud"
+	"github.com/nodeboot/nodeboot/internal/layout"
 )
 
 func main() { os.Exit(cli.Execute(rootCommand())) }
@@ -45,6 +46,13 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 func addConfigFlag(cmd *cobra.Command, options *agent.Options) {
 	cmd.Flags().StringArrayVar(&options.Config, "config", nil,
 		"read `SRC` (a path, a URL, or - for stdin) in place of the user data; may be repeated")
+}
+
+// locate reads --root and --cloud, for the commands that do not go through package agent.
+func locate(options *agent.Options) (layout.Root, cloud.Kind, error) {
+	root, badRoot := layout.NewRoot(options.Root)
+	kind, badCloud := cloud.Detect(options.Cloud, root)
+	return root, kind, errors.Join(badRoot, badCloud)
 }
 
 // exitFor turns a node's state into the exit code.

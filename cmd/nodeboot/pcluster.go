@@ -1,14 +1,10 @@
 package main
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/cloud"
-	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/pcluster"
 )
 
@@ -19,9 +15,8 @@ func pclusterCommand(options *agent.Options) *cobra.Command {
 		Long:               pcluster.Usage,
 		DisableFlagParsing: true, // they follow the rules of Python's argparse
 		RunE: func(cmd *cobra.Command, args []string) error {
-			root, badRoot := layout.NewRoot(options.Root)
-			kind, badCloud := cloud.Detect(options.Cloud, root)
-			if err := errors.Join(badRoot, badCloud); err != nil {
+			root, kind, err := locate(options)
+			if err != nil {
 				return err
 			}
 			executor := pcluster.Executor{Root: root, Cloud: kind, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr()}

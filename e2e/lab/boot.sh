@@ -15,7 +15,7 @@ while IFS=: read -r _ controller path; do
 	cgroups+=("$cgroup")
 	[ "$controller" != cpuset ] || for f in cpus mems; do cat "$cgroup/../cpuset.$f" >"$cgroup/cpuset.$f"; done
 done </proc/self/cgroup
-prune() { for _ in {1..50}; do find "${cgroups[@]}" "$@" -depth -type d -delete 2>/dev/null && break || sleep 0.1; done; }
+prune() { for _ in {1..50}; do find "${cgroups[@]}" "$@" -depth -type d -delete 2>/dev/null && break; sleep 0.1; done; }
 trap prune EXIT
 
 until [ -e stop ]; do

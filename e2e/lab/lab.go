@@ -17,6 +17,7 @@ import (
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -37,10 +38,12 @@ func Main(m *testing.M) {
 		log.Fatal("lab: ", err)
 	}
 	code := m.Run()
+	_ = syscall.Kill(-1, syscall.SIGKILL) // all else in our own PID namespace, which is the servers
+	time.Sleep(200 * time.Millisecond)
 	if err := os.RemoveAll(scratch); err != nil {
 		log.Print("lab: ", err)
 	}
-	os.Exit(code) // as PID 1 of its namespace, this ends every server too
+	os.Exit(code)
 }
 
 func setUp() (err error) {

@@ -19,10 +19,14 @@ const Bootstrapped = "NodeBootstrapped"
 
 // Accepted makes one request as the node, to learn whether its credentials work.
 func (c *Client) Accepted(ctx context.Context, name string) error {
-	return unless(http.StatusNotFound, c.call(ctx, func(ctx context.Context) error {
+	return unless(http.StatusNotFound, c.getNode(ctx, name))
+}
+
+func (c *Client) getNode(ctx context.Context, name string) error {
+	return c.call(ctx, func(ctx context.Context) error {
 		_, err := c.api.Resource(nodes).Get(ctx, name, metav1.GetOptions{})
 		return err
-	}))
+	})
 }
 
 func unless(status int, err error) error {
@@ -30,6 +34,12 @@ func unless(status int, err error) error {
 		return nil
 	}
 	return err
+}
+
+// HasNode reports whether these credentials show a Node of that name.
+func (c *Client) HasNode(ctx context.Context, name string) (bool, error) {
+	err := retry.Do(ctx, retry.Patience, func() error { return c.getNode(ctx, name) })
+	return err == nil, unless(http.StatusForbidden, unless(http.StatusNotFound, err))
 }
 
 // AwaitNode waits until the Node exists.

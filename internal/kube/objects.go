@@ -10,13 +10,14 @@ import (
 // The official types would add megabytes to a binary that every node loads at boot.
 
 type metadata struct {
-	Name       string            `json:"name,omitempty"`
-	Namespace  string            `json:"namespace,omitempty"`
-	UID        string            `json:"uid,omitempty"`
-	Version    string            `json:"resourceVersion,omitempty"`
-	Generation int64             `json:"generation,omitempty"`
-	Labels     map[string]string `json:"labels,omitempty"`
-	Deleted    string            `json:"deletionTimestamp,omitempty"`
+	Name        string            `json:"name,omitempty"`
+	Namespace   string            `json:"namespace,omitempty"`
+	UID         string            `json:"uid,omitempty"`
+	Version     string            `json:"resourceVersion,omitempty"`
+	Generation  int64             `json:"generation,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Deleted     string            `json:"deletionTimestamp,omitempty"`
 }
 
 type condition struct {
@@ -63,12 +64,41 @@ type node struct {
 
 type pod struct {
 	Metadata metadata
-	Spec     struct{ NodeName string }
+	Spec     podSpec
 	Status   struct {
 		Phase, Reason, Message                   string
 		Conditions                               conditions
 		InitContainerStatuses, ContainerStatuses []container
 	}
+}
+
+type podSpec struct {
+	NodeName                   string
+	InitContainers, Containers []struct{ Image string }
+	Affinity                   struct {
+		NodeAffinity struct {
+			RequiredDuringSchedulingIgnoredDuringExecution struct {
+				NodeSelectorTerms []struct{ MatchFields []struct{ Values []string } }
+			}
+		}
+	}
+}
+
+// imagesAreIn reports whether a pod has all images of this template. A webhook may have added more.
+func (s podSpec) imagesAreIn(other podSpec) bool {
+	return !slices.ContainsFunc(slices.Concat(s.InitContainers, s.Containers), func(c struct{ Image string }) bool {
+		return !slices.Contains(other.InitContainers, c) && !slices.Contains(other.Containers, c)
+	})
+}
+
+// isFor reports whether a pod runs on a node, or is pinned to it as a DaemonSet's are.
+func (p pod) isFor(node string) bool {
+	for _, term := range p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		if len(term.MatchFields) > 0 && slices.Contains(term.MatchFields[0].Values, node) {
+			return true
+		}
+	}
+	return p.Spec.NodeName == node
 }
 
 func (p pod) String() string { return "pod " + p.Metadata.Namespace + "/" + p.Metadata.Name }

@@ -22,6 +22,7 @@ const (
 	Journal     = StateDir + "/journal.jsonl"
 	SavedConfig = StateDir + "/config.json"
 	Outbox      = StateDir + "/outbox.json"
+	Kubeconfig  = StateDir + "/kubeconfig"
 	Downloads   = StateDir + "/downloads"
 	WorkDir     = StateDir + "/work"
 

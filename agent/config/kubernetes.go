@@ -1,0 +1,92 @@
+package config
+
+import (
+	"slices"
+	"time"
+)
+
+// Kubernetes is what the node does inside a cluster.
+type Kubernetes struct {
+	Credentials *Credentials  `key:"credentials" doc:"For manifests, pod checks and scripts. Default: the kubelet's, which serve only scripts."`
+	Manifests   [][]Manifest  `key:"manifests,single" doc:"Stages, each a list of sources. A stage is up before the next is applied."`
+	Timeout     time.Duration `key:"timeout" doc:"How long each stage may take. Default: 10m."`
+}
+
+// Credentials are for using a cluster, and join no node to it. Exactly one kind is set.
+type Credentials struct {
+	Definition
+	Kubeconfig Path        `key:"kubeconfig" doc:"A kubeconfig on this machine."`
+	EKS        *EKSCluster `key:"eks" doc:"An EKS cluster, as the machine's role."`
+	GKE        *GKECluster `key:"gke" doc:"A GKE cluster, as the machine's service account."`
+	AKS        *AKSCluster `key:"aks" doc:"An AKS cluster, as the machine's identity."`
+}
+
+func (c *Credentials) check(at place) { at.exactlyOne("kubeconfig", "eks", "gke", "aks") }
+
+// EKSCluster names a cluster of EKS.
+type EKSCluster struct {
+	Name   string `key:"name,required,short" doc:"The cluster."`
+	Region string `key:"region" doc:"Default: the region for AWS calls."`
+}
+
+// GKECluster names a cluster of GKE.
+type GKECluster struct {
+	Name    string `key:"name,required,short" doc:"The cluster."`
+	Region  string `key:"region" doc:"Its region or zone. Default: the machine's region, and then its zone."`
+	Project string `key:"project" doc:"Default: the machine's."`
+	Private bool   `key:"private" doc:"Use its private endpoint."`
+}
+
+// AKSCluster names a cluster of AKS.
+type AKSCluster struct {
+	Name          string `key:"name,required,short" doc:"The cluster."`
+	Subscription  string `key:"subscription" doc:"Default: the machine's."`
+	ResourceGroup string `key:"resourceGroup" doc:"Default: the machine's."`
+	Admin         bool   `key:"admin" doc:"Ask for the administrator's credentials, and not a user's."`
+}
+
+// Manifest is a source of Kubernetes objects.
+type Manifest struct {
+	Definition
+	Source Text   `key:"source,required,short,source" doc:"A URL or a path. It may hold many documents."`
+	SHA256 string `key:"sha256" doc:"The digest that it must have. Changing this has an update apply it."`
+	Expand bool   `key:"expand" doc:"Expand $(...) in its string values."`
+}
+
+func (m *Manifest) check(at place) { checkSource(at, "source", m.Source, m.SHA256) }
+
+// PodCheck is a pod that must run to completion on this node.
+type PodCheck struct {
+	Image     string            `key:"image,required" doc:"Its image."`
+	Command   []string          `key:"command" doc:"Its argv. Default: the image's."`
+	Resources map[string]string `key:"resources" doc:"Its limits, such as nvidia.com/gpu: 1."`
+	Namespace string            `key:"namespace" doc:"Default: default."`
+	Retries   int               `key:"retries" doc:"How many times to replace a pod that fails. Default: 0."`
+	Timeout   time.Duration     `key:"timeout" doc:"How long each pod may take. Default: what is left of ready.timeout."`
+	Pending   time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check gives up. Default: 2m."`
+}
+
+// checkKubernetes refuses work for which the config has no credentials.
+func (c *Config) checkKubernetes(at place) {
+	const why = "need kubernetes.credentials other than the kubelet's, which may create nothing of the kind"
+	if k := c.Kubernetes.Credentials; k == nil && at.decoder.partial ||
+		k != nil && k.Kubeconfig != "/etc/kubernetes/kubelet.conf" && k.Kubeconfig != "/var/lib/kubelet/kubeconfig" {
+		return
+	}
+	if len(c.Kubernetes.Manifests) > 0 {
+		at.fail("kubernetes.manifests", "manifests "+why)
+	}
+	if slices.ContainsFunc(c.Ready.Checks, func(check Check) bool { return check.Pod != nil }) {
+		at.fail("ready.checks", "pod checks "+why)
+	}
+}
+
+// Expand replaces $(...) in a text from outside the config, as in one of its values.
+func (c *Config) Expand(text string) (Text, error) {
+	x := c.scope
+	value, _, err := x.expandField(&node{text: text}, field{}, true)
+	if x.outage != nil {
+		err = x.outage
+	}
+	return Text(value), err
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/layout"
+)
+
+// mockCluster serves a cluster's description, with each status in turn, and an API server that traces who applies a ConfigMap.
+func (n *trial) mockCluster(path, token, description string, statuses ...string) {
+	ca, _ := os.ReadFile(n.CAFile)
+	var asked atomic.Int64
+	n.Hook(path, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		if !strings.Contains(r.Header.Get("Authorization"), token) {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		fmt.Fprint(w, strings.NewReplacer("STATUS", statuses[min(int(asked.Add(1)), len(statuses))-1],
+			"HOST", strings.TrimPrefix(n.Origin, "https://"), "CERT", base64.StdEncoding.EncodeToString(ca)).Replace(description))
+	})
+	for path, reply := range map[string]string{
+		"/api/v1": `{"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespaced": true}]}`,
+		"/apis/authorization.k8s.io/v1/selfsubjectaccessreviews": `{"apiVersion": "v1", "kind": "Review", "status": {"allowed": true}}`,
+		"/api/v1/namespaces/default/configmaps/a":                `{"apiVersion": "v1", "kind": "ConfigMap"}`,
+	} {
+		n.Hook(path, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+			if w.Header().Set("Content-Type", "application/json"); r.Method == http.MethodPatch {
+				n.write("trace", r.Header.Get("Authorization"))
+			}
+			fmt.Fprint(w, reply)
+		})
+	}
+	n.write("/a.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")
+	n.env = append(n.env, "NODEBOOT_GKE_ENDPOINT="+n.Origin, "NODEBOOT_AZURE_MANAGEMENT_ENDPOINT="+n.Origin)
+}
+
+func managedKeys(credentials string) string {
+	return "kubernetes: {credentials: {" + credentials + "}, manifests: [/a.yaml]}\nactions: {preinstall: [{run: 'test $(stat -c %a $KUBECONFIG) = 600'}]}"
+}
+
+func TestEKSCredentials(t *testing.T) {
+	n := newTrial(t, managedKeys("eks: batch"))
+	n.mockCluster("/clusters/batch", "/us-east-1/eks/", `{"cluster": {"status": "STATUS", "endpoint": "https://HOST", "certificateAuthority": {"data": "CERT"}}}`, "CREATING", "ACTIVE")
+	n.exits(0, "run")
+	presigned, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(n.trace(), "Bearer k8s-aws-v1."))
+	must(t, err)
+	call, _ := url.Parse(string(presigned))
+	query := call.Query()
+	for _, key := range []string{"Algorithm", "Credential", "Date", "Security-Token", "Signature"} {
+		query.Del("X-Amz-" + key)
+	}
+	if got := query.Encode(); got != "Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Expires=60&X-Amz-SignedHeaders=host%3Bx-k8s-aws-id" {
+		t.Error(got)
+	}
+}
+
+func TestGKECredentials(t *testing.T) {
+	n := newTrial(t, "")
+	n.onGCE(webhook + managedKeys("gke: batch"))
+	const description = `{"status": "STATUS", "statusMessage": "no quota", "endpoint": "HOST", "masterAuth": {"clusterCaCertificate": "CERT"}}`
+	n.mockCluster("/v1/projects/p/locations/us-central1-a/clusters/batch", "Bearer g-token", description, "PROVISIONING", "ERROR", "RUNNING")
+	n.exits(1, "run")
+	n.failed(bootstrap.ClusterUnavailable, "batch is ERROR: no quota")
+	n.exits(0, "run", "--retry")
+	if n.ran("Bearer g-token"); strings.Contains(n.read(layout.Kubeconfig), "g-token") {
+		t.Error("the kubeconfig holds a token, which will go stale")
+	}
+}
+
+func TestAKSCredentials(t *testing.T) {
+	n := newTrial(t, "")
+	n.onAzure(webhook + managedKeys("aks: batch"))
+	const cluster = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerService/managedClusters/batch"
+	n.mockCluster(cluster, "Bearer m-token", `{"properties": {"provisioningState": "STATUS"}}`, "Creating", "Stopping", "Succeeded")
+	n.Hook(cluster+"/listClusterUserCredential", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		kubeconfig, _ := json.Marshal([]byte(n.fill(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+			"clusters": [{"name": "c", "cluster": {"server": "@ORIGIN@"}}], "users": [{"name": "c", "user": {"exec": {"command": "kubelogin"}}}]}`)))
+		if r.Method == http.MethodPost && r.URL.RawQuery == "api-version=2024-09-01" {
+			fmt.Fprintf(w, `{"kubeconfigs": [{"name": "clusterUser", "value": %s}]}`, kubeconfig)
+		}
+	})
+	n.exits(1, "run")
+	n.failed(bootstrap.ClusterUnavailable, "batch is Stopping")
+	n.exits(0, "run", "--retry")
+	n.ran("Bearer k-token")
+}
