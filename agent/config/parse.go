@@ -81,7 +81,7 @@ func jsonAsYAML(text string) string {
 // salvage reads on their own the keys that a report of the failure needs.
 func (d *Document) salvage() *node {
 	root := &node{position: position{d, d.Line, 1}, kind: mapping}
-	for _, key := range []string{"include", "cluster", "node", "secrets", "network", "report"} {
+	for _, key := range append([]string{"include"}, reportingKeys...) {
 		if text := topLevelBlock(d.Text, key); text != "" && len(text) <= maxDocument {
 			if block, found := d.parseText(text, d.Line); len(found) == 0 {
 				root = merge(root, block, "")

@@ -51,7 +51,7 @@ func setUp() (err error) {
 	if devices, _ := net.Interfaces(); tools == "" || os.Getpid() != 1 || len(devices) == 0 || devices[0].Flags&net.FlagUp != 0 {
 		return errors.New("these tests need namespaces of their own: run them with make, as root")
 	}
-	_, _ = os.Setenv("PATH", tools+"/bin:"+os.Getenv("PATH")+":/usr/sbin:"+tools+"/conda/bin"), os.Unsetenv("AWS_CA_BUNDLE")
+	_, _ = os.Setenv("PATH", tools+"/bin:"+tools+"/conda/bin:"+os.Getenv("PATH")+":/usr/sbin"), os.Unsetenv("AWS_CA_BUNDLE")
 	for _, tool := range []string{"systemd-nspawn", "nsenter", "ip", "minio", "ec2-metadata-mock"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			return fmt.Errorf("%w: make lab installs it", err)

@@ -15,7 +15,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -60,6 +63,24 @@ func AWS(tb testing.TB, server string) aws.Config {
 		})
 	})
 	return cfg
+}
+
+// Env returns the environment for one of our programs beside the servers.
+func Env() []string {
+	return []string{
+		"PATH=" + os.Getenv("PATH"), "NODEBOOT_CLOUD=none", "AWS_REGION=us-east-1", "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey,
+		"AWS_ENDPOINT_URL=http://" + Moto, "AWS_ENDPOINT_URL_S3=http://" + MinIO,
+	}
+}
+
+// Binary returns the path of one of the packaged programs.
+func Binary(name string) string { return filepath.Join(Repo(), "bin", runtime.GOARCH, name) }
+
+// Ctl returns a call of nodebootctl.
+func Ctl(tb testing.TB, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(tb.Context(), Binary("nodebootctl"), args...)
+	cmd.Env = Env()
+	return cmd
 }
 
 // Put stores an object in MinIO, and returns its s3:// URL.

@@ -82,6 +82,28 @@ func (c *Client) Put(ctx context.Context, location, contentType string, body []b
 	})
 }
 
+// List calls visit with the URL of each object directly under a prefix. Unlike the other calls, it retries.
+func (c *Client) List(ctx context.Context, prefix string, visit func(location string)) error {
+	name, key, err := Parse(prefix)
+	in := &s3.ListObjectsV2Input{Bucket: &name, Prefix: &key, Delimiter: aws.String("/")}
+	for more := true; more && err == nil; {
+		err = retry.Do(ctx, retry.Patience, func() error {
+			return c.inRegion(name, func(region func(*s3.Options)) error {
+				page, err := c.api.ListObjectsV2(ctx, in, region)
+				if err != nil {
+					return err
+				}
+				for _, object := range page.Contents {
+					visit("s3://" + name + "/" + aws.ToString(object.Key))
+				}
+				in.ContinuationToken, more = page.NextContinuationToken, aws.ToBool(page.IsTruncated)
+				return nil
+			})
+		})
+	}
+	return err
+}
+
 // inRegion makes a call, and makes it once more if S3 answers that the bucket is elsewhere.
 func (c *Client) inRegion(name string, call func(func(*s3.Options)) error) error {
 	var used string

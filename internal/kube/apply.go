@@ -78,6 +78,10 @@ func (c *Client) Apply(ctx context.Context, stage Stage) error {
 
 // apply forces its fields, and all nodes are one field manager, so any number of them may do this at once.
 func (c *Client) apply(ctx context.Context, t target) error {
+	// Of an object that is only a name we would own no field, and the API server would then count a repeat as a change.
+	if len(t.Object.Object) == len([]string{"apiVersion", "kind", "metadata"}) && len(t.GetLabels())+len(t.GetAnnotations()) == 0 {
+		t.SetAnnotations(map[string]string{"app.kubernetes.io/managed-by": "nodeboot"})
+	}
 	began := time.Now()
 	return retry.Do(ctx, retry.Patience, func() error {
 		err := c.call(ctx, func(ctx context.Context) error {

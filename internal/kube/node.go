@@ -17,16 +17,24 @@ import (
 // Bootstrapped is the type of the condition that a node publishes.
 const Bootstrapped = "NodeBootstrapped"
 
+// bootstrapping is its reason while the node is at work.
+const bootstrapping = "Bootstrapping"
+
 // Accepted makes one request as the node, to learn whether its credentials work.
 func (c *Client) Accepted(ctx context.Context, name string) error {
-	return unless(http.StatusNotFound, c.getNode(ctx, name))
+	_, err := c.getNode(ctx, name)
+	return unless(http.StatusNotFound, err)
 }
 
-func (c *Client) getNode(ctx context.Context, name string) error {
-	return c.call(ctx, func(ctx context.Context) error {
-		_, err := c.api.Resource(nodes).Get(ctx, name, metav1.GetOptions{})
+func (c *Client) getNode(ctx context.Context, name string) (n node, err error) {
+	err = c.call(ctx, func(ctx context.Context) error {
+		object, err := c.api.Resource(nodes).Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
+			n, err = decode[node](object)
+		}
 		return err
 	})
+	return n, err
 }
 
 func unless(status int, err error) error {
@@ -38,7 +46,7 @@ func unless(status int, err error) error {
 
 // HasNode reports whether these credentials show a Node of that name.
 func (c *Client) HasNode(ctx context.Context, name string) (bool, error) {
-	err := retry.Do(ctx, retry.Patience, func() error { return c.getNode(ctx, name) })
+	_, err := retry.Value(ctx, retry.Patience, func() (node, error) { return c.getNode(ctx, name) })
 	return err == nil, unless(http.StatusForbidden, unless(http.StatusNotFound, err))
 }
 
@@ -76,7 +84,7 @@ func judgeNode(found []node, name, bootID string) error {
 // attempt, and does nothing while there is no Node. Neither gets a script's output.
 func (c *Client) Publish(ctx context.Context, status bootstrap.Status) error {
 	now := status.Updated.Truncate(time.Second)
-	shown, kind := condition{Bootstrapped, "False", "Bootstrapping", "in phase " + status.Phase, now, status.Started.Truncate(time.Second)}, "Normal"
+	shown, kind := condition{Bootstrapped, "False", bootstrapping, "in phase " + status.Phase, now, status.Started.Truncate(time.Second)}, "Normal"
 	if status.State == bootstrap.Ready {
 		shown = condition{Bootstrapped, "True", "Bootstrapped", "all steps have finished", now, now}
 	} else if status.Error != nil {
@@ -85,6 +93,7 @@ func (c *Client) Publish(ctx context.Context, status bootstrap.Status) error {
 	if status.Update != nil && status.Update.Started.After(status.Started.Time) {
 		shown.Transition = time.Time{} // an update changes nothing here
 	}
+	shown.Message += signature(status.InstanceID)
 	// A bare PATCH: a node may not GET its own status.
 	patch := encode(map[string]map[string]conditions{"status": {"conditions": {shown}}})
 	if err := c.call(ctx, func(ctx context.Context) error {

@@ -53,11 +53,11 @@ type taint struct {
 type node struct {
 	Metadata metadata
 	Spec     struct {
-		ProviderID string
-		Taints     []taint
+		Taints []taint
 	}
 	Status struct {
 		Conditions conditions
+		Addresses  []struct{ Type, Address string }
 		NodeInfo   struct{ BootID string }
 	}
 }

@@ -32,6 +32,8 @@ type Part struct {
 	ContentType string
 	// Text has LF line ends and no BOM. It is not always text.
 	Text string
+	// Raw is Text with its own line ends.
+	Raw []byte
 }
 
 // Parts returns the parts in order. With an error, it returns those that could be read.
@@ -66,6 +68,7 @@ func (w *walker) content(part Part, data []byte, depth int) {
 		w.entity(part, header, body, depth+1)
 		return
 	}
+	part.Raw = data
 	part.Text = strings.ReplaceAll(strings.ReplaceAll(string(data), "\r\n", "\n"), "\r", "\n")
 	w.parts = append(w.parts, part)
 }

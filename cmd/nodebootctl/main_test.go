@@ -1,0 +1,156 @@
+package main
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/nodeboot/nodeboot/agent"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/fleet"
+	"github.com/nodeboot/nodeboot/internal/userdata"
+	"github.com/nodeboot/nodeboot/internal/world"
+)
+
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"nodebootctl": main}) }
+
+const header = "apiVersion: nodeboot/v1\n"
+
+type fixture struct {
+	*world.World
+	t   *testing.T
+	dir string
+}
+
+func setup(t *testing.T) fixture {
+	dir := t.TempDir()
+	w, err := world.Start(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(w.Close)
+	return fixture{w, t, dir}
+}
+
+func (a fixture) write(name, content string) {
+	if err := os.WriteFile(filepath.Join(a.dir, name), []byte(content), 0o644); err != nil {
+		a.t.Fatal(err)
+	}
+}
+
+// exits runs a command line, checks its exit code and some words of its stderr, and returns its stdout.
+func (a fixture) exits(want int, line string, words ...string) string {
+	a.t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(a.t.Context(), "nodebootctl", strings.Fields(line)...)
+	cmd.Env, cmd.Dir, cmd.Stderr = append(a.Env(), "GORACE=atexit_sleep_ms=0"), a.dir, &stderr
+	stdout, _ := cmd.Output()
+	if cmd.ProcessState.ExitCode() != want {
+		a.t.Errorf("%s: %v\n%s", line, cmd.ProcessState, stderr.String())
+	}
+	contains(a.t, stderr.String(), words...)
+	return string(stdout)
+}
+
+func contains(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from:\n%s", word, text)
+		}
+	}
+}
+
+func (a fixture) report(status bootstrap.Status) {
+	text, _ := json.Marshal(status)
+	a.Put("status/"+status.InstanceID+".json", text)
+}
+
+func TestUserDataKeepsEveryPart(t *testing.T) {
+	a := setup(t)
+	a.write("node.yaml", header+"env: {DB_PASSWORD: hunter2, A: größe}\n")
+	a.write("cloud.yaml", "#cloud-config\r\npackages: [a]\r\n")
+	a.write("payload.sh", "#!/bin/sh\n\x00\r\n")
+	a.write("notes.txt", "hello")
+	a.write("bad.yaml", header+"evn: {}")
+	out := a.exits(0, "userdata node.yaml --part cloud.yaml --part payload.sh --base64", "node.yaml:2:20: env.DB_PASSWORD is a literal secret")
+	parts, err := userdata.Parts("out", []byte(out))
+	var got string
+	for _, part := range parts {
+		got += fmt.Sprintf("%s %q ", part.ContentType, strings.TrimRight(string(part.Raw), "\n"))
+	}
+	if want := `text/cloud-config "#cloud-config\npackages: [a]" text/x-shellscript "#!/bin/sh\n\x00\r" ` +
+		`application/vnd.nodeboot.config+yaml "apiVersion: nodeboot/v1\nenv: {DB_PASSWORD: hunter2, A: größe}" `; got != want || err != nil {
+		t.Error(got, err)
+	}
+	a.exits(1, "userdata bad.yaml", `bad.yaml:2:1: unknown key "evn"`)
+	a.exits(1, "userdata node.yaml --part notes.txt", "cloud-init would ignore it")
+}
+
+func TestUserDataIsCompressedAndThenSpilled(t *testing.T) {
+	a := setup(t)
+	for _, variable := range a.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	boots := func(userData string, want bootstrap.State) {
+		t.Helper()
+		a.Instance.Set("user-data", userData)
+		before := len(a.Controller.Reports())
+		status, err := agent.Run(t.Context(), agent.Options{Root: t.TempDir()})
+		if reports := a.Controller.Reports(); len(userData) > 16384 || err != nil || status.State != want || len(reports) == before || reports[len(reports)-1].State != want {
+			t.Errorf("%d bytes: %+v, %v", len(userData), status, err)
+		}
+	}
+	config := header + "node: {pool: p}\nreport: [{webhook: '" + a.Origin + "/report?$(node.pool)'}]\nactions: {preinstall: [{run: 'true'}]}\n# "
+	a.write("node.yaml", config+strings.Repeat("x", 50_000))
+	boots(a.exits(0, "userdata node.yaml"), bootstrap.Ready)
+
+	for range 2000 {
+		config += rand.Text()
+	}
+	a.write("node.yaml", config)
+	a.exits(1, "userdata node.yaml", "bytes after compression", "--spill")
+	spilled := a.exits(0, "userdata node.yaml --spill s3://boot/configs")
+	boots(spilled, bootstrap.Ready)
+	a.Hook(strings.Fields(strings.Split(a.Requests("PUT /boot/configs")[0], "?")[0])[1], world.Always("403"))
+	boots(spilled, bootstrap.Failed)
+}
+
+func TestStatusOfAFleet(t *testing.T) {
+	a := setup(t)
+	for i := range 20 {
+		a.report(bootstrap.Status{InstanceID: fmt.Sprint("i-", i), State: bootstrap.Ready, Steps: []bootstrap.Step{
+			{ID: "preinstall/1", Name: "drivers", State: bootstrap.StepDone, DurationMS: int64(i+1) * 1000},
+		}})
+	}
+	for _, id := range []string{"i-a", "i-b"} {
+		a.report(bootstrap.Status{
+			InstanceID: id, State: bootstrap.Failed, Steps: []bootstrap.Step{{ID: "postinstall/1", Name: "mount\x1b[2J", State: bootstrap.StepFailed}},
+			Error: &bootstrap.Event{InstanceID: "i-a", Message: "\x1b]0;x\a\u009bexited", Detail: bootstrap.Detail{Reason: bootstrap.ScriptFailed}},
+		})
+	}
+	a.report(bootstrap.Status{InstanceID: "i-quiet", State: bootstrap.Running, Phase: "join", Updated: bootstrap.Time{Time: time.Now().Add(-time.Hour)}})
+	a.report(bootstrap.Status{InstanceID: "i-busy", State: bootstrap.Running, Updated: bootstrap.Now()})
+	a.Put("status/broken.json", []byte("{"))
+	a.Put("status/i-a.tar.gz", nil)
+	a.Put("status-other/i-c.json", nil)
+
+	out := strings.Join(strings.Fields(a.exits(0, "status s3://boot/status", "warning: s3://boot/status/broken.json")), " ")
+	contains(t, out, "24 nodes: 2 failed, 20 ready, 2 running", "2 × ScriptFailed at postinstall/1 mount such as i-a",
+		"Gone quiet i-quiet join for 1h", "preinstall/1 drivers 20 10s 19s")
+	var summary fleet.Summary
+	text := a.exits(0, "status s3://boot/status/ --json")
+	if err := json.Unmarshal([]byte(text), &summary); err != nil || len(summary.Quiet) != 1 || len(summary.Warnings) != 1 || strings.ContainsAny(out+text, "\x1b\a\u009b") {
+		t.Error(out, text, err)
+	}
+	a.exits(1, "status s3://nonesuch", "NoSuchBucket")
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/console"
+	"github.com/nodeboot/nodeboot/internal/launch"
+	"github.com/nodeboot/nodeboot/internal/retry"
+)
+
+// userdataFlags are shared by userdata and launch.
+type userdataFlags struct {
+	parts []string
+	spill string
+}
+
+func (f *userdataFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&f.parts, "part", nil, "add `FILE`, such as a cloud-config or a script; may be repeated")
+	cmd.Flags().StringVar(&f.spill, "spill", "", "upload a config that does not fit EC2's 16 KB under this s3://`PREFIX`")
+}
+
+func (f *userdataFlags) read(configPath string) (*launch.UserData, error) {
+	if err := checkPrefix(f.spill); err != nil {
+		return nil, err
+	}
+	var files []launch.File
+	for _, path := range append([]string{configPath}, f.parts...) {
+		data, err := os.ReadFile(path)
+		if path == "-" {
+			data, err = io.ReadAll(os.Stdin)
+		}
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, launch.File{Name: path, Data: data})
+	}
+	userData, err := launch.NewUserData(files...)
+	if err != nil {
+		return nil, err
+	}
+	for _, finding := range userData.Config.Exposed() {
+		note("warning: " + finding.String())
+	}
+	return userData, nil
+}
+
+func (a *account) upload(ctx context.Context, location, contentType string, body []byte) error {
+	client, err := a.s3(ctx)
+	if err != nil {
+		return err
+	}
+	return retry.Do(ctx, retry.Patience, func() error { return client.Put(ctx, location, contentType, body) })
+}
+
+func userdataCommand(account *account) *cobra.Command {
+	var (
+		flags   userdataFlags
+		encoded bool
+	)
+	cmd := &cobra.Command{
+		Use:   "userdata CONFIG",
+		Short: "Validate a config, and print user data that cloud-init and nodeboot both read",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			userData, err := flags.read(args[0])
+			if err != nil {
+				return err
+			}
+			data, err := userData.Encode(cmd.Context(), flags.spill, account.upload)
+			switch {
+			case err != nil:
+			case encoded:
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), base64.StdEncoding.EncodeToString(data))
+			case !utf8.Valid(data) && console.IsTerminal(cmd.OutOrStdout()):
+				err = cli.Usagef("the user data is compressed: send it to a file, or use --base64")
+			default:
+				_, err = cmd.OutOrStdout().Write(data)
+			}
+			return err
+		},
+	}
+	flags.add(cmd)
+	cmd.Flags().BoolVar(&encoded, "base64", false, "print it in base64, as a launch template takes it")
+	return cmd
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/internal/cli"
+	"github.com/nodeboot/nodeboot/internal/console"
+	"github.com/nodeboot/nodeboot/internal/fleet"
+	"github.com/nodeboot/nodeboot/internal/kube"
+	"github.com/nodeboot/nodeboot/internal/printable"
+)
+
+// waitFlags are shared by wait and launch.
+type waitFlags struct {
+	status, kubeconfig string
+	labels, untaint    []string
+	timeout            time.Duration
+	asJSON             bool
+}
+
+func (f *waitFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.status, "status", "", "the s3://`PREFIX` that the node's s3 reporter writes to")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "confirm the Node with the credentials in `FILE`")
+	flags.StringArrayVar(&f.labels, "label", nil, "set `KEY=VALUE` on the Node once it is bootstrapped; may be repeated")
+	flags.StringArrayVar(&f.untaint, "untaint", nil, "lift the taint with this `KEY` once it is bootstrapped; may be repeated")
+	flags.DurationVar(&f.timeout, "timeout", 35*time.Minute, "how long to wait; the default outlasts a node's own")
+	flags.BoolVar(&f.asJSON, "json", false, "print the outcome as JSON")
+}
+
+// waiter checks the flags and connects to the sources.
+func (f *waitFlags) waiter(ctx context.Context, account *account) (w fleet.Waiter, err error) {
+	w = fleet.Waiter{Untaint: f.untaint, Note: note}
+	w.Labels, err = pairs("label", f.labels)
+	switch err = errors.Join(err, checkPrefix(f.status)); {
+	case err != nil:
+		return w, err
+	case f.status == "" && f.kubeconfig == "":
+		return w, cli.Usagef("there is nothing to wait on: give --status, --kubeconfig, or both")
+	case f.kubeconfig == "" && len(f.labels)+len(f.untaint) > 0:
+		return w, cli.Usagef("--label and --untaint need --kubeconfig")
+	case f.timeout <= 0:
+		return w, cli.Usagef("--timeout must be longer than 0")
+	}
+	w.AwaitEnd = func(context.Context, string) error { return nil }
+	if launcher, err := account.launcher(ctx); err == nil { // a cluster alone needs no AWS
+		w.AwaitEnd = launcher.AwaitEnd
+	}
+	if f.status != "" {
+		w.Store = &fleet.Store{Prefix: f.status}
+		w.Store.Client, err = account.s3(ctx)
+	}
+	if f.kubeconfig != "" && err == nil {
+		w.Cluster, err = kube.Open(f.kubeconfig, nil)
+	}
+	return w, err
+}
+
+func (f *waitFlags) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("the node was not ready within %v", f.timeout))
+}
+
+// print shows an outcome, and returns the error that is left to show.
+func (f *waitFlags) print(cmd *cobra.Command, o fleet.Outcome, err error) error {
+	if o.Error != nil {
+		console.WriteFailure(os.Stderr, *o.Error)
+	}
+	if f.asJSON {
+		line, _ := json.Marshal(o) // strings and numbers always encode
+		fmt.Fprintln(cmd.OutOrStdout(), printable.Text(string(line)))
+	} else if err == nil {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s\t%s\t%s\n", o.InstanceID, printable.Line(o.Address), printable.Line(o.NodeName))
+	}
+	return err
+}
+
+func waitCommand(account *account) *cobra.Command {
+	var flags waitFlags
+	cmd := &cobra.Command{
+		Use:   "wait INSTANCE-ID",
+		Short: "Wait until a node is ready (exit 0), or has failed or died (exit 1)",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, cancel := flags.bound(cmd.Context())
+			defer cancel()
+			waiter, err := flags.waiter(ctx, account)
+			if err != nil {
+				return err
+			}
+			outcome, err := waiter.Wait(ctx, args[0])
+			return flags.print(cmd, outcome, err)
+		},
+	}
+	flags.add(cmd)
+	return cmd
+}

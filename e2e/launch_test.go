@@ -1,0 +1,84 @@
+//go:build e2e
+
+package e2e_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/nodeboot/nodeboot/e2e/lab"
+)
+
+// launched is a call of nodebootctl launch against moto, and the real node that boots with what moto received.
+type launched struct {
+	*lab.Node
+	cmd            *exec.Cmd
+	stdout, stderr strings.Builder
+	instance       func() types.Instance
+}
+
+func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
+	dir, api, l := t.TempDir(), ec2.NewFromConfig(lab.AWS(t, lab.Moto)), new(launched)
+	lab.AWS(t, lab.MinIO)
+	l.cmd = lab.Ctl(t, "launch", "--run-id", t.Name(), "--image", "ami-12c6146b", "--type", "m5.large", "--data-volume", "20",
+		"--config", lab.WriteFile(t, dir+"/node.yaml", header+"report: [{s3: s3://boot/launched}]\n"+joins(cluster)+tainted+keys),
+		"--part", lab.WriteFile(t, dir+"/part", "#cloud-config\nwrite_files: [{path: /kept, content: größe}]\n"+strings.Repeat("# too long to go uncompressed\n", 1000)),
+		"--kubeconfig", cluster.Kubeconfig, "--label", "node-role.kubernetes.io/worker=", "--untaint", "example.com/starting", "--timeout", "2m")
+	l.cmd.Stdout, l.cmd.Stderr = &l.stdout, &l.stderr
+	lab.Must(t, l.cmd.Start())
+	l.instance = func() (found types.Instance) {
+		lab.Eventually(t, "the launch", func() bool {
+			out, err := api.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: aws.String("tag:Name"), Values: []string{t.Name()}}}})
+			if err == nil && len(out.Reservations) > 0 {
+				found = out.Reservations[0].Instances[0]
+			}
+			return found.InstanceId != nil
+		})
+		return found
+	}
+	attribute, err := api.DescribeInstanceAttribute(t.Context(), &ec2.DescribeInstanceAttributeInput{InstanceId: l.instance().InstanceId, Attribute: "userData"})
+	lab.Must(t, err)
+	userData, err := base64.StdEncoding.DecodeString(*attribute.UserData.Value)
+	lab.Must(t, err)
+	l.Node = bootKube(t, cluster, lab.Spec{InstanceID: *l.instance().InstanceId, UserData: string(userData)})
+	return l
+}
+
+func TestLaunch(t *testing.T) {
+	t.Parallel()
+	cluster := lab.StartCluster(t)
+	l := launch(t, cluster, "")
+	if err := l.cmd.Wait(); err != nil || l.stdout.String() != fmt.Sprintf("%s\t%s\t%[1]s\n", l.ID, *l.instance().PrivateIpAddress) {
+		t.Fatal(err, l.stdout.String(), l.stderr.String())
+	}
+	if node := cluster.Kubectl(t, "get node "+l.ID+" -o yaml"); !strings.Contains(node, "node-role.kubernetes.io/worker") || strings.Contains(node, "example.com/starting") {
+		t.Error(node)
+	}
+	equal(t, l.Run("cat /kept")+" "+string(l.instance().MetadataOptions.HttpTokens), "größe required")
+	for _, source := range [][]string{{"--kubeconfig", cluster.Kubeconfig}, {"--status", "s3://boot/launched/"}} {
+		out, err := lab.Ctl(t, append([]string{"wait", l.ID}, source...)...).Output()
+		lab.Must(t, err)
+		equal(t, string(out), l.ID+" "+l.IP+" "+l.ID)
+	}
+}
+
+func TestAFailedLaunch(t *testing.T) {
+	t.Parallel()
+	cluster := lab.StartCluster(t)
+	l := launch(t, cluster, `actions: {postinstall: [{run: "sleep 2; echo no such export >&2; date +%s%N >/exited; exit 7"}]}`)
+	_ = l.cmd.Wait()
+	ended := time.Now()
+	exited, _ := strconv.ParseInt(l.Run("cat /exited"), 10, 64)
+	t.Logf("from the script's exit to the end of launch: %v", ended.Sub(time.Unix(0, exited)))
+	contains(t, l.stderr.String(), "running postinstall/1", "ScriptFailed", "no such export")
+	equal(t, fmt.Sprint(l.cmd.ProcessState, " ", l.instance().State.Name, l.stdout.String(), cluster.Kubectl(t, "get node --ignore-not-found "+l.ID)), "exit status 1 terminated")
+}

@@ -1,0 +1,108 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+)
+
+func filter(name string, values ...string) types.Filter {
+	return types.Filter{Name: &name, Values: values}
+}
+
+// subnets returns where to try, in order: for spot the cheapest zone first. Otherwise
+// the run id decides, which spreads runs out and has two callers for one run agree.
+func (l Launcher) subnets(ctx context.Context, s Spec) ([]string, error) {
+	if s.Interface != "" {
+		return []string{""}, nil
+	}
+	allowed, err := l.allowed(ctx, s)
+	if err != nil {
+		return nil, fmt.Errorf("list the subnets: %w", err)
+	}
+	offered, err := call(ctx, l.EC2.DescribeInstanceTypeOfferings, &ec2.DescribeInstanceTypeOfferingsInput{
+		LocationType: types.LocationTypeAvailabilityZone, Filters: []types.Filter{filter("instance-type", s.Type)},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list the zones that offer %s: %w", s.Type, err)
+	}
+	usable := slices.DeleteFunc(slices.Clone(allowed), func(subnet types.Subnet) bool {
+		zone := aws.ToString(subnet.AvailabilityZone)
+		return aws.ToInt32(subnet.AvailableIpAddressCount) == 0 || cmp.Or(s.Zone, zone) != zone ||
+			!slices.ContainsFunc(offered.InstanceTypeOfferings, func(o types.InstanceTypeOffering) bool { return aws.ToString(o.Location) == zone })
+	})
+	if len(usable) == 0 {
+		return nil, fmt.Errorf("none of the %d allowed subnets has a free address in %s that offers %s", len(allowed), cmp.Or(s.Zone, "a zone"), s.Type)
+	}
+	prices, err := l.spotPrices(ctx, s)
+	if err != nil {
+		return nil, fmt.Errorf("read the spot prices: %w", err)
+	}
+	price := func(subnet types.Subnet) float64 {
+		return cmp.Or(prices[aws.ToString(subnet.AvailabilityZone)], math.Inf(1))
+	}
+	lot := func(subnet types.Subnet) string {
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(s.RunID+*subnet.SubnetId)))
+	}
+	slices.SortFunc(usable, func(a, b types.Subnet) int {
+		return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(lot(a), lot(b)))
+	})
+	var ids []string
+	for _, subnet := range usable {
+		if limit, err := strconv.ParseFloat(s.MaxPrice, 64); err != nil || prices[aws.ToString(subnet.AvailabilityZone)] <= limit {
+			ids = append(ids, *subnet.SubnetId)
+		}
+	}
+	if len(ids) == 0 {
+		return nil, fmt.Errorf("%w: the lowest price is %g", ErrNoSpot, price(usable[0]))
+	}
+	return ids, nil
+}
+
+func (l Launcher) allowed(ctx context.Context, s Spec) ([]types.Subnet, error) {
+	in := &ec2.DescribeSubnetsInput{SubnetIds: s.Subnets}
+	if len(s.Subnets) == 0 {
+		in.Filters = []types.Filter{filter("default-for-az", "true")}
+	}
+	if len(s.Subnets) == 0 && len(s.SecurityGroups) > 0 {
+		groups, err := call(ctx, l.EC2.DescribeSecurityGroups, &ec2.DescribeSecurityGroupsInput{GroupIds: s.SecurityGroups[:1]})
+		if err != nil || len(groups.SecurityGroups) == 0 {
+			return nil, cmp.Or(err, errors.New("there is no security group "+s.SecurityGroups[0]))
+		}
+		in.Filters = []types.Filter{filter("vpc-id", aws.ToString(groups.SecurityGroups[0].VpcId))}
+	}
+	out, err := call(ctx, l.EC2.DescribeSubnets, in)
+	if err != nil {
+		return nil, err
+	}
+	return out.Subnets, nil
+}
+
+// spotPrices returns the present price in each zone, and nothing for an instance on demand.
+func (l Launcher) spotPrices(ctx context.Context, s Spec) (map[string]float64, error) {
+	prices := map[string]float64{}
+	if !s.Spot {
+		return prices, nil
+	}
+	out, err := call(ctx, l.EC2.DescribeSpotPriceHistory, &ec2.DescribeSpotPriceHistoryInput{
+		InstanceTypes: []types.InstanceType{types.InstanceType(s.Type)}, ProductDescriptions: []string{"Linux/UNIX"}, StartTime: aws.Time(time.Now()),
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(out.SpotPriceHistory, func(a, b types.SpotPrice) int { return aws.ToTime(a.Timestamp).Compare(aws.ToTime(b.Timestamp)) })
+	for _, quote := range out.SpotPriceHistory {
+		prices[aws.ToString(quote.AvailabilityZone)], _ = strconv.ParseFloat(aws.ToString(quote.SpotPrice), 64)
+	}
+	return prices, nil
+}
