@@ -19,6 +19,8 @@ NFPM := $(CACHE)/tools/nfpm@v2.48.0/nfpm
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
 DIST ?= dist
+RUNS ?= 5x
+SEED ?= 1
 COMMANDS := $(notdir $(wildcard cmd/*))
 # Packages and man pages carry the time of the last commit, so that two builds of it are the same.
 export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
@@ -26,7 +28,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 
 # The end-to-end tests get namespaces of their own: no route out, and no process or mount left behind.
 IN_LAB := NODEBOOT_LAB=$(CACHE)/lab go test -count=1 -exec 'unshare --net --mount --pid --fork --kill-child --mount-proc'
 
-.PHONY: help build demo test lint bench docs clean share package install lab e2e
+.PHONY: help build demo test lint bench faults docs clean share package install lab e2e
 
 help: ## list the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
@@ -45,8 +47,17 @@ lint: $(GOLANGCI_LINT) ## gofmt, go vet and golangci-lint
 	go vet -tags e2e,faults ./...
 	$(GOLANGCI_LINT) run
 
-bench: build ## measure whole processes; needs GNU time and curl
-	go test -run '^$$' -bench . -benchtime 21x ./bench
+bench: build ## measure whole processes; as root, also beside cloud-init and MinIO
+	go test -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./bench
+	@[ "$$(id -u)" = 0 ] || { echo "The benchmarks in a real node need root."; exit 1; }
+	$(MAKE) lab
+	$(IN_LAB) -tags e2e -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./e2e
+
+faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a part, SEED=N for other kills
+	go test -count=1 -exec 'unshare --mount' -tags faults -run '^TestFault' -timeout 1h -v $(FAULTS) ./cmd/nodeboot -seed $(SEED)
+	set -e; for target in agent/config:UserData agent/config:Config internal/archive:Unpack internal/pcluster:Flags; do \
+		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3s,1m) ./$${target%:*}; \
+	done
 
 docs: ## rewrite the tables in docs/ that come from the code
 	go test ./docs -update

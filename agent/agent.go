@@ -82,6 +82,7 @@ func (n *node) run(ctx context.Context) (bootstrap.Status, error) {
 
 // bootstrap returns nil for a node that is ready. Any other outcome is an error, which finish sorts.
 func (n *node) bootstrap(ctx context.Context, mode mode) error {
+	last := n.journal.Run()
 	if err := n.begin(ctx, mode); err != nil {
 		return err
 	}
@@ -89,6 +90,7 @@ func (n *node) bootstrap(ctx context.Context, mode mode) error {
 		return err
 	}
 	steps := n.plan()
+	n.tidy(steps, last.State == bootstrap.Running && last.Boot != n.boot())
 	if err := n.rewind(ctx, steps, mode); err != nil {
 		return err
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/layout"
@@ -33,6 +35,30 @@ func (n *node) downloadPath(s *step, i int) string {
 func (n *node) dropDownloads(s *step) {
 	for _, d := range s.needs {
 		_ = os.Remove(d.path) // most are not there
+	}
+}
+
+// settleDownloads makes all downloads durable, for a run that goes on after a reboot.
+func (n *node) settleDownloads() {
+	if dir, err := os.Open(n.root.Path(layout.Downloads)); err == nil {
+		_, _ = unix.Syncfs(int(dir.Fd())), dir.Close() // the shutdown does the same
+	}
+}
+
+// tidy removes the temporary files of a process that was killed, and after a power cut the downloads that were not synced.
+func (n *node) tidy(steps []*step, powerCut bool) {
+	for _, dir := range []string{layout.StateDir, layout.Downloads, layout.LogDir} {
+		left, _ := filepath.Glob(n.root.Path(dir, ".*[0-9]"))
+		for _, path := range left {
+			if info, err := os.Stat(path); err == nil && info.ModTime().Before(n.born.Add(-time.Second)) {
+				_ = os.Remove(path)
+			}
+		}
+	}
+	for _, s := range steps {
+		if powerCut && !s.everyBoot {
+			n.dropDownloads(s)
+		}
 	}
 }
 
@@ -126,6 +152,7 @@ func (n *node) fetchFile(ctx context.Context, d *download) error {
 		req.Progress(0, -1)
 		defer n.options.Progress(d.step.id, 0, 0)
 	}
+	req.Scratch = !d.step.everyBoot // see tidy and settleDownloads
 	began := time.Now()
 	ctx = retry.WithNotice(ctx, func(err error) {
 		n.log.Warn(fmt.Sprintf("retrying %s: %v", req.Source, err), "step", d.step.id)

@@ -51,6 +51,11 @@ func (n *node) execute(ctx context.Context, steps []*step) error {
 			end = len(steps)
 		}
 		n.tracker.enter(steps[0].phase)
+		if !first {
+			if err := n.journal.Commit(state.Change{}); err != nil {
+				return stateFailure(err)
+			}
+		}
 		if err := n.awaitDownloads(ctx, steps[:end], !first); err != nil {
 			return err
 		}
@@ -93,7 +98,8 @@ func (n *node) runStep(ctx context.Context, s *step) error {
 			run.Pretended++
 		}
 	}
-	if unsaved := n.journal.Commit(change); unsaved != nil && (err == nil || pauses(err)) {
+	// The next thing to happen syncs this too: the start of a step, a wait for downloads, or the outcome.
+	if unsaved := n.journal.Note(change); unsaved != nil && (err == nil || pauses(err)) {
 		err = stateFailure(fmt.Errorf("%s could not be recorded: %w", s.title, unsaved))
 	}
 	n.tracker.showStep(s, record, bootstrap.StepPending)

@@ -26,7 +26,11 @@ func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
 		n.tracker.catchUp()
 		n.aimReports()
 	}
+	if pauses(err) {
+		n.settleDownloads()
+	}
 	if errors.Is(err, errReboot) && !n.root.Confined() {
+		_ = n.journal.Commit(state.Change{}) // commit tells of a fault
 		err = scheduleReboot(ctx)
 	}
 	n.tracker.showFailure(err)

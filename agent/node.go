@@ -182,11 +182,15 @@ func (n *node) recallSecrets(ctx context.Context) {
 
 // aimReports makes the reporters of the config the receivers of all that follows.
 func (n *node) aimReports() {
-	targets := report.Targets(n.config().Report, report.Env{HTTP: n.transport.Client(), Machine: n.machine, Root: n.root, Reveal: n.reveal})
+	targets := n.reporters()
 	if n.nodeKubeconfig() != "" {
 		targets = append(targets, report.Func("Kubernetes", n.publish))
 	}
 	n.queue.SetTargets(targets)
+}
+
+func (n *node) reporters() []report.Target {
+	return report.Targets(n.config().Report, report.Env{HTTP: n.transport.Client(), Machine: n.machine, Root: n.root, Reveal: n.reveal, Collect: n.collect})
 }
 
 // redacted is for an error that goes to the caller, and not through the log.

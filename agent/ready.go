@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -20,7 +19,7 @@ import (
 
 const (
 	defaultReadyTimeout = 5 * time.Minute
-	// probeTimeout bounds one try of a tcp or an http check.
+	// probeTimeout bounds one try of an http check.
 	probeTimeout = 5 * time.Second
 )
 
@@ -79,7 +78,7 @@ func (n *node) checkStep(check config.Check) *step {
 		return n.podStep(*check.Pod)
 	case check.TCP != "":
 		s.name, s.summary = "tcp", "wait until "+check.TCP+" accepts a connection"
-		try = func(ctx context.Context, _ *attempt) error { return dial(ctx, check.TCP) }
+		try = func(ctx context.Context, _ *attempt) error { return n.transport.Reach(ctx, check.TCP) }
 	case check.HTTP != "":
 		s.name, s.summary = "http", "wait until "+redact.URL(check.HTTP.String())+" answers"
 		try = func(ctx context.Context, _ *attempt) error { return n.get(ctx, check.HTTP) }
@@ -95,14 +94,6 @@ func (n *node) checkStep(check config.Check) *step {
 		return retry.Poll(ctx, func() error { return try(ctx, a) })
 	}
 	return &s
-}
-
-func dial(ctx context.Context, address string) error {
-	conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
 }
 
 func (n *node) get(ctx context.Context, location config.Text) error {

@@ -105,13 +105,14 @@ func (n *node) runScript(ctx context.Context, a *attempt, script config.Step) er
 	return err
 }
 
-// workDir returns the private directory that scripts run from.
+// workDir makes the private directory that scripts run from.
 func (n *node) workDir() (string, error) {
-	dir, err := filepath.Abs(cmp.Or(os.Getenv("NODEBOOT_WORK_DIR"), n.root.Path(layout.WorkDir)))
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	return dir, stateFailure(err)
+	return n.workPath(), stateFailure(os.MkdirAll(n.workPath(), 0o700))
+}
+
+func (n *node) workPath() string {
+	path, _ := filepath.Abs(cmp.Or(os.Getenv("NODEBOOT_WORK_DIR"), n.root.Path(layout.WorkDir))) // making it tells of a fault
+	return path
 }
 
 // install makes a script ready to run, at the path given unless it can run where it is, and returns where it is.

@@ -2,6 +2,8 @@
 package bench_test
 
 import (
+	"bytes"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -94,4 +96,70 @@ func BenchmarkFailure(b *testing.B) {
 		r.sample("to-webhook-ms", ms(reports[len(reports)-1].At.Sub(time.Unix(0, int64(exited)))))
 	}
 	r.report()
+}
+
+// BenchmarkSteps shows what each further step costs, with its download and its durable record.
+func BenchmarkSteps(b *testing.B) {
+	for _, count := range []int{1, 10, 100, 1000} {
+		b.Run(strconv.Itoa(count), func(b *testing.B) {
+			r := newRig(b)
+			r.Put("a.sh", []byte("#!/bin/sh\ntrue\n"))
+			r.configure("actions:\n  preinstall:\n" + strings.Repeat("  - script: s3://boot/a.sh\n", count))
+			for b.Loop() {
+				r.measure("nodeboot", 0, binary, "run")
+			}
+			r.report()
+		})
+	}
+}
+
+// BenchmarkSlowDownloads has a server that waits 200 ms before each script.
+func BenchmarkSlowDownloads(b *testing.B) {
+	r := newRig(b)
+	r.Put("a.sh", []byte("#!/bin/sh\ntrue\n"))
+	r.Hook("/a.sh", world.Slow(200*time.Millisecond))
+	for b.Loop() {
+		for name, count := range map[string]int{"one": 1, "ten": 10} {
+			r.configure("actions:\n  preinstall:\n" + strings.Repeat("  - script: "+r.Origin+"/a.sh\n", count))
+			r.measure(name, 0, binary, "run")
+		}
+	}
+	r.report()
+}
+
+// throttled lets each connection have 8 MiB a second.
+type throttled struct{ http.ResponseWriter }
+
+func (t throttled) Write(p []byte) (int, error) {
+	time.Sleep(time.Duration(len(p)) * time.Second / (8 << 20))
+	return t.ResponseWriter.Write(p)
+}
+
+// BenchmarkThrottledDownload fetches 32 MiB from a server that limits each connection's rate.
+func BenchmarkThrottledDownload(b *testing.B) {
+	r, content := newRig(b), make([]byte, 32<<20)
+	r.Hook("/big", func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
+		w.Header().Set("ETag", `"1"`)
+		http.ServeContent(throttled{w}, req, "", time.Time{}, bytes.NewReader(content))
+	})
+	r.configure("host: {files: [{path: /big, source: '" + r.Origin + "/big'}]}")
+	for b.Loop() {
+		r.measure("nodeboot", 0, binary, "run")
+		r.measure("curl", 0, "sh", "-c", "curl -fsS -o $DIR/big "+r.Origin+"/big")
+	}
+	r.report()
+}
+
+// BenchmarkRefusal is a whole run on input that is past a limit.
+func BenchmarkRefusal(b *testing.B) {
+	for name, input := range world.Oversized() {
+		b.Run(name, func(b *testing.B) {
+			r := newRig(b)
+			r.Instance.Set("user-data", input)
+			for b.Loop() {
+				r.measure("nodeboot", 1, binary, "run")
+			}
+			r.report()
+		})
+	}
 }

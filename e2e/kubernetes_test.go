@@ -154,6 +154,6 @@ func TestAnEKSClusterByName(t *testing.T) {
 	n := lab.Boot(t, lab.Spec{UserData: c.config("kubernetes: {credentials: {eks: batch}}\nactions: {preinstall: [{run: cp $KUBECONFIG /trace}]}")})
 	first := c.outcome(bootstrap.Ready)
 	contains(t, n.Run("cat /trace; nodeboot token eks batch us-east-1"), "server: "+*created.Cluster.Endpoint, "command: /usr/bin/nodeboot", `"token":"k8s-aws-v1.`)
-	n.Run("echo '" + header + "kubernetes: {credentials: {eks: none}}' >/c.yaml; ! nodeboot run --config /c.yaml")
+	n.Run("cat >/c.yaml <<'E'\n" + c.config("kubernetes: {credentials: {eks: none}}") + "E\n! nodeboot run --config /c.yaml")
 	c.failureAfter(first, bootstrap.ClusterUnavailable, "ResourceNotFoundException")
 }

@@ -104,6 +104,19 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 	return file.Commit()
 }
 
+// Size finds out whether a source can be read, without reading it. The size is -1 where the server does not give it.
+func (c *Client) Size(ctx context.Context, req Request) (int64, error) {
+	open, err := c.opener(req)
+	if err != nil {
+		return -1, explain(req.Source, err)
+	}
+	reply, err := retry.Value(ctx, c.options.Patience, func() (*reply, error) { return open(ctx, condition{}) })
+	if err != nil {
+		return -1, explain(req.Source, err)
+	}
+	return reply.size, reply.body.Close()
+}
+
 // Document is a small source, held in memory.
 type Document struct {
 	Body []byte `json:"body"`

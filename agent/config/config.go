@@ -5,8 +5,6 @@ package config
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 	"time"
 )
 
@@ -97,45 +95,6 @@ func (c *Config) complete(instance *Instance) {
 // Digest identifies the merged config, before expansion. Layout, comments and
 // the way in which it is split into documents do not change it.
 func (c *Config) Digest() string { return "sha256:" + c.tree.digest() }
-
-// URLs lists every value of the config that is a URL, so that its credentials can be hidden.
-func (c *Config) URLs() []string {
-	var urls []string
-	c.tree.walk("", func(_ string, n *node) {
-		if kind := scheme(n.text); strings.HasPrefix(kind, "http") && len(kind) <= len("https") && !strings.Contains(n.text, "\n") {
-			urls = append(urls, n.text)
-		}
-	})
-	return urls
-}
-
-// Literals lists the credentials that are written in the config itself, so that they can be hidden.
-func (c *Config) Literals() []string {
-	var literals []string
-	c.tree.walk("", func(path string, n *node) {
-		sensitive := !strings.Contains(path, ".env.") && slices.ContainsFunc(
-			[]string{".secret", ".token", ".password"}, func(key string) bool { return strings.HasSuffix(path, key) })
-		if sensitive && len(n.text) >= 4 && !strings.Contains(n.text, "$(") {
-			literals = append(literals, n.text, strings.TrimPrefix(n.text, "whsec_"))
-		}
-	})
-	return literals
-}
-
-// HandedOut names the secrets that the config gives to scripts or writes into files.
-func (c *Config) HandedOut() []string {
-	var names []string
-	c.tree.walk("", func(path string, n *node) {
-		if strings.Contains(path, ".env.") || strings.HasSuffix(path, ".content") {
-			for _, match := range reference().FindAllStringSubmatch(n.text, -1) {
-				if match[1] == "secret" && !slices.Contains(names, match[2]) {
-					names = append(names, match[2])
-				}
-			}
-		}
-	})
-	return names
-}
 
 // Definition is embedded in everything that becomes a step.
 type Definition struct{ digest string }

@@ -142,7 +142,7 @@ func (x *expander) tag(key string) (string, bool, error) {
 	case key == "":
 		return "", true, errors.New("it names no tag")
 	case x.instance == nil || x.outage != nil:
-		return "", false, nil
+		return "", false, nil //nolint:nilerr // Merge returns the outage, once
 	case x.instance.Tag == nil:
 		return "", true, ErrNoTag
 	}

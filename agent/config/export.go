@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
 	"strings"
 )
@@ -15,43 +16,54 @@ func (c *Config) Stub(include Source) []byte {
 	stub["include"] = marshal([]map[string]string{{"source": string(include.Source), "sha256": include.SHA256}})
 	for _, key := range reportingKeys {
 		if n := c.tree.get(key); n != nil {
-			stub[key] = n.json()
+			stub[key] = n.json("", nil)
 		}
 	}
 	return append(marshal(stub), '\n')
 }
 
 func marshal[T any](value T) json.RawMessage {
-	text, _ := json.Marshal(value) // strings always encode
-	return text
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // strings always encode
+	return bytes.TrimSpace(text.Bytes())
 }
 
-func (n *node) json() json.RawMessage {
+// Masked returns the merged config as JSON, before expansion, without its literal credentials and its files' contents.
+func (c *Config) Masked() []byte {
+	var text bytes.Buffer
+	_ = json.Indent(&text, c.tree.json("", func(path string, n *node) bool {
+		return isLiteralCredential(path, n) || path == ".host.files.content"
+	}), "", "  ")
+	return append(text.Bytes(), '\n')
+}
+
+// UsesAWS reports whether the config has something that needs AWS credentials.
+func (c *Config) UsesAWS() bool {
+	uses := c.Kubernetes.Credentials != nil && c.Kubernetes.Credentials.EKS != nil
+	c.tree.walk("", func(path string, n *node) {
+		uses = uses || scheme(n.text) == "s3" || path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook" ||
+			strings.HasPrefix(path, ".secrets.") && !strings.HasPrefix(n.text, "file:")
+	})
+	return uses
+}
+
+// json writes every scalar as a string, and those for which hide says so as REDACTED. hide may be nil.
+func (n *node) json(path string, hide func(path string, n *node) bool) json.RawMessage {
+	if hide != nil && hide(path, n) {
+		return marshal("REDACTED")
+	}
 	items, entries := []json.RawMessage{}, map[string]json.RawMessage{}
 	for _, item := range n.items {
-		items = append(items, item.json())
+		items = append(items, item.json(path, hide))
 	}
 	for _, e := range n.entries {
 		if !e.value.null {
-			entries[e.key] = e.value.json()
+			entries[e.key] = e.value.json(path+"."+e.key, hide)
 		}
 	}
 	return map[kind]json.RawMessage{scalar: marshal(n.text), list: marshal(items), mapping: marshal(entries)}[n.kind]
-}
-
-var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|api_?key)$`)
-
-// Exposed finds the credentials that are written in the config itself, where whoever may read the user data can see them.
-func (c *Config) Exposed() Findings {
-	var found Findings
-	c.tree.walk("", func(path string, n *node) {
-		authority, _, _ := strings.Cut(strings.TrimPrefix(n.text, scheme(n.text)+"://"), "/")
-		inURL := scheme(n.text) != "" && strings.Contains(authority, "@") && strings.Contains(authority, ":")
-		if (inURL || credentialName().MatchString(path) && !strings.HasPrefix(path, ".secrets.")) && n.text != "" && !strings.Contains(n.text, "$(") {
-			found.add(n.finding("%s is a literal secret: declare it under secrets, and write $(secret.NAME)", path[1:]))
-		}
-	})
-	return found
 }
 
 // StatusPrefix returns the URL of the first s3 reporter that is the same for every instance, or "".

@@ -37,6 +37,7 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 	_ = root.RegisterFlagCompletionFunc("cloud", cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(
 		runCommand(options), updateCommand(options), statusCommand(options), logsCommand(options), cleanCommand(options),
+		doctorCommand(options), timelineCommand(options), collectCommand(options),
 		validateCommand(options), schemaCommand(), pclusterCommand(options),
 	)
 	root.AddCommand(helperCommands(options)...)

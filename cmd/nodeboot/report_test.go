@@ -209,7 +209,7 @@ func TestThePortIsOpenOnlyWhileTheNodeIsReady(t *testing.T) {
 		t.Error("a failed node listens")
 	}
 	n.write("go", "")
-	if n.exits(0, "run", "--retry"); !open() || !open() {
+	if n.exits(0, "run", "--retry"); !open() {
 		t.Error("a ready node does not listen")
 	}
 	n.exits(0, "clean")

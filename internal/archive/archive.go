@@ -68,11 +68,12 @@ func (u *unpacker) read(ctx context.Context, archive, plain string) error {
 	defer file.Close()
 	buffered := bufio.NewReader(file)
 	start, _ := buffered.Peek(512)
-	if len(start) == 0 {
+	switch {
+	case len(start) == 0:
 		return errors.New("the archive is empty")
-	} else if strings.HasPrefix(string(start[min(257, len(start)):]), "ustar") || plain == "" {
+	case strings.HasPrefix(string(start[min(257, len(start)):]), "ustar") || plain == "":
 		return u.readTar(ctx, buffered)
-	} else if strings.HasPrefix(string(start), "PK") {
+	case strings.HasPrefix(string(start), "PK"):
 		return u.readZip(ctx, archive)
 	}
 	for magic, name := range compressions {

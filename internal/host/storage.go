@@ -66,8 +66,8 @@ func (h Host) Mount(ctx context.Context, s config.Storage) error {
 
 // mountedOurs reports whether our filesystem is mounted there. Any other one is an error.
 func (h Host) mountedOurs(ctx context.Context, mount, label string) (bool, error) {
-	if real, err := filepath.EvalSymlinks(mount); err == nil {
-		mount = real
+	if target, err := filepath.EvalSymlinks(mount); err == nil {
+		mount = target
 	}
 	var source string
 	for line := range strings.Lines(attribute("/proc/self/mounts")) {

@@ -63,9 +63,10 @@ func (p *Probe) watch(ctx context.Context) error {
 	)
 	for ctx.Err() == nil {
 		fault := p.Check(ctx)
-		if ctx.Err() != nil {
-			break
-		} else if p.suspicion = fault; fault == nil {
+		if ctx.Err() == nil {
+			p.suspicion = fault
+		}
+		if cleared := fault == nil || ctx.Err() != nil; cleared {
 			break
 		}
 		if now := bootstrap.AsFailure(fault, "").Reason; now != reason {

@@ -77,6 +77,12 @@ func Open(kubeconfig string, proxy func(*http.Request) (*url.URL, error)) (*Clie
 // Server returns the URL of the API server.
 func (c *Client) Server() string { return c.server }
 
+// Ping finds out whether the API server answers, and accepts the credentials.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.get(ctx, "/api")
+	return err
+}
+
 // explain turns an error of client-go into one that package retry understands, with a reason.
 func (c *Client) explain(err error) error {
 	if err == nil {

@@ -31,7 +31,7 @@ func urlSpans(text []byte) []span {
 			}
 			offset += len(part) + len(urlStart)
 		}
-		if query = bytes.TrimRight(query, ".,:;)'"); len(query) > 0 { // punctuation belongs to the sentence
+		if query = bytes.TrimRight(query, `.,:;)'\`); len(query) > 0 { // punctuation belongs to the sentence, and a backslash to the quote after it
 			start := at + len(base) + 1
 			found = append(found, span{start, start + len(query)})
 		}

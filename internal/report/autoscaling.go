@@ -72,6 +72,14 @@ func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error
 	return err
 }
 
+func (h *lifecycleHook) Reach(ctx context.Context) error {
+	if err := h.connect(ctx); err != nil {
+		return err
+	}
+	_, err := h.client.DescribeAccountLimits(ctx, nil)
+	return answered(transport.AWSError(err))
+}
+
 func (h *lifecycleHook) beat(ctx context.Context, status bootstrap.Status) error {
 	if status.State == bootstrap.Running && time.Since(h.lastBeat) < beatPause {
 		return nil

@@ -30,17 +30,31 @@ func (s *stackSignal) Send(ctx context.Context, status bootstrap.Status) error {
 	if s.Handle != "" {
 		return s.toHandle(ctx, status, outcome)
 	}
-	if s.client == nil {
-		cfg, err := s.env.Machine.RegionalAWS(ctx)
-		if err != nil {
-			return err
-		}
-		s.client = cloudformation.NewFromConfig(cfg)
+	if err := s.connect(ctx); err != nil {
+		return err
 	}
 	_, err := s.client.SignalResource(ctx, &cloudformation.SignalResourceInput{
 		StackName: &s.Stack, LogicalResourceId: &s.Resource, UniqueId: &status.InstanceID, Status: types.ResourceSignalStatus(outcome),
 	})
 	return transport.AWSError(err)
+}
+
+func (s *stackSignal) connect(ctx context.Context) error {
+	cfg, err := s.env.Machine.RegionalAWS(ctx)
+	if err == nil && s.client == nil {
+		s.client = cloudformation.NewFromConfig(cfg)
+	}
+	return err
+}
+
+func (s *stackSignal) Reach(ctx context.Context) error {
+	if s.Handle != "" {
+		return s.env.reach(ctx, s.Handle)
+	} else if err := s.connect(ctx); err != nil {
+		return err
+	}
+	_, err := s.client.DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &s.Stack})
+	return answered(transport.AWSError(err))
 }
 
 func (s *stackSignal) toHandle(ctx context.Context, status bootstrap.Status, outcome string) error {

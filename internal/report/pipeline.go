@@ -76,3 +76,5 @@ func (p *pipelineLog) post(ctx context.Context, entry pipelineEntry) error {
 	p.last.Store(&entry.Text)
 	return nil
 }
+
+func (p *pipelineLog) Reach(ctx context.Context) error { return p.env.reach(ctx, p.URL) }

@@ -2,11 +2,13 @@ package report
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -42,6 +44,19 @@ func (p openPort) Send(ctx context.Context, status bootstrap.Status) error {
 		return err
 	}
 	return retry.Final(retry.Poll(ctx, func() error { return p.probe(ctx) }))
+}
+
+// Reach succeeds if the port is open already, or could be.
+func (p openPort) Reach(ctx context.Context) error {
+	if p.probe(ctx) == nil {
+		return nil
+	}
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	port, _ := strconv.Atoi(p.port)
+	return errors.Join(syscall.Bind(socket, &syscall.SockaddrInet4{Port: port}), syscall.Close(socket)) // to listen would say "ready"
 }
 
 func (p openPort) probe(ctx context.Context) error {

@@ -141,7 +141,7 @@ func (q *Queue) deliver(ctx context.Context, target Target) {
 	defer cancel()
 	q.mu.Lock()
 	status, owed := q.outbox.Owed[target.key()]
-	answered := q.outbox.Answered[target.key()]
+	lastAnswered := q.outbox.Answered[target.key()]
 	q.mu.Unlock()
 	if !owed && (q.reminder == nil || target.occasion == nil || target.firstOutcome) {
 		return
@@ -150,7 +150,7 @@ func (q *Queue) deliver(ctx context.Context, target Target) {
 	}
 	occasion, err := "", error(nil)
 	if target.occasion != nil && status.State != bootstrap.Rebooting {
-		if occasion, err = target.occasion(ctx, status); err == nil && occasion == answered {
+		if occasion, err = target.occasion(ctx, status); err == nil && occasion == lastAnswered {
 			q.settle(target, occasion, owed)
 			return
 		}
@@ -169,7 +169,7 @@ func (q *Queue) deliver(ctx context.Context, target Target) {
 		q.log.Warn(fmt.Sprintf("cannot report to %s, so the report stays queued: %v", target.Name, err))
 		return
 	}
-	q.settle(target, cmp.Or(occasion, answered), true)
+	q.settle(target, cmp.Or(occasion, lastAnswered), true)
 }
 
 // settle records that nothing is owed to a receiver.

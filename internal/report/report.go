@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"io"
 	"net/http"
 	"path"
 	"strconv"
@@ -17,11 +18,14 @@ import (
 	"github.com/nodeboot/nodeboot/internal/cloud"
 	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/redact"
+	"github.com/nodeboot/nodeboot/internal/retry"
 )
 
 // Reporter makes one attempt to deliver a Status, and ignores those that mean nothing to its receiver.
 type Reporter interface {
 	Send(ctx context.Context, status bootstrap.Status) error
+	// Reach finds out whether the receiver answers, and changes nothing there.
+	Reach(ctx context.Context) error
 }
 
 // Target is a Reporter with the rules by which the Queue serves it.
@@ -55,6 +59,8 @@ type Env struct {
 	HTTP    *http.Client
 	Machine *cloud.Machine
 	Root    layout.Root
+	// Collect writes the evidence for a failure, as a tar.gz.
+	Collect func(context.Context, io.Writer) error
 	// Reveal reads the secrets in a value, afresh each time.
 	Reveal func(context.Context, config.Text) (string, error)
 }
@@ -103,3 +109,13 @@ func Func(name string, send func(context.Context, bootstrap.Status) error) Targe
 type sendFunc func(context.Context, bootstrap.Status) error
 
 func (f sendFunc) Send(ctx context.Context, status bootstrap.Status) error { return f(ctx, status) }
+
+func (sendFunc) Reach(context.Context) error { return nil }
+
+// answered drops a refusal, which shows that the receiver is there.
+func answered(err error) error {
+	if retry.Status(err) != 0 && !retry.Passing(err) && bootstrap.AsFailure(err, "").Reason == "" {
+		return nil
+	}
+	return err
+}

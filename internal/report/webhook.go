@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/retry"
 	"github.com/nodeboot/nodeboot/internal/transport"
 )
 
@@ -72,4 +73,18 @@ func (e Env) request(ctx context.Context, method string, location config.Text, b
 		return nil, errors.New("its URL is not valid") // the parser's error would quote it
 	}
 	return req, nil
+}
+
+func (w webhook) Reach(ctx context.Context) error { return w.env.reach(ctx, w.URL) }
+
+// reach sends HEAD, to which any reply will do.
+func (e Env) reach(ctx context.Context, location config.Text) error {
+	req, err := e.request(ctx, http.MethodHead, location, nil)
+	if err != nil {
+		return err
+	}
+	if _, err = transport.Call(e.HTTP, req); retry.Status(err) == http.StatusNotImplemented {
+		return nil
+	}
+	return answered(err)
 }

@@ -42,10 +42,11 @@ func (r Reader) Read(ctx context.Context, secret config.Secret) (string, error) 
 
 func (r Reader) read(ctx context.Context, secret config.Secret) (string, error) {
 	store, name := secret.Split()
-	if store == "file" {
+	switch store {
+	case "file":
 		value, err := os.ReadFile(r.Root.Find(name))
 		return strings.TrimPrefix(string(value), "\ufeff"), err
-	} else if store == "" {
+	case "":
 		return "", errors.New("it is not declared")
 	}
 	cfg, err := r.AWS(ctx)

@@ -54,6 +54,15 @@ func (t *Transport) dial(ctx context.Context, network, address string) (net.Conn
 	return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, address)
 }
 
+// Reach finds out whether an address accepts a connection.
+func (t *Transport) Reach(ctx context.Context, address string) error {
+	conn, err := t.dial(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
 // Certificates returns each certificate of some PEM, as PEM, and nothing else that the text holds.
 func Certificates(text []byte) ([]string, error) {
 	var certificates []string

@@ -32,6 +32,8 @@ type Transport struct {
 	mu    sync.Mutex
 	proxy func(*url.URL) (*url.URL, error)
 	hosts map[string]string
+	// skew is how far our clock was ahead of the last server that gave its time.
+	skew *time.Duration
 
 	trustMu sync.Mutex
 	secure  *http.Transport // nil until the first use of TLS
@@ -108,6 +110,29 @@ func (t *Transport) tls(allCAs bool) *http.Transport {
 
 // RoundTrip implements http.RoundTripper.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.send(req)
+	if err != nil {
+		return nil, err
+	}
+	if theirs, err := http.ParseTime(resp.Header.Get("Date")); err == nil && resp.Header.Get("Age") == "" {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.skew = new(time.Since(theirs))
+	}
+	return resp, nil
+}
+
+// Skew returns how far our clock is ahead of a server's, if one has given its time.
+func (t *Transport) Skew() (skew time.Duration, known bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.skew == nil {
+		return 0, false
+	}
+	return *t.skew, true
+}
+
+func (t *Transport) send(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	if req.Header.Get("User-Agent") == "" {
 		req.Header.Set("User-Agent", "nodeboot/"+version.String())

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/bundle"
+	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/program"
+)
+
+// Collect writes one redacted tar.gz of the Status, the events, the steps'
+// logs, the config in use and the journals that bear on a bootstrap. It takes no lock.
+func Collect(ctx context.Context, options Options, w io.Writer) error {
+	n, err := newNode(options)
+	if err != nil {
+		return err
+	}
+	status, err := readStatus(n.root)
+	if errors.Is(err, ErrNoStatus) {
+		return err
+	}
+	// What is damaged or out of reach is left out: that is when a bundle is wanted most.
+	n.facts.ID = status.InstanceID
+	_ = n.readState()
+	for _, docs := range [][]config.Document{n.saved.Updated, n.saved.Documents} {
+		cfg, _ := config.Merge(docs, nil)
+		n.hide(cfg)
+	}
+	inUse, _ := config.Merge(n.saved.Documents, nil)
+	if next, _ := config.Merge(n.saved.Updated, nil); n.saved.Updated != nil {
+		inUse = inUse.UpdatedBy(next)
+	}
+	n.adopt(inUse)
+	reading, cancel := context.WithTimeout(ctx, examTime)
+	defer cancel()
+	_ = n.connect(reading)
+	return n.collect(ctx, w)
+}
+
+// collect first reads every declared secret, since other programs' journals may hold any of them.
+func (n *node) collect(ctx context.Context, w io.Writer) error {
+	reading, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	var secrets sync.WaitGroup
+	for name := range n.config().Secrets {
+		secrets.Go(func() { _, _ = n.secret(reading, name) })
+	}
+	secrets.Wait()
+
+	b := bundle.New(w, n.redactor)
+	for _, file := range []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile} {
+		b.AddFile(path.Base(file), n.root.Path(file))
+	}
+	b.Add("config.json", n.config().Masked())
+	if update, _ := config.Merge(n.saved.Updated, nil); n.saved.Updated != nil {
+		b.Add("config-of-last-update.json", update.Masked())
+	}
+	for _, unit := range []string{"nodeboot*", "cloud-*", "kubelet", "containerd", "docker", "nodeadm*"} {
+		journal, _ := program.Runner{Root: n.root}.Output(ctx, "journalctl", "--unit="+unit, "--lines=2000", "--output=short-iso-precise", "--no-pager", "--quiet")
+		if journal != "" {
+			b.Add("journal/"+strings.TrimRight(unit, "-*")+".log", []byte(journal+"\n"))
+		}
+	}
+	logs, _ := os.ReadDir(n.root.Path(layout.StepLogs))
+	for _, log := range logs {
+		b.AddFile("steps/"+log.Name(), n.root.Path(layout.StepLogs, log.Name()))
+	}
+	return b.Close()
+}
