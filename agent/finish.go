@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,12 @@ func (n *node) finish(ctx context.Context, err error) bootstrap.Status {
 		event = n.errorEvent(err, final.Phase)
 		final.State, final.Error = bootstrap.Failed, &event
 	}
-	n.commit(n.journal.Run(), final)
+	run := n.journal.Run()
+	if unsaved := n.commit(run, final); unsaved != nil && err == nil {
+		// A node that cannot record that it is ready would look interrupted for ever.
+		_ = n.journal.Note(state.Change{Run: &run})
+		return n.finish(ctx, stateFailure(unsaved))
+	}
 	if n.emit(event); final.Error != nil {
 		n.toConsole(event)
 	}
@@ -76,14 +82,15 @@ func (n *node) interrupted(ctx context.Context) bootstrap.Status {
 
 // commit makes a final Status durable. The journal's line decides: before it a
 // crash has the next run do the work again, and after it repeat mends the rest.
-// A fault of the disk is only logged, so that the Status is still sent.
-func (n *node) commit(run state.Run, final bootstrap.Status) {
+// After a fault of the disk, which it logs, the Status can still be sent.
+func (n *node) commit(run state.Run, final bootstrap.Status) error {
 	later := run.Routine || run.State == bootstrap.Ready
 	run.State, run.Final = final.State, &final
-	if err := errors.Join(n.queue.Owe(final, later), n.journal.Commit(state.Change{Run: &run})); err != nil {
+	err := cmp.Or(n.queue.Owe(final, later), n.journal.Commit(state.Change{Run: &run}), n.writeOutcome(final))
+	if err != nil {
 		n.log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
 	}
-	n.writeOutcome(final)
+	return err
 }
 
 // restamp makes an earlier Status the newest.
@@ -94,7 +101,7 @@ func (n *node) restamp(status bootstrap.Status) bootstrap.Status {
 }
 
 // writeOutcome writes the files that operators read. The Status goes last, since waiters act on it.
-func (n *node) writeOutcome(final bootstrap.Status) {
+func (n *node) writeOutcome(final bootstrap.Status) error {
 	err := n.root.MakeOperatorDir(layout.LogDir)
 	if path := n.root.Path(layout.ErrorFile); err == nil && final.Error != nil {
 		err = final.Error.WriteFile(path)
@@ -103,9 +110,7 @@ func (n *node) writeOutcome(final bootstrap.Status) {
 			err = nil
 		}
 	}
-	if err = errors.Join(err, writeStatus(n.root, final, atomicfile.Write)); err != nil {
-		n.log.Warn(fmt.Sprintf("cannot write the outcome: %v", err))
-	}
+	return cmp.Or(err, writeStatus(n.root, final, atomicfile.Write))
 }
 
 // conclude says how the run ended, to the log and to the reporters.

@@ -243,7 +243,7 @@ func (n *node) repeat(ctx context.Context) bootstrap.Status {
 	}
 	if shown, _ := readStatus(n.root); shown.Sequence != final.Sequence {
 		final = n.restamp(final)
-		n.commit(n.journal.Run(), final)
+		_ = n.commit(n.journal.Run(), final)
 	}
 	n.conclude(ctx, final, true)
 	return final

@@ -281,5 +281,5 @@ func (n *node) commitUpdate(record state.Update, status bootstrap.Status) {
 	run := n.journal.Run()
 	run.Update = record
 	status.Phase, status.Update, n.queue.Quiet = "ready", record.Shown(), false
-	n.commit(run, n.restamp(status))
+	_ = n.commit(run, n.restamp(status))
 }

@@ -53,9 +53,12 @@ func TestFaultKills(t *testing.T) {
 		for range 1 + random.IntN(4) {
 			run := n.start("run")
 			time.Sleep(time.Duration(random.Int64N(int64(whole))))
-			if _, _ = run.Process.Kill(), run.Wait(); run.ProcessState.ExitCode() == -1 {
-				outcomes["kills"]++
+			if _, _ = run.Process.Kill(), run.Wait(); run.ProcessState.ExitCode() != -1 {
+				whole -= whole / 10 // the span follows this machine's speed, so that a few kills come too late and most do not
+				break
 			}
+			whole += whole / 50
+			outcomes["kills"]++
 			for step := range n.recordedSteps(id) {
 				if _, known := recorded[step]; !known {
 					recorded[step] = strings.Count(n.trace(), fmt.Sprint("start", step))

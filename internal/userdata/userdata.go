@@ -124,24 +124,31 @@ func (w *walker) unwrap(data []byte) (_ []byte, err error) {
 
 func isGzip(data []byte) bool { return bytes.HasPrefix(data, []byte{0x1f, 0x8b}) }
 
+// gunzip measures first, so that a bomb costs no memory.
 func (w *walker) gunzip(data []byte) ([]byte, error) {
-	var out bytes.Buffer
-	// Tools add a newline after the stream, so what follows a member counts only if it is another.
-	for in := bytes.NewReader(data); isGzip(data[len(data)-in.Len():]); {
-		member, err := gzip.NewReader(in)
-		if err == nil {
+	size, err := inflate(io.Discard, data, w.budget)
+	if w.budget -= size; w.budget < 0 {
+		return nil, errTooLarge
+	} else if err != nil {
+		return nil, fmt.Errorf("its gzip data is damaged: %w", err)
+	}
+	out := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err = inflate(out, data, size)
+	return out.Bytes(), err
+}
+
+// inflate stops just past limit. Tools add a newline after the stream, so what follows a member counts only if it is another.
+func inflate(to io.Writer, data []byte, limit int) (size int, err error) {
+	for in := bytes.NewReader(data); err == nil && size <= limit && isGzip(data[len(data)-in.Len():]); {
+		var member *gzip.Reader
+		if member, err = gzip.NewReader(in); err == nil {
 			member.Multistream(false)
 			var n int64
-			n, err = out.ReadFrom(io.LimitReader(member, int64(w.budget)+1))
-			w.budget -= int(n)
-		}
-		if w.budget < 0 {
-			return nil, errTooLarge
-		} else if err != nil {
-			return nil, fmt.Errorf("its gzip data is damaged: %w", err)
+			n, err = io.Copy(to, io.LimitReader(member, int64(limit-size)+1))
+			size += int(n)
 		}
 	}
-	return out.Bytes(), nil
+	return size, err
 }
 
 func decodeBase64(data []byte) ([]byte, bool) {
