@@ -25,7 +25,7 @@ func (s *Secret) parse(text string) error {
 	return nil
 }
 
-var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|api_?key)$`)
+var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|_pass|(api|access|secret|private)_?key)$`)
 
 // Exposed finds the credentials that are written in the config itself, where whoever may read the user data can see them.
 func (c *Config) Exposed() Findings {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/cli"
 	"github.com/nodeboot/nodeboot/internal/fleet"
 	"github.com/nodeboot/nodeboot/internal/launch"
@@ -105,7 +106,7 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err != nil {
 		return err
 	}
-	f.wait.status = cmp.Or(f.wait.status, userData.Config.StatusPrefix())
+	f.wait.status, f.spec.Cluster = cmp.Or(f.wait.status, userData.Config.StatusPrefix()), userData.Config.Cluster.Name
 	launcher, err := account.launcher(ctx)
 	if err != nil {
 		return err
@@ -129,8 +130,15 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 		return fmt.Errorf("interrupted: %s lives on, and the same run id finds it again", outcome.InstanceID)
 	} else if err == nil || f.keep {
 		return err
+	} else if !condemned(outcome, err) {
+		return fmt.Errorf("%w; %s lives on, and the same run id finds it again", err, outcome.InstanceID)
 	}
 	return errors.Join(err, discard(ctx, launcher, waiter, outcome))
+}
+
+// condemned tells the node's own failure from the controller's, such as a refused token, which must not end a node at work.
+func condemned(outcome fleet.Outcome, err error) bool {
+	return errors.Is(err, fleet.ErrFailed) || errors.Is(err, launch.ErrGone) || errors.Is(err, errNotReady) && outcome.State != bootstrap.Ready
 }
 
 // await follows the run to its other instance, if another caller has ended ours as the younger of two.
@@ -143,7 +151,7 @@ func (f *launchFlags) await(ctx context.Context, launcher launch.Launcher, waite
 		if outcome.Address = cmp.Or(instance.IP, outcome.Address); err != nil && !errors.Is(err, launch.ErrGone) {
 			return outcome, err
 		}
-		other, _ := launcher.Find(ctx, f.spec.RunID)
+		other, _ := launcher.Find(ctx, f.spec)
 		if other.ID == "" || other.ID == instance.ID {
 			return outcome, err
 		}
@@ -161,7 +169,7 @@ func discard(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter,
 	if waiter.Cluster == nil {
 		return nil
 	}
-	return waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName)
+	return waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName, outcome.Address)
 }
 
 // unset matches the lines of indented JSON for the fields of a request that are not set.

@@ -165,6 +165,26 @@ func TestTheSameRunIDFindsTheSameInstance(t *testing.T) {
 	contains(t, ec2.seen(), "[running terminated]")
 }
 
+func TestAnotherClusterHasItsOwnRunIDs(t *testing.T) {
+	t.Parallel()
+	a := setup(t)
+	ec2 := a.mockEC2(nil)
+	a.report(ready("i-0"))
+	a.report(ready("i-1"))
+	contains(t, a.exits(0, launchLine), "i-0")
+	a.write("node.yaml", header+"cluster: {name: other}\nreport: [{s3: s3://boot/status}]")
+	contains(t, a.exits(0, launchLine), "i-1")
+	contains(t, ec2.seen(), "[running running]")
+}
+
+func TestTheControllersOwnFaultEndsNoInstance(t *testing.T) {
+	t.Parallel()
+	a := setup(t)
+	ec2 := a.mockEC2(nil)
+	a.exits(1, launchLine+"--status s3://no-such-bucket/status", "i-0 lives on")
+	contains(t, ec2.seen(), "[running]")
+}
+
 func TestAFailureATimeoutAndADeath(t *testing.T) {
 	t.Parallel()
 	a := setup(t)

@@ -91,6 +91,11 @@ func TestUserDataKeepsEveryPart(t *testing.T) {
 		`application/vnd.nodeboot.config+yaml "apiVersion: nodeboot/v1\nenv: {DB_PASSWORD: hunter2, A: größe}" `; got != want || err != nil {
 		t.Error(got, err)
 	}
+	const headers = "Content-Type: text/cloud-config\nContent-Disposition: attachment; filename=\"10-a\"\nMerge-Type: list(append)\n"
+	a.write("merged.mime", headers+"\n#cloud-config\nruncmd: [a]\n")
+	contains(t, a.exits(0, "userdata node.yaml --part merged.mime"), headers)
+	a.write("keys.yaml", header+"env: {AWS_SECRET_ACCESS_KEY: abcdefgh, DB_PASS: abcdefgh}")
+	a.exits(0, "userdata keys.yaml", "AWS_SECRET_ACCESS_KEY is a literal secret", "DB_PASS is a literal secret")
 	a.exits(1, "userdata bad.yaml", `bad.yaml:2:1: unknown key "evn"`)
 	a.exits(1, "userdata node.yaml --part notes.txt", "cloud-init would ignore it")
 }

@@ -63,8 +63,10 @@ func (f *waitFlags) waiter(ctx context.Context, account *account) (w fleet.Waite
 	return w, err
 }
 
+var errNotReady = errors.New("the node was not ready")
+
 func (f *waitFlags) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("the node was not ready within %v", f.timeout))
+	return context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("%w within %v", errNotReady, f.timeout))
 }
 
 // print shows an outcome, and returns the error that is left to show.

@@ -38,12 +38,7 @@ func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func
 			if !ours {
 				continue
 			}
-			s := Sighting{Node: n.Metadata.Name, State: bootstrap.Running, Message: message}
-			for _, address := range n.Status.Addresses {
-				if address.Type == "InternalIP" && s.Address == "" {
-					s.Address = address.Address
-				}
-			}
+			s := Sighting{Node: n.Metadata.Name, Address: n.internalIP(), State: bootstrap.Running, Message: message}
 			if said.holds() {
 				s.State = bootstrap.Ready
 			} else if said.Reason != bootstrapping {
@@ -81,16 +76,32 @@ func (c *Client) Admit(ctx context.Context, name string, labels map[string]strin
 }
 
 // DeleteNode deletes an instance's Node, if it has one. The name may be the node's own word,
-// so a Node on which another instance has published its condition is left alone.
-func (c *Client) DeleteNode(ctx context.Context, instanceID, name string) error {
+// so a Node that is another machine's is left alone.
+func (c *Client) DeleteNode(ctx context.Context, instanceID, name, address string) error {
 	name = cmp.Or(name, instanceID)
 	return unless(http.StatusNotFound, retry.Do(ctx, retry.Patience, func() error {
 		n, err := c.getNode(ctx, name)
-		if said := n.Status.Conditions.of(Bootstrapped).Message; err != nil || said != "" && !strings.HasSuffix(said, signature(instanceID)) {
+		if err != nil || !n.belongsTo(instanceID, address) {
 			return err
 		}
 		return c.call(ctx, func(ctx context.Context) error {
 			return c.api.Resource(nodes).Delete(ctx, name, metav1.DeleteOptions{})
 		})
 	}))
+}
+
+func (n node) internalIP() string {
+	for _, address := range n.Status.Addresses {
+		if address.Type == "InternalIP" {
+			return address.Address
+		}
+	}
+	return ""
+}
+
+func (n node) belongsTo(instanceID, address string) bool {
+	if said := n.Status.Conditions.of(Bootstrapped).Message; said != "" {
+		return strings.HasSuffix(said, signature(instanceID))
+	}
+	return strings.Contains(n.Metadata.Name, instanceID) || strings.HasSuffix(n.Spec.ProviderID, "/"+instanceID) || address != "" && n.internalIP() == address
 }

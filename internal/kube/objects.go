@@ -53,7 +53,8 @@ type taint struct {
 type node struct {
 	Metadata metadata
 	Spec     struct {
-		Taints []taint
+		ProviderID string
+		Taints     []taint
 	}
 	Status struct {
 		Conditions conditions

@@ -49,6 +49,15 @@ func instanceOf(i types.Instance) Instance {
 	return Instance{aws.ToString(i.InstanceId), aws.ToString(i.PrivateIpAddress)}
 }
 
+func tagOf(i types.Instance, key string) string {
+	for _, tag := range i.Tags {
+		if aws.ToString(tag.Key) == key {
+			return aws.ToString(tag.Value)
+		}
+	}
+	return ""
+}
+
 // call makes a call with retries. A lack of capacity comes as a 500, but is no passing fault.
 func call[In, Out any](ctx context.Context, api func(context.Context, *In, ...func(*ec2.Options)) (*Out, error), in *In) (*Out, error) {
 	return retry.Value(ctx, retry.Patience, func() (*Out, error) {
@@ -71,7 +80,7 @@ func (l Launcher) Plan(ctx context.Context, s Spec) (*ec2.RunInstancesInput, err
 
 // Launch returns the run's instance, and launches it if there is none.
 func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
-	if found, err := l.Find(ctx, s.RunID); err != nil || found.ID != "" {
+	if found, err := l.Find(ctx, s); err != nil || found.ID != "" {
 		return found, err
 	}
 	subnets, err := l.subnets(ctx, s)
@@ -83,7 +92,7 @@ func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
 		launched, err = l.launchInto(ctx, s, subnet)
 		switch code := retry.Code(err); {
 		case err == nil:
-			found, _ := l.Find(ctx, s.RunID) // it may not show ours yet
+			found, _ := l.Find(ctx, s) // it may not show ours yet
 			return cmp.Or(found, launched), nil
 		case code == "InstanceLimitExceeded" || code == "VcpuLimitExceeded" || code == "MaxSpotInstanceCountExceeded":
 			return Instance{}, fmt.Errorf("%w: %w", ErrLimit, err)
@@ -106,14 +115,14 @@ func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
 func (l Launcher) launchInto(ctx context.Context, s Spec, subnet string) (Instance, error) {
 	in := s.request(subnet)
 	for generation := range maxGenerations {
-		in.ClientToken = aws.String(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %s %d", s.RunID, subnet, generation))))
+		in.ClientToken = aws.String(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, subnet, generation))))
 		out, err := call(ctx, l.EC2.RunInstances, in)
 		if err == nil && len(out.Instances) > 0 && ending(out.Instances[0]) == "" {
 			return instanceOf(out.Instances[0]), nil
 		} else if err != nil && !strings.HasPrefix(retry.Code(err), "Idempotent") {
 			return Instance{}, err
 		}
-		if found, err := l.Find(ctx, s.RunID); err != nil || found.ID != "" {
+		if found, err := l.Find(ctx, s); err != nil || found.ID != "" {
 			return found, err
 		}
 	}
@@ -122,11 +131,12 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, subnet string) (Instan
 
 // Find returns the living instance of a run, or none. EC2 keeps client tokens for each zone,
 // so two callers may each have launched one. All then keep the oldest, and end the others.
-func (l Launcher) Find(ctx context.Context, runID string) (Instance, error) {
-	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(runID)
+func (l Launcher) Find(ctx context.Context, s Spec) (Instance, error) {
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(s.RunID)
 	found, err := l.describe(ctx, &ec2.DescribeInstancesInput{Filters: []types.Filter{
 		filter("tag:"+runTag, literal), filter("instance-state-name", "pending", "running"),
 	}})
+	found = slices.DeleteFunc(found, func(i types.Instance) bool { return tagOf(i, clusterTag) != s.Cluster })
 	if err != nil || len(found) == 0 {
 		return Instance{}, err
 	}

@@ -12,11 +12,17 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 )
 
-// runTag is the tag by which a run's instance is found again.
-const runTag = "nodeboot:run-id"
+// The tags by which a run's instance is found again.
+const (
+	runTag     = "nodeboot:run-id"
+	clusterTag = "nodeboot:cluster"
+)
 
 // Spec is the instance that is wanted.
 type Spec struct {
+	// Cluster keeps apart the run ids of two deployments in one account.
+	Cluster string
+
 	RunID, Image, Type, Key, Profile string
 	SecurityGroups                   []string
 	Tags                             map[string]string
@@ -90,6 +96,9 @@ func (s Spec) tag(in *ec2.RunInstancesInput) {
 	all := map[string]string{"Name": s.RunID}
 	maps.Copy(all, s.Tags)
 	all[runTag] = s.RunID
+	if delete(all, clusterTag); s.Cluster != "" {
+		all[clusterTag] = s.Cluster
+	}
 	var tags []types.Tag
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		if tags = append(tags, types.Tag{Key: &key, Value: aws.String(all[key])}); !metadataTagKey.MatchString(key) {

@@ -128,7 +128,7 @@ func (u *UserData) pack(ours string) []byte {
 	boundary := fmt.Sprintf("nodeboot-%x", sum[:8])
 	data := fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n", boundary)
 	for _, part := range parts {
-		data = fmt.Appendf(data, "\n--%s\nContent-Type: %s\n", boundary, part.ContentType)
+		data = fmt.Appendf(data, "\n--%s\nContent-Type: %s\n%s", boundary, part.ContentType, part.Headers)
 		if !strings.ContainsFunc(part.Text, func(r rune) bool { return r == 0 || r > '~' }) {
 			data = append(append(data, '\n'), part.Text...)
 			continue

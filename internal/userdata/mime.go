@@ -49,6 +49,15 @@ func isHeaderName(name string) bool {
 
 func (h header) isMIME() bool { return h["content-type"] != "" || h["mime-version"] != "" }
 
+func (h header) lines(names ...string) (text string) {
+	for _, name := range names {
+		if value := h[strings.ToLower(name)]; value != "" {
+			text += name + ": " + value + "\n"
+		}
+	}
+	return text
+}
+
 func (h header) mediaType() string {
 	mediaType, _, _ := strings.Cut(h["content-type"], ";")
 	return strings.ToLower(strings.TrimSpace(mediaType))

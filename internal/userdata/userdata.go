@@ -30,6 +30,8 @@ type Part struct {
 	// Name is the name of the whole, followed by the part's number where there are several.
 	Name        string
 	ContentType string
+	// Headers are the lines of those others that cloud-init acts on.
+	Headers string
 	// Text has LF line ends and no BOM. It is not always text.
 	Text string
 	// Raw is Text with its own line ends.
@@ -75,7 +77,7 @@ func (w *walker) content(part Part, data []byte, depth int) {
 
 // entity adds the parts of a body that came with MIME headers.
 func (w *walker) entity(part Part, header header, body []byte, depth int) {
-	part.ContentType = header.mediaType()
+	part.ContentType, part.Headers = header.mediaType(), header.lines("Content-Disposition", "Merge-Type", "X-Merge-Type", "Launch-Index")
 	if depth > maxDepth {
 		w.fail(part, fmt.Errorf("MIME is nested deeper than the limit of %d", maxDepth))
 		return
