@@ -29,7 +29,9 @@ func (n *node) hostSteps() []*step {
 		steps = append(steps, &step{
 			identity: storage.Identity(), name: "storage " + string(storage.Mount), everyBoot: true,
 			summary: fmt.Sprintf("mount %s as %s, formatting only blank disks", strings.Join(storage.Devices, " "), cmp.Or(storage.Filesystem, "ext4")),
-			run:     func(ctx context.Context, a *attempt) error { return a.host().Mount(ctx, storage) },
+			run: func(ctx context.Context, a *attempt) error {
+				return a.host().Mount(ctx, storage, n.journal.Run().Routine)
+			},
 		})
 	}
 	if cfg.Swap != nil && cfg.Swap.Device == "" {

@@ -3,7 +3,6 @@ package systemd
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
@@ -64,29 +63,17 @@ func (m *Manager) Enable(ctx context.Context, name string) error {
 // Reload has systemd read its unit files again.
 func (m *Manager) Reload(ctx context.Context) error { return m.conn.ReloadContext(ctx) }
 
-// Service is how a service has fared.
-type Service struct {
-	// Result is "success", or why it last ended, such as "exit-code" or "exec-condition".
-	Result string
-	// Restarts counts the automatic restarts since it was last started by hand.
-	Restarts uint32
-}
-
-// InspectService returns how a service has fared.
-func (m *Manager) InspectService(ctx context.Context, name string) (Service, error) {
-	properties, err := m.conn.GetUnitTypePropertiesContext(ctx, name, "Service")
-	var service Service
-	service.Result, _ = properties["Result"].(string)
-	service.Restarts, _ = properties["NRestarts"].(uint32)
-	return service, err
+// Restarts counts a service's automatic restarts since it was last started by hand.
+func (m *Manager) Restarts(ctx context.Context, name string) (uint32, error) {
+	property, err := m.conn.GetServicePropertyContext(ctx, name, "NRestarts")
+	if err != nil {
+		return 0, err
+	}
+	count, _ := property.Value.Value().(uint32)
+	return count, nil
 }
 
 // Keep runs a program as a service of its own until the next boot, and restarts it if it fails.
 func (m *Manager) Keep(ctx context.Context, name, description string, argv []string) error {
 	return m.startTransient(ctx, name, description, argv, dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")})
-}
-
-// Quote makes text one word of a unit file's Environment=, in which nothing is expanded.
-func Quote(text string) string {
-	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "\n", `\n`, "\r", `\r`).Replace(text) + `"`
 }

@@ -26,7 +26,8 @@ func labelFor(mount config.Path) string {
 }
 
 // Mount has a filesystem of ours mounted, and first makes it if the disks are blank, as instance store is after a stop.
-func (h Host) Mount(ctx context.Context, s config.Storage) error {
+// A node in service takes no unused disk in place of a plain directory: the disk is a workload's, and the directory holds data.
+func (h Host) Mount(ctx context.Context, s config.Storage, inService bool) error {
 	if h.Root.Confined() {
 		return fmt.Errorf("%w, disks too", program.ErrConfined)
 	}
@@ -42,6 +43,7 @@ func (h Host) Mount(ctx context.Context, s config.Storage) error {
 	switch {
 	case len(ours) > 0 && ours[0].kind == "linux_raid_member":
 		ours, err = h.array(ctx, label, "--assemble", paths(ours))
+	case len(ours) == 0 && inService && s.Optional && s.Devices[0] == config.Unused:
 	case len(ours) == 0:
 		if ours, err = h.blank(disks, named); len(ours) > 1 && filesystem != "btrfs" {
 			ours, err = h.array(ctx, label, "--create", append([]string{"--run", "--level=0", "--name=" + label, "--raid-devices=" + strconv.Itoa(len(ours))}, paths(ours)...))
@@ -111,7 +113,7 @@ func (h Host) mount(ctx context.Context, disks []disk, mount, options, label str
 		return err
 	}
 	options = cmp.Or(options, "defaults")
-	entry := fmt.Sprintf("UUID=%s %s %s %s,nofail,x-systemd.device-timeout=10s 0 0", uuid, escapeField(mount), disks[0].kind, options)
+	entry := fmt.Sprintf("UUID=%s %s %s %s,nofail,x-systemd.device-timeout=10s,x-systemd.before=containerd.service,x-systemd.before=docker.service 0 0", uuid, escapeField(mount), disks[0].kind, options)
 	changed, err := h.editBlock(fstab, func(lines []string) []string {
 		if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+escapeField(mount)+" ") }); i >= 0 {
 			return slices.Replace(lines, i, i+1, entry)

@@ -105,12 +105,12 @@ func Watching(ctx context.Context, work func(context.Context) error, watchers ..
 func (j Joiner) WatchKubelet(ctx context.Context) (verdict error) {
 	const tooMany = 3
 	_ = j.Systemd(ctx, func(m *systemd.Manager) error { // without systemd there is nothing to watch
-		last, err := m.InspectService(ctx, kubelet)
+		last, err := m.Restarts(ctx, kubelet)
 		for crashes := 0; err == nil && retry.Sleep(ctx, 250*time.Millisecond) == nil; {
-			now, _ := m.InspectService(ctx, kubelet)
+			now, _ := m.Restarts(ctx, kubelet)
 			unit, _ := m.Inspect(ctx, kubelet)
 			// Until kubeadm has written its config, a crash is how the kubelet waits.
-			if configured := j.Kubeadm == nil || j.exists(kubeletConfig); configured && (now.Restarts > last.Restarts || unit.Active == "failed") {
+			if configured := j.Kubeadm == nil || j.exists(kubeletConfig); configured && (now > last || unit.Active == "failed") {
 				crashes++
 			}
 			if last = now; crashes >= tooMany {

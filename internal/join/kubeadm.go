@@ -62,8 +62,12 @@ func (j Joiner) settle(ctx context.Context) (joined bool, err error) {
 		return false, err
 	}
 	client, err := kube.Open(j.Root.Path(kubeletConf), j.Transport.Proxy)
-	if mark.Instance == j.InstanceID && err == nil && client.Accepted(ctx, j.Name) == nil {
-		return true, mark.finish(j.Root)
+	if mark.Instance == j.InstanceID && err == nil {
+		if err := client.Accepted(ctx, j.Name); err == nil {
+			return true, mark.finish(j.Root)
+		} else if ctx.Err() != nil || bootstrap.AsFailure(err, "").Reason == bootstrap.APIServerUnreachable {
+			return false, err // the credentials may be good, and the token has perhaps expired
+		}
 	}
 	return false, Leave(ctx, j.Runner)
 }

@@ -79,7 +79,7 @@ func (j Joiner) beginMark(ctx context.Context) (mark, error) {
 After=cloud-config.target
 [Service]
 ExecCondition=/bin/sh -c 'test ! -x "$$0" || exec "$$0" may-start kubelet --cloud %s' %s
-`, j.Cloud, systemd.Quote(strings.ReplaceAll(self, "$", "$$")))
+`, j.Cloud, `"`+strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "$", "$$", "\n", `\n`).Replace(self)+`"`)
 	if err := atomicfile.Write(guardFile, []byte(guard), 0o644); err != nil {
 		return m, err
 	}

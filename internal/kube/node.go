@@ -20,9 +20,9 @@ const Bootstrapped = "NodeBootstrapped"
 // bootstrapping is its reason while the node is at work.
 const bootstrapping = "Bootstrapping"
 
-// Accepted makes one request as the node, to learn whether its credentials work.
+// Accepted makes a request as the node, to learn whether its credentials work.
 func (c *Client) Accepted(ctx context.Context, name string) error {
-	_, err := c.getNode(ctx, name)
+	_, err := retry.Value(ctx, retry.Patience, func() (node, error) { return c.getNode(ctx, name) })
 	return unless(http.StatusNotFound, err)
 }
 
