@@ -26,7 +26,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/kube"
 	"github.com/nodeboot/nodeboot/internal/layout"
 	"github.com/nodeboot/nodeboot/internal/printable"
-	"github.com/nodeboot/nodeboot/internal/program"
 	"github.com/nodeboot/nodeboot/internal/redact"
 )
 
@@ -63,7 +62,7 @@ func Diagnose(ctx context.Context, options Options) ([]Diagnosis, error) {
 		results = append(results, n.examine(ctx, e))
 	}
 	var needed atomic.Int64
-	rest := slices.Concat(n.accessExams(), n.sourceExams(&needed), n.clusterExams(), n.reporterExams())
+	rest := slices.Concat(n.accessExams(), n.sourceExams(&needed), n.imageExams(), n.clusterExams(), n.reporterExams())
 	found := make([]Diagnosis, len(rest))
 	var all errgroup.Group
 	all.SetLimit(maxDownloads)
@@ -180,15 +179,6 @@ func (n *node) sourceExams(needed *atomic.Int64) (exams []exam) {
 
 func (n *node) clusterExams() (exams []exam) {
 	j := cmp.Or(n.config().Join, new(config.Join))
-	if name := map[bool]string{true: "kubeadm", false: "nodeadm"}[j.Kubeadm != nil]; j.Kubeadm != nil || j.EKS != nil {
-		exams = append(exams, exam{name, bootstrap.JoinFailed, func(context.Context) (string, error) {
-			path, err := program.Runner{Root: n.root}.Find(name)
-			if err != nil {
-				err = bootstrap.Failf(bootstrap.JoinFailed, "%w", err).WithHint("Install it in the image, or in a preinstall step.")
-			}
-			return path, err
-		}})
-	}
 	if client, err := kube.Open(n.kubeconfig(), n.transport.Proxy); err == nil && n.kubeconfig() != "" {
 		return append(exams, exam{"API server " + client.Server(), bootstrap.APIServerUnreachable, func(ctx context.Context) (string, error) {
 			return "accepts this node's credentials", client.Ping(ctx)

@@ -17,9 +17,10 @@ func collectCommand(options *agent.Options) *cobra.Command {
 		Short: "Pack the status, events, logs, config and journals into one redacted archive",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if output == "-" || output == "/dev/stdout" {
+			switch output {
+			case "-", "/dev/stdout":
 				return withExitCode(agent.Collect(cmd.Context(), *options, cmd.OutOrStdout()))
-			} else if output == "" {
+			case "":
 				output = time.Now().UTC().Format("nodeboot-20060102-150405.tar.gz")
 			}
 			file, err := atomicfile.Create(output, 0o600)

@@ -36,6 +36,11 @@ network: {proxy: {http: "http://127.0.0.1:1"}}
 	}
 }
 
+func TestDoctorLooksForDisksAndPrograms(t *testing.T) {
+	n := newTrial(t, "host: {storage: [{devices: /dev/none, filesystem: xfs, mount: /data}]}\njoin: {command: [/no/such]}")
+	contains(t, n.exits(1, "doctor"), "✗ disk /dev/none", "✗ mkfs.xfs", "✗ /no/such")
+}
+
 func TestTimeline(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{name: '<a>', script: s3://boot/a}], postinstall: [{run: exit 1}]}")
 	n.Put("a", []byte("sleep 0.2"))

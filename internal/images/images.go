@@ -74,7 +74,7 @@ func (p Puller) command(ctx context.Context, image, username, password string) (
 			cmd.Args = append(cmd.Args, "--user", username)
 			cleanUp, err = typeAtPrompt(cmd, password)
 		}
-		cmd.Args = append(cmd.Args, Qualify(image))
+		cmd.Args = append(cmd.Args, qualify(image))
 	case username == "":
 	case client == "crictl":
 		cmd.Env = []string{"CRICTL_CREDS=" + username + ":" + password}
@@ -84,8 +84,8 @@ func (p Puller) command(ctx context.Context, image, username, password string) (
 	return cmd, cleanUp, err
 }
 
-// Qualify writes out the registry and the tag that Docker would assume.
-func Qualify(image string) string {
+// qualify writes out the registry and the tag that Docker would assume.
+func qualify(image string) string {
 	if first, _, hasPath := strings.Cut(image, "/"); !hasPath {
 		image = "docker.io/library/" + image
 	} else if !strings.ContainsAny(first, ".:") && first != "localhost" {
@@ -103,7 +103,7 @@ func (p Puller) dockerLogin(cmd *exec.Cmd, image, credentials string) (func(), e
 	if err != nil {
 		return nil, err
 	}
-	registry, _, _ := strings.Cut(Qualify(image), "/")
+	registry, _, _ := strings.Cut(qualify(image), "/")
 	if registry == "docker.io" {
 		registry = "https://index.docker.io/v1/"
 	}

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// MaxSize is the size that no log exceeds by more than one write.
-	MaxSize = 4 << 20
+	// maxSize is the size that no log exceeds by more than one write.
+	maxSize = 4 << 20
 	// A full log keeps its start and its end, where causes and symptoms are.
 	keep = 1 << 20
 	gap  = "\n[... nodeboot dropped output here ...]\n"
@@ -33,7 +33,7 @@ func (l *Log) Write(p []byte) (int, error) {
 			return 0, err
 		}
 	}
-	if l.size+int64(len(p)) > MaxSize && l.size > 2*keep {
+	if l.size+int64(len(p)) > maxSize && l.size > 2*keep {
 		if err := l.dropMiddle(); err != nil {
 			return 0, err
 		}
