@@ -199,6 +199,7 @@ func TestImportsFlowOneWay(t *testing.T) {
 		"agent/config": {module + "fetch", module + "actions", module + "internal/cloud", "net/http\n", "k8s.io"},
 		"fetch":        {module + "agent"},
 		"actions":      {module + "agent"},
+		"internal/...": {module + "agent\n"},
 		"cmd/nodeboot": {module + "internal/world", "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes"},
 	} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()

@@ -18,4 +18,4 @@ ready:
     - run: nvidia-smi
 report:
   - s3: s3://acme-boot/status/
-  - autoscaling: {hook: launch}
+  - autoscaling: {group: batch-workers, hook: launch}
