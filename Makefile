@@ -53,10 +53,11 @@ bench: build ## measure whole processes; as root, also beside cloud-init and Min
 	$(MAKE) lab
 	$(IN_LAB) -tags e2e -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./e2e
 
+# Fuzzers run for a count: at the end of a duration, go test may report its own deadline as a failure.
 faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a part, SEED=N for other kills
 	go test -count=1 -exec 'unshare --mount' -tags faults -run '^TestFault' -timeout 1h -v $(FAULTS) ./cmd/nodeboot -seed $(SEED)
 	set -e; for target in agent/config:UserData agent/config:Config internal/archive:Unpack internal/pcluster:Flags; do \
-		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3s,1m) ./$${target%:*}; \
+		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3000x,60000x) -fuzzminimizetime 50x ./$${target%:*}; \
 	done
 
 docs: ## rewrite the tables in docs/ that come from the code

@@ -1,8 +1,10 @@
 package cloud
 
 import (
+	"bytes"
 	"context"
 	"io"
+	"net/http"
 	"os"
 	"strings"
 
@@ -11,14 +13,29 @@ import (
 
 	"github.com/nodeboot/nodeboot/internal/retry"
 	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/userdata"
 )
 
 func newIMDS() *imds.Client {
-	options := imds.Options{HTTPClient: transport.Direct(), Retryer: aws.NopRetryer{}, EnableFallback: aws.FalseTernary}
+	options := imds.Options{HTTPClient: bounded{transport.Direct()}, Retryer: aws.NopRetryer{}, EnableFallback: aws.FalseTernary}
 	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"), "IPv6") {
 		options.EndpointMode = imds.EndpointModeStateIPv6
 	}
 	return imds.New(options)
+}
+
+// bounded cuts a reply just past what user data may be, since the SDK reads it all into memory.
+type bounded struct{ client *http.Client }
+
+func (b bounded) Do(req *http.Request) (*http.Response, error) {
+	resp, err := b.client.Do(req)
+	if err == nil {
+		resp.Body = struct {
+			io.Reader
+			io.Closer
+		}{io.LimitReader(resp.Body, userdata.MaxSize+1), resp.Body}
+	}
+	return resp, err
 }
 
 // ec2 reads IMDSv2.
@@ -47,7 +64,9 @@ func (e ec2) userData(ctx context.Context) ([]byte, error) {
 		return nil, transport.AWSError(err)
 	}
 	defer out.Content.Close()
-	return io.ReadAll(out.Content)
+	var data bytes.Buffer
+	_, err = io.Copy(&data, out.Content) // one allocation, where ReadAll would grow
+	return data.Bytes(), err
 }
 
 func (e ec2) tag(ctx context.Context, key string) (string, error) {

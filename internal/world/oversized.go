@@ -24,7 +24,7 @@ func Oversized() map[string]string {
 		"gzip-bomb":  strings.Repeat(member.String(), 128),
 		"deep-mime":  nested,
 		"document":   header + strings.Repeat("# a comment\n", 200_000),
-		"user-data":  strings.Repeat("x", 17<<20),
+		"user-data":  strings.Repeat("x", 128<<20),
 		"values":     header + "env: [" + strings.Repeat("a,", 400_000) + "]",
 		"steps":      header + "actions:\n  preinstall:\n" + strings.Repeat("  - run: a\n", 20_000),
 		"documents":  strings.Repeat(header+"---\n", 100_000),
