@@ -28,7 +28,9 @@ func (a fixture) mockEC2(refuse map[string]string) *mockEC2 {
 	m := &mockEC2{refuse: refuse}
 	a.write("node.yaml", header+"report: [{s3: s3://boot/status}]")
 	a.Hook("/", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		_ = r.ParseForm()
+		if r.ParseForm() != nil {
+			return // a poll that was abandoned halfway, and would pass for a launch
+		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if body, refused := m.answer(r.Form); refused {
