@@ -36,7 +36,7 @@ func launchCommand(account *account) *cobra.Command {
 		Use:   "launch --run-id ID --config CONFIG --image AMI --type TYPE",
 		Short: "Launch one EC2 instance, and wait until it is ready or has said why not",
 		Long: `Launch one EC2 instance, and wait until it is ready or has said why not. The same run id finds the same instance.
-On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between. On failure it terminates the instance.
+On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between. If the node fails or times out, it terminates the instance.
 
 Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any other failure.`,
 		Args: cobra.NoArgs,
