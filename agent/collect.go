@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -30,12 +31,10 @@ func Collect(ctx context.Context, options Options, w io.Writer) error {
 	// What is damaged or out of reach is left out: that is when a bundle is wanted most.
 	n.facts.ID = status.InstanceID
 	_ = n.readState()
-	for _, docs := range [][]config.Document{n.saved.Updated, n.saved.Documents} {
-		cfg, _ := config.Merge(docs, nil)
-		n.hide(cfg)
-	}
 	inUse, _ := config.Merge(n.saved.Documents, nil)
-	if next, _ := config.Merge(n.saved.Updated, nil); n.saved.Updated != nil {
+	if n.saved.Updated != nil {
+		next, _ := config.Merge(n.saved.Updated, nil)
+		n.hide(next)
 		inUse = inUse.UpdatedBy(next)
 	}
 	n.adopt(inUse)
@@ -47,20 +46,15 @@ func Collect(ctx context.Context, options Options, w io.Writer) error {
 
 // collect first reads every declared secret, since other programs' journals may hold any of them.
 func (n *node) collect(ctx context.Context, w io.Writer) error {
-	reading, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	var secrets sync.WaitGroup
-	for name := range n.config().Secrets {
-		secrets.Go(func() { _, _ = n.secret(reading, name) })
-	}
-	secrets.Wait()
+	n.learnSecrets(ctx, slices.Collect(maps.Keys(n.config().Secrets)), 2*time.Second)
 
 	b := bundle.New(w, n.redactor)
 	for _, file := range []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile} {
 		b.AddFile(path.Base(file), n.root.Path(file))
 	}
 	b.Add("config.json", n.config().Masked())
-	if update, _ := config.Merge(n.saved.Updated, nil); n.saved.Updated != nil {
+	if n.saved.Updated != nil {
+		update, _ := config.Merge(n.saved.Updated, nil)
 		b.Add("config-of-last-update.json", update.Masked())
 	}
 	for _, unit := range []string{"nodeboot*", "cloud-*", "kubelet", "containerd", "docker", "nodeadm*"} {

@@ -48,6 +48,9 @@ func (n *node) joinSteps() []*step {
 		return nil
 	}
 	timeout := cmp.Or(j.Timeout, defaultJoinTimeout)
+	inTime := func(ctx context.Context, work func(context.Context) error) error {
+		return within(ctx, time.Now().Add(timeout), bootstrap.Failf(bootstrap.JoinFailed, "join.timeout of %v ran out", timeout), work)
+	}
 	s := &step{identity: j.Identity(), retries: j.Retries, reason: bootstrap.JoinFailed}
 	var act func(join.Joiner, context.Context) error
 	switch {
@@ -59,8 +62,7 @@ func (n *node) joinSteps() []*step {
 		s.name, s.summary, act = "command", "run "+quoted(j.Command), joinByCommand
 	}
 	s.run = func(ctx context.Context, a *attempt) error {
-		return within(ctx, time.Now().Add(timeout), bootstrap.Failf(bootstrap.JoinFailed, "join.timeout of %v ran out", timeout),
-			func(ctx context.Context) error { return act(n.joiner(a), ctx) })
+		return inTime(ctx, func(ctx context.Context) error { return act(n.joiner(a), ctx) })
 	}
 	if n.nodeKubeconfig() == "" {
 		return []*step{s}
@@ -70,10 +72,9 @@ func (n *node) joinSteps() []*step {
 		identity: "registered " + j.Identity(), name: "registered", summary: "wait for the Node " + n.config().Node.Name,
 		reason: bootstrap.JoinFailed,
 		run: func(ctx context.Context, a *attempt) error {
-			return within(ctx, time.Now().Add(timeout), bootstrap.Failf(bootstrap.JoinFailed, "join.timeout of %v ran out", timeout),
-				n.asNode(a, func(ctx context.Context, client *kube.Client) error {
-					return client.AwaitNode(ctx, n.config().Node.Name)
-				}))
+			return inTime(ctx, n.asNode(a, func(ctx context.Context, client *kube.Client) error {
+				return client.AwaitNode(ctx, n.config().Node.Name)
+			}))
 		},
 	}}
 }

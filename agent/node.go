@@ -171,10 +171,15 @@ func (n *node) secret(ctx context.Context, name string) (string, error) {
 // recallSecrets reads the secrets that steps of an earlier process were given, only
 // in order to hide them: a later step may print what those left on the machine.
 func (n *node) recallSecrets(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	n.learnSecrets(ctx, n.config().HandedOut(), 5*time.Second)
+}
+
+// learnSecrets has the redactor know those of some secrets that can be read in time.
+func (n *node) learnSecrets(ctx context.Context, names []string, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var all sync.WaitGroup
-	for _, name := range n.config().HandedOut() {
+	for _, name := range names {
 		all.Go(func() { _, _ = n.secret(ctx, name) }) // an outage of the store must not fail a later boot
 	}
 	all.Wait()

@@ -31,7 +31,7 @@ func (n *node) decide() mode {
 	switch {
 	case run.RebootDue && sameBoot:
 		return resume // which asks for the reboot again
-	case n.options.Retry || n.options.From != "" || n.hasOtherSources():
+	case n.askedAfresh():
 		return afresh
 	case run.State == bootstrap.Ready && !sameBoot:
 		return routine
@@ -43,6 +43,11 @@ func (n *node) decide() mode {
 		return routine
 	}
 	return resume
+}
+
+// askedAfresh reports whether the command line asks for a fresh start.
+func (n *node) askedAfresh() bool {
+	return n.options.Retry || n.options.From != "" || n.hasOtherSources()
 }
 
 // boot identifies this boot. Under a root, each reboot that was left out starts a new one.
@@ -136,8 +141,8 @@ func (n *node) begin(ctx context.Context, mode mode) error {
 // updateAfterRestart returns what a fresh start keeps of updates. It takes the present
 // config without postupdate, which a node that was ready may still be owed.
 func (n *node) updateAfterRestart(run state.Run) state.Update {
-	update, asked := run.Update, n.options.Retry || n.options.From != "" || n.hasOtherSources()
-	if asked && (update.Last == nil || update.Last.State == bootstrap.UpdateDone) {
+	update := run.Update
+	if n.askedAfresh() && (update.Last == nil || update.Last.State == bootstrap.UpdateDone) {
 		return state.Update{}
 	}
 	if update.Pending = nil; run.Routine && update.Attempted == "" && run.Final != nil {

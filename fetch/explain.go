@@ -9,6 +9,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/redact"
 	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // explain gives an error its source, its reason and the best hint that we have.
@@ -25,10 +26,10 @@ func explain(source string, err error) error {
 	switch denied := failure.Reason == bootstrap.DownloadDenied; {
 	case untrusted:
 		failure.Hint = "Add the server's CA to network.trust, or to the image's trust store."
-	case denied && schemeOf(source) == "s3":
+	case denied && uri.Scheme(source) == "s3":
 		failure.Hint = "Allow s3:GetObject on this object to the machine's role. " +
 			"Without s3:ListBucket, S3 also answers 403 for a key that does not exist."
-	case denied && (schemeOf(source) == "gs" || strings.Contains(source, ".blob.core.windows.net/")):
+	case denied && (uri.Scheme(source) == "gs" || strings.Contains(source, ".blob.core.windows.net/")):
 		failure.Hint = "Let the machine's identity read this object: Storage Object Viewer on GCE, Storage Blob Data Reader on Azure."
 	case denied && isUnsignedS3(source):
 		failure.Hint = "An https:// URL is sent unsigned. Write s3://BUCKET/KEY to use the machine's role."

@@ -52,7 +52,7 @@ func (c *s3Client) opener(source string) (opener, error) {
 		}
 		object, err := client.Get(ctx, &s3.GetObjectInput{
 			Bucket: &name, Key: &key,
-			Range: optional(cond.span), IfMatch: optional(cond.etag), IfNoneMatch: optional(cond.unlessETag),
+			Range: transport.Optional(cond.span), IfMatch: transport.Optional(cond.etag), IfNoneMatch: transport.Optional(cond.unlessETag),
 		})
 		if err != nil {
 			return nil, err
@@ -66,11 +66,4 @@ func (c *s3Client) opener(source string) (opener, error) {
 			servesRanges: true, contentRange: aws.ToString(object.ContentRange),
 		}, nil
 	}, nil
-}
-
-func optional(s string) *string {
-	if s == "" {
-		return nil
-	}
-	return &s
 }

@@ -7,11 +7,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // opener makes one attempt to read a source.
@@ -34,20 +34,12 @@ type reply struct {
 	contentRange   string
 }
 
-func schemeOf(source string) string {
-	scheme, _, isURL := strings.Cut(source, "://")
-	if !isURL || strings.Contains(scheme, "/") {
-		return ""
-	}
-	return strings.ToLower(scheme)
-}
-
 func (c *Client) opener(req Request) (opener, error) {
 	var (
 		open opener
 		err  error
 	)
-	switch scheme := schemeOf(req.Source); scheme {
+	switch scheme := uri.Scheme(req.Source); scheme {
 	case "":
 		return localOpener(req.Source), nil
 	case "s3":

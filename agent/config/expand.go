@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/suggest"
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // Instance is what $(instance...) and $(tag...) stand for.
@@ -102,9 +103,9 @@ func (x *expander) expand(text string, isLocation bool) (string, bool, error) {
 // escapingAt says how a value is escaped at an offset in a location. It is not ok where it could change the host.
 func escapingAt(location string, offset int) (how escaping, ok bool) {
 	before := location[:offset]
-	kind := scheme(before)
+	kind := uri.Scheme(before)
 	if kind == "" {
-		return plain, strings.Contains(before, "/") && !strings.HasSuffix(before, ":/") && scheme(location) == ""
+		return plain, strings.Contains(before, "/") && !strings.HasSuffix(before, ":/") && uri.Scheme(location) == ""
 	}
 	rest, web := before[len(kind)+len("://"):], strings.HasPrefix(kind, "http")
 	switch authority, _, _ := strings.Cut(location[offset:], "/"); {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // reportingKeys are all that a node needs in order to report a failure.
@@ -43,7 +45,7 @@ func (c *Config) Masked() []byte {
 func (c *Config) UsesAWS() bool {
 	uses := c.Kubernetes.Credentials != nil && c.Kubernetes.Credentials.EKS != nil
 	c.tree.walk("", func(path string, n *node) {
-		uses = uses || scheme(n.text) == "s3" || path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook" ||
+		uses = uses || uri.Scheme(n.text) == "s3" || path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook" ||
 			strings.HasPrefix(path, ".secrets.") && !strings.HasPrefix(n.text, "file:")
 	})
 	return uses

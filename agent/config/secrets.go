@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // Secret says where a secret is kept, as STORE:NAME. It never holds the value.
@@ -31,8 +33,8 @@ var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|_pass|(api|ac
 func (c *Config) Exposed() Findings {
 	var found Findings
 	c.tree.walk("", func(path string, n *node) {
-		authority, _, _ := strings.Cut(strings.TrimPrefix(n.text, scheme(n.text)+"://"), "/")
-		inURL := scheme(n.text) != "" && strings.Contains(authority, "@") && strings.Contains(authority, ":")
+		authority, _, _ := strings.Cut(strings.TrimPrefix(n.text, uri.Scheme(n.text)+"://"), "/")
+		inURL := uri.Scheme(n.text) != "" && strings.Contains(authority, "@") && strings.Contains(authority, ":")
 		if inURL && !strings.Contains(n.text, "$(") || isLiteralCredential(path, n) {
 			found.add(n.finding("%s is a literal secret: declare it under secrets, and write $(secret.NAME)", path[1:]))
 		}
@@ -48,7 +50,7 @@ func isLiteralCredential(path string, n *node) bool {
 func (c *Config) URLs() []string {
 	var urls []string
 	c.tree.walk("", func(_ string, n *node) {
-		if kind := scheme(n.text); strings.HasPrefix(kind, "http") && len(kind) <= len("https") && !strings.Contains(n.text, "\n") {
+		if kind := uri.Scheme(n.text); strings.HasPrefix(kind, "http") && len(kind) <= len("https") && !strings.Contains(n.text, "\n") {
 			urls = append(urls, n.text)
 		}
 	})

@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // Source is something to fetch.
@@ -24,7 +26,7 @@ func checkSource(at place, key string, source Text, sum string) {
 	if digest, err := hex.DecodeString(sum); at.node.get("sha256") != nil && (err != nil || len(digest) != 32) {
 		at.fail("sha256", "must be 64 hexadecimal digits")
 	}
-	switch kind := scheme(string(source)); {
+	switch kind := uri.Scheme(string(source)); {
 	case kind == "":
 	case !slices.Contains(sourceSchemes, kind):
 		at.fail(key, "%s:// is not one of %s://, or a local path", kind, strings.Join(sourceSchemes, "://, "))
@@ -62,8 +64,8 @@ func checkEndpoint(at place, key string, location Text) {
 // resolve takes a relative source from where its document is.
 func resolve(source string, document Text) (string, error) {
 	base := string(document)
-	switch kind := scheme(base); {
-	case source == "" || scheme(source) != "" || path.IsAbs(source):
+	switch kind := uri.Scheme(base); {
+	case source == "" || uri.Scheme(source) != "" || path.IsAbs(source):
 		return source, nil
 	case strings.Contains(source, ":/"):
 		return "", errors.New("is neither a URL nor a path: is a slash missing?")

@@ -3,6 +3,8 @@ package config
 import (
 	"net/url"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/uri"
 )
 
 // Text is a value that may refer to secrets. They are read only by Reveal, so
@@ -57,18 +59,10 @@ func (t Text) String() string {
 func (t Text) HasSecret() bool { return strings.Contains(string(t), secretMark) }
 
 // IsLocal reports whether a source is a path, as against a URL.
-func (t Text) IsLocal() bool { return scheme(string(t)) == "" }
+func (t Text) IsLocal() bool { return uri.Scheme(string(t)) == "" }
 
 // masked is the text with a stand-in for each secret, for checks of its form.
 func (t Text) masked() string {
 	text, _ := t.Reveal(func(string) (string, error) { return "x", nil })
 	return text
-}
-
-func scheme(location string) string {
-	name, _, ok := strings.Cut(location, "://")
-	if !ok || strings.Contains(name, "/") {
-		return ""
-	}
-	return strings.ToLower(name)
 }

@@ -113,7 +113,11 @@ func (h Host) mount(ctx context.Context, disks []disk, mount, options, label str
 		return err
 	}
 	options = cmp.Or(options, "defaults")
-	entry := fmt.Sprintf("UUID=%s %s %s %s,nofail,x-systemd.device-timeout=10s,x-systemd.before=containerd.service,x-systemd.before=docker.service 0 0", uuid, escapeField(mount), disks[0].kind, options)
+	atBoot := options + ",nofail,x-systemd.device-timeout=10s"
+	for _, runtime := range runtimes { // nofail alone would let them start on the directory beneath
+		atBoot += ",x-systemd.before=" + runtime
+	}
+	entry := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, escapeField(mount), disks[0].kind, atBoot)
 	changed, err := h.editBlock(fstab, func(lines []string) []string {
 		if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+escapeField(mount)+" ") }); i >= 0 {
 			return slices.Replace(lines, i, i+1, entry)

@@ -22,8 +22,12 @@ const bootstrapping = "Bootstrapping"
 
 // Accepted makes a request as the node, to learn whether its credentials work.
 func (c *Client) Accepted(ctx context.Context, name string) error {
+	return unless(http.StatusNotFound, c.findNode(ctx, name))
+}
+
+func (c *Client) findNode(ctx context.Context, name string) error {
 	_, err := retry.Value(ctx, retry.Patience, func() (node, error) { return c.getNode(ctx, name) })
-	return unless(http.StatusNotFound, err)
+	return err
 }
 
 func (c *Client) getNode(ctx context.Context, name string) (n node, err error) {
@@ -46,7 +50,7 @@ func unless(status int, err error) error {
 
 // HasNode reports whether these credentials show a Node of that name.
 func (c *Client) HasNode(ctx context.Context, name string) (bool, error) {
-	_, err := retry.Value(ctx, retry.Patience, func() (node, error) { return c.getNode(ctx, name) })
+	err := c.findNode(ctx, name)
 	return err == nil, unless(http.StatusForbidden, unless(http.StatusNotFound, err))
 }
 

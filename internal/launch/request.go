@@ -10,6 +10,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/nodeboot/nodeboot/internal/transport"
 )
 
 // The tags by which a run's instance is found again.
@@ -41,21 +43,14 @@ type Spec struct {
 	Dedicated, EFA bool
 }
 
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
 // request is the call that launches the instance into a subnet, which is empty for a given interface.
 func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 	in := &ec2.RunInstancesInput{
-		MinCount: aws.Int32(1), MaxCount: aws.Int32(1), ImageId: &s.Image, InstanceType: types.InstanceType(s.Type), KeyName: optional(s.Key),
+		MinCount: aws.Int32(1), MaxCount: aws.Int32(1), ImageId: &s.Image, InstanceType: types.InstanceType(s.Type), KeyName: transport.Optional(s.Key),
 		UserData: aws.String(base64.StdEncoding.EncodeToString(s.UserData)),
 		// The second hop is for containers.
 		MetadataOptions:   &types.InstanceMetadataOptionsRequest{HttpTokens: "required", HttpPutResponseHopLimit: aws.Int32(2), InstanceMetadataTags: "enabled"},
-		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{DeviceIndex: aws.Int32(0), NetworkInterfaceId: optional(s.Interface)}},
+		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{DeviceIndex: aws.Int32(0), NetworkInterfaceId: transport.Optional(s.Interface)}},
 	}
 	if card := &in.NetworkInterfaces[0]; s.Interface == "" {
 		if card.SubnetId, card.Groups, card.DeleteOnTermination = &subnet, s.SecurityGroups, aws.Bool(true); s.EFA {
@@ -72,7 +67,7 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 	}
 	if s.Spot {
 		in.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{
-			MarketType: types.MarketTypeSpot, SpotOptions: &types.SpotMarketOptions{MaxPrice: optional(s.MaxPrice), SpotInstanceType: types.SpotInstanceTypeOneTime},
+			MarketType: types.MarketTypeSpot, SpotOptions: &types.SpotMarketOptions{MaxPrice: transport.Optional(s.MaxPrice), SpotInstanceType: types.SpotInstanceTypeOneTime},
 		}
 	}
 	for i, size := range []int32{s.DataGiB, s.SwapGiB} {
@@ -81,7 +76,7 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 				DeviceName: aws.String([]string{"/dev/sdb", "/dev/sdc"}[i]),
 				Ebs: &types.EbsBlockDevice{
 					VolumeSize: &size, VolumeType: types.VolumeType(s.VolumeType), DeleteOnTermination: aws.Bool(true),
-					Encrypted: aws.Bool(true), KmsKeyId: optional(s.KMSKey),
+					Encrypted: aws.Bool(true), KmsKeyId: transport.Optional(s.KMSKey),
 				},
 			})
 		}

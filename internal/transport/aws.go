@@ -108,3 +108,11 @@ func AWSError(err error) error {
 // ErrNoRegion is the failure of an AWS call for which no region is known. None is ever guessed.
 var ErrNoRegion = retry.Final(bootstrap.Failf(bootstrap.ConfigInvalid, "no AWS region is known").
 	WithHint("Set cluster.region in the config, or AWS_REGION in the environment."))
+
+// Optional returns nil for the empty text, which is how the AWS SDK leaves a field out.
+func Optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
