@@ -27,7 +27,7 @@ linters:
         - (*os.Root).Close
         - (net.Conn).Close
         - (net.Listener).Close
-        - (*github.com/nodeboot/nodeboot/internal/steplog.Log).Close
+        - (*github.com/nodeboot/nodeboot/internal/node/steplog.Log).Close
         - os.Remove
         - os.RemoveAll
     gocritic:

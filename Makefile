@@ -7,7 +7,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodeboot
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed -e 's/^v//' -e 's/-\([0-9]*\)-g/+\1.g/' -e 's/-dirty/+dirty/' -e 's/\(+.*\)+/\1./' | grep . \
 	|| { git rev-parse -q --verify HEAD >/dev/null 2>&1 && echo "0.0.0+$$(git rev-list --count HEAD).g$$(git rev-parse --short=7 HEAD)"; } \
 	|| echo 0.0.0)
-BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/version.release=$(VERSION)'
+BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/shared/version.release=$(VERSION)'
 
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
@@ -37,7 +37,7 @@ build: ## write the static binaries to bin/
 	$(BUILD) -o bin/ ./cmd/...
 
 demo: build ## boot two nodes against servers on loopback
-	@CGO_ENABLED=0 go run -trimpath ./internal/demo bin/nodeboot
+	@CGO_ENABLED=0 go run -trimpath ./internal/testing/demo bin/nodeboot
 
 test: ## run all tests that need no root
 	go test $(RACE) -parallel 6 ./...
@@ -56,7 +56,7 @@ bench: build ## measure whole processes; as root, also beside cloud-init and Min
 # Fuzzers run for a count: at the end of a duration, go test may report its own deadline as a failure.
 faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a part, SEED=N for other kills
 	go test -count=1 -exec 'unshare --mount' -tags faults -run '^TestFault' -timeout 1h -v $(FAULTS) ./cmd/nodeboot -seed $(SEED)
-	set -e; for target in agent/config:UserData agent/config:Config internal/archive:Unpack internal/pcluster:Flags; do \
+	set -e; for target in agent/config:UserData agent/config:Config internal/node/archive:Unpack internal/node/pcluster:Flags; do \
 		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3000x,60000x) -fuzzminimizetime 50x ./$${target%:*}; \
 	done
 

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // ExitReboot is the exit code by which a script asks to be run again after a reboot.

@@ -10,7 +10,7 @@ import (
 	"log/slog"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/state"
+	"github.com/nodeboot/nodeboot/internal/node/state"
 )
 
 // Options say how to run. The zero value bootstraps this machine from its user data, in silence.

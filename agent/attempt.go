@@ -11,10 +11,10 @@ import (
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/program"
-	"github.com/nodeboot/nodeboot/internal/state"
-	"github.com/nodeboot/nodeboot/internal/steplog"
-	"github.com/nodeboot/nodeboot/internal/tail"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/node/state"
+	"github.com/nodeboot/nodeboot/internal/node/steplog"
+	"github.com/nodeboot/nodeboot/internal/shared/tail"
 )
 
 // attempt is one try at a step: where its output goes, and how its processes are found after a crash.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
-	"github.com/nodeboot/nodeboot/internal/bundle"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/program"
+	"github.com/nodeboot/nodeboot/internal/node/bundle"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // Collect writes one redacted tar.gz of the Status, the events, the steps'

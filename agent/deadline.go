@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // deadline ends the work when the bootstrap has had its running time. The

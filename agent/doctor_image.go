@@ -10,7 +10,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/program"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 )
 
 // imageExams look for the disks and programs that the config needs the machine to have.

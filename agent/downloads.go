@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/agent/config"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // maxDownloads bounds the files that are fetched at once.

@@ -11,8 +11,8 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
-	"github.com/nodeboot/nodeboot/internal/transport"
-	"github.com/nodeboot/nodeboot/internal/userdata"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
 // neverProxied is this machine, and the metadata services.

@@ -14,14 +14,14 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
-	"github.com/nodeboot/nodeboot/internal/cloud"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/redact"
-	"github.com/nodeboot/nodeboot/internal/report"
-	"github.com/nodeboot/nodeboot/internal/retry"
-	"github.com/nodeboot/nodeboot/internal/secrets"
-	"github.com/nodeboot/nodeboot/internal/state"
-	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/node/report"
+	"github.com/nodeboot/nodeboot/internal/node/secrets"
+	"github.com/nodeboot/nodeboot/internal/node/state"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 // node is what one process knows and holds while it works on this machine.

@@ -10,9 +10,9 @@ import (
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/images"
-	"github.com/nodeboot/nodeboot/internal/join"
-	"github.com/nodeboot/nodeboot/internal/program"
+	"github.com/nodeboot/nodeboot/internal/node/images"
+	"github.com/nodeboot/nodeboot/internal/node/join"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 )
 
 const (

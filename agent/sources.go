@@ -14,8 +14,8 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/fetch"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
 // source is one --config.

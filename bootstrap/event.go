@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 
-	"github.com/nodeboot/nodeboot/internal/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
 // Event is one thing that happened on a node. It keeps the field names of

@@ -196,11 +196,11 @@ func TestImportsFlowOneWay(t *testing.T) {
 	const module = "github.com/nodeboot/nodeboot/"
 	for pkg, forbidden := range map[string][]string{
 		"bootstrap":    {module + "agent", module + "fetch", module + "actions", module + "systemd"},
-		"agent/config": {module + "fetch", module + "actions", module + "internal/cloud", "net/http\n", "k8s.io"},
+		"agent/config": {module + "fetch", module + "actions", module + "internal/shared/cloud", "net/http\n", "k8s.io"},
 		"fetch":        {module + "agent"},
 		"actions":      {module + "agent"},
 		"internal/...": {module + "agent\n"},
-		"cmd/nodeboot": {module + "internal/world", "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes"},
+		"cmd/nodeboot": {module + "internal/testing/world", "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes"},
 	} {
 		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()
 		if err != nil {

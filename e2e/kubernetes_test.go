@@ -13,7 +13,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/e2e/lab"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 const asAdmin = "kubernetes:\n  credentials: {kubeconfig: /admin.conf}\n"

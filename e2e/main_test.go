@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/e2e/lab"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/redact"
-	"github.com/nodeboot/nodeboot/internal/transport"
-	"github.com/nodeboot/nodeboot/internal/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // explain gives an error its source, its reason and the best hint that we have.

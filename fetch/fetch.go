@@ -21,9 +21,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/atomicfile"
-	"github.com/nodeboot/nodeboot/internal/retry"
-	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 // Options configure a Client. Each may be left out.

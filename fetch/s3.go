@@ -9,8 +9,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
-	"github.com/nodeboot/nodeboot/internal/bucket"
-	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/bucket"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 // s3Client sets up S3 on first use, since most of a short run would otherwise go to that.

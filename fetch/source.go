@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/retry"
-	"github.com/nodeboot/nodeboot/internal/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // opener makes one attempt to read a source.

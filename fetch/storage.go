@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // This file reads Google Cloud Storage and Azure Blob Storage, which are HTTPS with a bearer token.

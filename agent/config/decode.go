@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nodeboot/nodeboot/internal/suggest"
+	"github.com/nodeboot/nodeboot/internal/shared/suggest"
 )
 
 // decoder fills the config's structs from nodes, and goes on after a mistake so that it finds them all.

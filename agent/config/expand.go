@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/suggest"
-	"github.com/nodeboot/nodeboot/internal/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/suggest"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // Instance is what $(instance...) and $(tag...) stand for.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // Secret says where a secret is kept, as STORE:NAME. It never holds the value.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // Source is something to fetch.

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/internal/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
 func collectCommand(options *agent.Options) *cobra.Command {

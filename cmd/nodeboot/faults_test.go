@@ -19,9 +19,9 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/state"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/node/state"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 // The fault campaign. Run it with make faults, which gives it root's mounts in a namespace of its own.

@@ -10,12 +10,12 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/cloud"
-	"github.com/nodeboot/nodeboot/internal/managed"
-	"github.com/nodeboot/nodeboot/internal/report"
-	"github.com/nodeboot/nodeboot/internal/retry"
-	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/node/report"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/managed"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 // helperCommands are what units and kubeconfigs call. They are hidden from people, and must keep working all the same.

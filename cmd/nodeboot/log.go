@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/internal/console"
+	"github.com/nodeboot/nodeboot/internal/shared/console"
 	"github.com/nodeboot/nodeboot/systemd"
 )
 

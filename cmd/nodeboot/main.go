@@ -11,9 +11,9 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/cloud"
-	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 func main() { os.Exit(cli.Execute(rootCommand())) }

@@ -17,8 +17,8 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 // TestMain puts this test binary on PATH as nodeboot, so that every test drives a real process.

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // mockCluster serves a cluster's description, with each status in turn, and an API server that traces who applies a ConfigMap.

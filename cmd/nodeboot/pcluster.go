@@ -4,8 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/pcluster"
+	"github.com/nodeboot/nodeboot/internal/node/pcluster"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
 )
 
 func pclusterCommand(options *agent.Options) *cobra.Command {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 // calls records what a mock was told.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/console"
-	"github.com/nodeboot/nodeboot/internal/printable"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 func statusCommand(options *agent.Options) *cobra.Command {

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/internal/layout"
-	"github.com/nodeboot/nodeboot/internal/timeline"
+	"github.com/nodeboot/nodeboot/internal/node/timeline"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 func timelineCommand(options *agent.Options) *cobra.Command {

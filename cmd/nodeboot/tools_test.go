@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 func TestDoctorChecksEverythingAndChangesNothing(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/printable"
-	"github.com/nodeboot/nodeboot/internal/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
 func validateCommand(options *agent.Options) *cobra.Command {

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/fleet"
-	"github.com/nodeboot/nodeboot/internal/launch"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
+	"github.com/nodeboot/nodeboot/internal/controller/launch"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
 )
 
 // exitCodes are those of Cloud Pipeline's nodeup.py, whose callers act on them.

@@ -11,12 +11,12 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/spf13/cobra"
 
-	"github.com/nodeboot/nodeboot/internal/bucket"
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/cloud"
-	"github.com/nodeboot/nodeboot/internal/launch"
-	"github.com/nodeboot/nodeboot/internal/printable"
-	"github.com/nodeboot/nodeboot/internal/transport"
+	"github.com/nodeboot/nodeboot/internal/controller/launch"
+	"github.com/nodeboot/nodeboot/internal/shared/bucket"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 func main() {

@@ -15,9 +15,9 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/fleet"
-	"github.com/nodeboot/nodeboot/internal/userdata"
-	"github.com/nodeboot/nodeboot/internal/world"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"nodebootctl": main}) }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeboot/nodeboot/internal/console"
-	"github.com/nodeboot/nodeboot/internal/fleet"
-	"github.com/nodeboot/nodeboot/internal/printable"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
+	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // maxRows keeps the text to a glance. The JSON has everything.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/console"
-	"github.com/nodeboot/nodeboot/internal/launch"
-	"github.com/nodeboot/nodeboot/internal/retry"
+	"github.com/nodeboot/nodeboot/internal/controller/launch"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // userdataFlags are shared by userdata and launch.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeboot/nodeboot/internal/cli"
-	"github.com/nodeboot/nodeboot/internal/console"
-	"github.com/nodeboot/nodeboot/internal/fleet"
-	"github.com/nodeboot/nodeboot/internal/kube"
-	"github.com/nodeboot/nodeboot/internal/printable"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // waitFlags are shared by wait and launch.

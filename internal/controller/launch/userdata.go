@@ -1,0 +1,149 @@
+package launch
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/bucket"
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
+)
+
+const (
+	// maxUserData is EC2's limit, before base64.
+	maxUserData = 16 << 10
+	ourType     = "application/vnd.nodeboot.config+yaml"
+)
+
+// File is a file with its name, for messages.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// UserData is a valid config, and the parts for other programs that go with it.
+type UserData struct {
+	// Config is as far as it can be known without an instance, and without its includes.
+	Config *config.Config
+	ours   string
+	others []userdata.Part
+}
+
+// NewUserData reads a config and further parts. Each may be user data itself.
+func NewUserData(files ...File) (*UserData, error) {
+	var (
+		u    UserData
+		docs []config.Document
+	)
+	for i, file := range files {
+		found, _, err := config.Split(file.Name, "", file.Data)
+		if docs = append(docs, found...); err != nil {
+			return nil, err
+		} else if i == 0 && len(docs) == 0 {
+			return nil, fmt.Errorf("%s holds no document with apiVersion: %s", file.Name, config.APIVersion)
+		} else if err := u.keepOthers(file); err != nil {
+			return nil, err
+		}
+	}
+	for _, doc := range docs {
+		if u.ours != "" && !strings.HasPrefix(doc.Text, "---") {
+			u.ours += "---\n"
+		}
+		u.ours += strings.TrimSuffix(doc.Text, "\n") + "\n"
+	}
+	docs, err := config.Gather(context.Background(), docs, nil, func(context.Context, *config.Config, config.Source) ([]byte, error) {
+		return nil, config.ErrSkip // only the node may be able to read it
+	})
+	cfg, invalid := config.Merge(docs, nil)
+	u.Config = cfg
+	return &u, cmp.Or(invalid, err)
+}
+
+// partTypes are how cloud-init and nodeadm know a part, by its start.
+var partTypes = [][2]string{
+	{"#!", "text/x-shellscript"}, {"#cloud-config-archive", "text/cloud-config-archive"}, {"#cloud-config", "text/cloud-config"},
+	{"#cloud-boothook", "text/cloud-boothook"}, {"#include", "text/x-include-url"}, {"#part-handler", "text/part-handler"},
+	{"## template: jinja", "text/jinja2"},
+}
+
+func (u *UserData) keepOthers(file File) error {
+	parts, _ := userdata.Parts(file.Name, file.Data) // Split has told of its error
+	for _, part := range parts {
+		if ours, others, _ := config.Split(part.Name, "", []byte(part.Text)); len(others) == 0 {
+			continue
+		} else if len(ours) > 0 {
+			return fmt.Errorf("%s also holds %s: give that a file of its own", part.Name, others[0])
+		}
+		if !utf8.ValidString(part.Text) || strings.Contains(part.Text, "\x00") {
+			part.Text = string(part.Raw) // a payload, whose line ends are not ours to mend
+		}
+		if i := slices.IndexFunc(partTypes, func(t [2]string) bool { return strings.HasPrefix(part.Text, t[0]) }); i >= 0 {
+			part.ContentType = cmp.Or(part.ContentType, partTypes[i][1])
+		} else if strings.Contains(part.Text, "node.eks.aws/") {
+			part.ContentType = cmp.Or(part.ContentType, "application/node.eks.aws")
+		}
+		if part.ContentType == "" {
+			return fmt.Errorf("%s: cloud-init would ignore it, since it starts with neither #! nor #cloud-config", part.Name)
+		}
+		u.others = append(u.others, part)
+	}
+	return nil
+}
+
+// Upload writes the object at an s3:// URL.
+type Upload func(ctx context.Context, location, contentType string, body []byte) error
+
+// Encode returns user data that fits EC2's limit: plain, or else compressed, or else with the config under the prefix spill.
+func (u *UserData) Encode(ctx context.Context, spill string, upload Upload) ([]byte, error) {
+	data := u.pack(u.ours)
+	if len(data) <= maxUserData {
+		return data, nil
+	} else if spill == "" {
+		return nil, fmt.Errorf("the user data is %d bytes after compression, and EC2 takes %d: keep the config in S3 with --spill s3://PREFIX", len(data), maxUserData)
+	}
+	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(u.ours)))
+	location := bucket.Join(spill, sum+".yaml")
+	if data = u.pack(string(u.Config.Stub(config.Source{Source: config.Text(location), SHA256: sum}))); len(data) > maxUserData {
+		return nil, fmt.Errorf("even without the config, the user data is %d bytes after compression, and EC2 takes %d", len(data), maxUserData)
+	}
+	if err := upload(ctx, location, "application/yaml", []byte(u.ours)); err != nil {
+		return nil, errors.Join(errors.New("cannot upload "+location), err)
+	}
+	return data, nil
+}
+
+// pack gives the same bytes for the same input, so that a repeated launch is the same request.
+func (u *UserData) pack(ours string) []byte {
+	parts := append(slices.Clone(u.others), userdata.Part{ContentType: ourType, Text: ours})
+	sum := sha256.Sum256(fmt.Append(nil, parts))
+	boundary := fmt.Sprintf("nodeboot-%x", sum[:8])
+	data := fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n", boundary)
+	for _, part := range parts {
+		data = fmt.Appendf(data, "\n--%s\nContent-Type: %s\n%s", boundary, part.ContentType, part.Headers)
+		if !strings.ContainsFunc(part.Text, func(r rune) bool { return r == 0 || r > '~' }) {
+			data = append(append(data, '\n'), part.Text...)
+			continue
+		}
+		data = append(data, "Content-Transfer-Encoding: base64\n\n"...) // cloud-init garbles all else but ASCII
+		for line := range slices.Chunk([]byte(part.Text), 57) {
+			data = append(base64.StdEncoding.AppendEncode(data, line), '\n')
+		}
+	}
+	if data = fmt.Appendf(data, "\n--%s--\n", boundary); len(data) <= maxUserData {
+		return data
+	}
+	var packed bytes.Buffer
+	w, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression)
+	_, _ = w.Write(data) // memory does not fail
+	_ = w.Close()
+	return packed.Bytes()
+}

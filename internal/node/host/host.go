@@ -1,0 +1,100 @@
+// Package host prepares the machine: its disks, swap, files and network
+// settings. Each of its changes can be made again without harm.
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/systemd"
+)
+
+// Host is the machine, as one step sees it.
+type Host struct {
+	program.Runner
+	// Note tells of something that is passed over.
+	Note func(message string)
+}
+
+// ensure makes a file hold content, and reports whether it had to change it.
+func (h Host) ensure(path, content string, mode fs.FileMode) (changed bool, err error) {
+	path = h.Root.Path(path)
+	if old, err := os.ReadFile(path); err == nil && string(old) == content {
+		return false, nil
+	}
+	return true, atomicfile.Write(path, []byte(content), mode)
+}
+
+const (
+	blockStart = "# BEGIN nodeboot: it rewrites the lines up to END\n"
+	blockEnd   = "# END nodeboot\n"
+)
+
+// editBlock changes the lines of our block in a file that others write too. An empty block is removed.
+func (h Host) editBlock(path string, edit func(lines []string) []string) (changed bool, err error) {
+	path = h.Root.Path(path)
+	if target, err := filepath.EvalSymlinks(path); err == nil && !h.Root.Confined() {
+		path = target
+	}
+	old, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	before, rest, hasBlock := strings.Cut(string(old), blockStart)
+	block, after, closed := strings.Cut(rest, blockEnd)
+	if hasBlock && !closed { // what follows may be anybody's
+		block, after = "", rest
+	}
+	if lines := edit(strings.FieldsFunc(block, func(r rune) bool { return r == '\n' })); len(lines) > 0 {
+		if before != "" && !strings.HasSuffix(before, "\n") {
+			before += "\n"
+		}
+		before += blockStart + strings.Join(lines, "\n") + "\n" + blockEnd
+	}
+	content, mode := []byte(before+after), fs.FileMode(0o644)
+	if bytes.Equal(content, old) {
+		return false, nil
+	} else if info, err := os.Stat(path); err == nil {
+		mode = info.Mode()
+	}
+	if err = atomicfile.Write(path, content, mode); errors.Is(err, syscall.EBUSY) {
+		err = os.WriteFile(path, content, mode) // a bind mount, as in a container, cannot be replaced
+	}
+	return true, err
+}
+
+// refresh has systemd, if it runs, read its files again and restart those of the units that are running.
+func (h Host) refresh(ctx context.Context, units ...string) error {
+	if !h.HasSystemd() {
+		return nil
+	}
+	return h.Systemd(ctx, func(m *systemd.Manager) error {
+		err := m.Reload(ctx)
+		for _, unit := range units {
+			if err == nil {
+				err = h.withJournal(ctx, unit, m.Refresh(ctx, unit))
+			}
+		}
+		return err
+	})
+}
+
+// Disown removes what belongs to one instance: its mounts from fstab, and the network settings of its config.
+func (h Host) Disown(ctx context.Context) error {
+	none := func([]string) []string { return nil }
+	_, fstabErr := h.editBlock(fstab, none)
+	_, hostsErr := h.editBlock(hostsFile, none)
+	err := errors.Join(fstabErr, hostsErr, os.RemoveAll(h.Root.Path(proxyFile)), h.Trust(ctx, nil))
+	for _, unit := range proxied {
+		err = errors.Join(err, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
+	}
+	return err
+}

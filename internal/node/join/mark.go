@@ -1,0 +1,120 @@
+package join
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/systemd"
+)
+
+const (
+	kubeletConf   = "/etc/kubernetes/kubelet.conf"
+	bootstrapConf = "/etc/kubernetes/bootstrap-kubelet.conf"
+	clusterCA     = "/etc/kubernetes/pki/ca.crt"
+	kubeletConfig = "/var/lib/kubelet/config.yaml"
+
+	// markFile lies with the credentials that it describes, and so outlasts the state.
+	markFile  = "/etc/kubernetes/nodeboot-join.json"
+	guardFile = "/etc/systemd/system/kubelet.service.d/90-nodeboot-instance.conf"
+)
+
+// joinFiles is all that a join by kubeadm leaves.
+var joinFiles = []string{
+	kubeletConf, bootstrapConf, clusterCA, kubeletConfig,
+	"/var/lib/kubelet/pki", "/var/lib/kubelet/kubeadm-flags.env", "/var/lib/kubelet/instance-config.yaml",
+}
+
+// mark records a join of ours, from before it begins.
+type mark struct {
+	Instance string `json:"instance"`
+	Joined   bool   `json:"joined"`
+	// Kept lists the files that were there before, and are not ours to remove.
+	Kept []string `json:"kept,omitempty"`
+}
+
+func readMark(root layout.Root) (m mark, ok bool) {
+	text, err := os.ReadFile(root.Path(markFile))
+	return m, err == nil && json.Unmarshal(text, &m) == nil
+}
+
+func (m mark) write(root layout.Root) error {
+	text, _ := json.Marshal(m) // strings always encode
+	return atomicfile.Write(root.Path(markFile), text, 0o644)
+}
+
+func (m mark) finish(root layout.Root) error {
+	m.Joined = true
+	return errors.Join(os.RemoveAll(root.Path(bootstrapConf)), m.write(root)) // that file holds the token
+}
+
+func (j Joiner) exists(path string) bool {
+	_, err := os.Lstat(j.Root.Path(path))
+	return err == nil
+}
+
+// beginMark records the attempt, and guards the kubelet: in an image made from
+// this machine it would start, with these credentials, before nodeboot does.
+func (j Joiner) beginMark(ctx context.Context) (mark, error) {
+	m := mark{Instance: j.InstanceID, Kept: slices.DeleteFunc(slices.Clone(joinFiles), func(path string) bool {
+		entries, err := os.ReadDir(j.Root.Path(path))
+		return !j.exists(path) || err == nil && len(entries) == 0
+	})}
+	if err := m.write(j.Root); err != nil || !j.HasSystemd() {
+		return m, err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return m, err
+	}
+	guard := fmt.Sprintf(`# Written by nodeboot, and removed by nodeboot clean.
+[Unit]
+After=cloud-config.target
+[Service]
+ExecCondition=/bin/sh -c 'test ! -x "$$0" || exec "$$0" may-start kubelet --cloud %s' %s
+`, j.Cloud, `"`+strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "$", "$$", "\n", `\n`).Replace(self)+`"`)
+	if err := atomicfile.Write(guardFile, []byte(guard), 0o644); err != nil {
+		return m, err
+	}
+	return m, j.Systemd(ctx, func(manager *systemd.Manager) error {
+		return errors.Join(manager.Enable(ctx, kubelet), manager.Reload(ctx))
+	})
+}
+
+// Foreign reports whether a join of ours left credentials here under another instance id.
+func Foreign(root layout.Root, instanceID string) bool {
+	m, ours := readMark(root)
+	return ours && m.Instance != instanceID
+}
+
+// Leave removes what a join of ours left on this machine, and nothing else.
+func Leave(ctx context.Context, r program.Runner) error {
+	err := os.RemoveAll(r.Root.Path(nodeadmDropIn))
+	m, ours := readMark(r.Root)
+	if !ours {
+		return err
+	}
+	if err := stopKubelet(ctx, r); err != nil {
+		return err
+	}
+	for _, path := range append(slices.Clone(joinFiles), guardFile, markFile) {
+		if err == nil && !slices.Contains(m.Kept, path) {
+			err = os.RemoveAll(r.Root.Path(path))
+		}
+	}
+	return err
+}
+
+func stopKubelet(ctx context.Context, r program.Runner) error {
+	if !r.HasSystemd() {
+		return nil
+	}
+	return r.Systemd(ctx, func(m *systemd.Manager) error { return m.Stop(ctx, kubelet) })
+}

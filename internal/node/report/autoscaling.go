@@ -1,0 +1,108 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+const (
+	// beatPause spares an API whose rate a whole account shares. A hook's timeout is at least 30 s.
+	beatPause = 8 * time.Second
+	// hookPatience is how long "no active lifecycle action" may mean that we are early, and not that there is none.
+	hookPatience = 5 * time.Minute
+
+	inService = "InService"
+)
+
+// lifecycleHook keeps a launch lifecycle hook waiting, and then completes it.
+type lifecycleHook struct {
+	config.AutoScaling
+	env Env
+
+	mu       sync.Mutex
+	client   *autoscaling.Client
+	lastBeat time.Time
+}
+
+// occasion names the transition that a Status would complete.
+func (h *lifecycleHook) occasion(ctx context.Context, status bootstrap.Status) (string, error) {
+	if status.State == bootstrap.Warm {
+		return "Warmed", nil // even if the target has changed since: that transition is for the next run to complete
+	}
+	target, err := h.env.Machine.LifecycleTarget(ctx)
+	target, _, _ = strings.Cut(cmp.Or(target, inService), ":")
+	return target, err
+}
+
+func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.connect(ctx); err != nil {
+		return err
+	}
+	if status.State == bootstrap.Running || status.State == bootstrap.Rebooting {
+		return h.beat(ctx, status)
+	}
+	// A ready node that is leaving service has no launch to complete.
+	if occasion, err := h.occasion(ctx, status); err != nil || status.State == bootstrap.Ready && occasion != inService {
+		return err
+	}
+	result := "CONTINUE"
+	if status.State == bootstrap.Failed {
+		result = "ABANDON"
+	}
+	_, err := h.client.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
+		AutoScalingGroupName: &h.Group, LifecycleHookName: &h.Hook, InstanceId: &status.InstanceID, LifecycleActionResult: aws.String(result),
+	})
+	if err = transport.AWSError(err); retry.Code(err) == "ValidationError" && time.Since(status.Updated.Time) < hookPatience {
+		return retry.Again(err)
+	}
+	return err
+}
+
+func (h *lifecycleHook) Reach(ctx context.Context) error {
+	if err := h.connect(ctx); err != nil {
+		return err
+	}
+	_, err := h.client.DescribeAccountLimits(ctx, nil)
+	return answered(transport.AWSError(err))
+}
+
+func (h *lifecycleHook) beat(ctx context.Context, status bootstrap.Status) error {
+	if status.State == bootstrap.Running && time.Since(h.lastBeat) < beatPause {
+		return nil
+	}
+	h.lastBeat = time.Now()
+	_, err := h.client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
+		AutoScalingGroupName: &h.Group, LifecycleHookName: &h.Hook, InstanceId: &status.InstanceID,
+	})
+	return transport.AWSError(err)
+}
+
+func (h *lifecycleHook) connect(ctx context.Context) (err error) {
+	if h.Group == "" {
+		if h.Group, err = h.env.Machine.Tag(ctx, "aws:autoscaling:groupName"); err != nil {
+			return fmt.Errorf("the config names no group, and the tag aws:autoscaling:groupName: %w", err)
+		}
+	}
+	if h.client == nil {
+		cfg, err := h.env.Machine.RegionalAWS(ctx)
+		if err != nil {
+			return err
+		}
+		h.client = autoscaling.NewFromConfig(cfg)
+	}
+	return nil
+}

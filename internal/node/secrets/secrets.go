@@ -1,0 +1,89 @@
+// Package secrets reads the value of a secret from its store, and keeps nothing.
+package secrets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+// Reader reads secrets.
+type Reader struct {
+	Root layout.Root
+	AWS  func(context.Context) (aws.Config, error)
+}
+
+// Read returns a secret's value, without a final line break.
+func (r Reader) Read(ctx context.Context, secret config.Secret) (string, error) {
+	value, err := r.read(ctx, secret)
+	if value = strings.TrimRight(value, "\r\n"); err == nil && (value == "" || strings.Contains(value, "\x00")) {
+		err = errors.New("it is empty, or not text")
+	}
+	if err != nil {
+		// As text, lest a reporter take the store's refusal for that of its own receiver.
+		failure := bootstrap.AsFailure(err, bootstrap.SecretUnavailable)
+		failure.Err = fmt.Errorf("cannot read the secret %s: %s", secret, err.Error())
+		return "", retry.Final(failure)
+	}
+	return value, nil
+}
+
+func (r Reader) read(ctx context.Context, secret config.Secret) (string, error) {
+	store, name := secret.Split()
+	switch store {
+	case "file":
+		value, err := os.ReadFile(r.Root.Find(name))
+		return strings.TrimPrefix(string(value), "\ufeff"), err
+	case "":
+		return "", errors.New("it is not declared")
+	}
+	cfg, err := r.AWS(ctx)
+	if err != nil {
+		return "", err
+	}
+	if arn := strings.Split(name, ":"); arn[0] == "arn" && len(arn) > 5 {
+		cfg.Region = arn[3]
+	}
+	read := fromSecretsManager(cfg, name)
+	if store == "ssm" {
+		read = fromSSM(cfg, name)
+	}
+	return retry.Value(ctx, retry.Patience, func() (string, error) {
+		value, err := read(ctx)
+		return value, transport.AWSError(err)
+	})
+}
+
+func fromSSM(cfg aws.Config, name string) func(context.Context) (string, error) {
+	client := ssm.NewFromConfig(cfg)
+	return func(ctx context.Context) (string, error) {
+		out, err := client.GetParameter(ctx, &ssm.GetParameterInput{Name: &name, WithDecryption: aws.Bool(true)})
+		if err != nil || out.Parameter == nil {
+			return "", err
+		}
+		return aws.ToString(out.Parameter.Value), nil
+	}
+}
+
+func fromSecretsManager(cfg aws.Config, name string) func(context.Context) (string, error) {
+	client := secretsmanager.NewFromConfig(cfg)
+	return func(ctx context.Context) (string, error) {
+		out, err := client.GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &name})
+		if err != nil {
+			return "", err
+		}
+		return aws.ToString(out.SecretString) + string(out.SecretBinary), nil
+	}
+}

@@ -1,0 +1,142 @@
+// Package bucket talks to S3 buckets in whichever region they turn out to be.
+package bucket
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+// Parse splits s3://BUCKET/KEY. The key is taken as it is written, without any decoding.
+func Parse(location string) (name, key string, err error) {
+	scheme, rest, _ := strings.Cut(location, "://")
+	name, key, _ = strings.Cut(rest, "/")
+	if !strings.EqualFold(scheme, "s3") || name == "" || strings.ContainsAny(name, "?#@:% ") {
+		return "", "", errors.New("it names no bucket: write s3://BUCKET/KEY")
+	}
+	return name, key, nil
+}
+
+// Join returns the URL of a name beneath a prefix, which may or may not end in a slash.
+// One that ends in a colon gets none, so that a key can be IAM's ROLE-ID:INSTANCE-ID.
+func Join(prefix, name string) string {
+	if strings.HasSuffix(prefix, ":") {
+		return prefix + name
+	}
+	return strings.TrimSuffix(prefix, "/") + "/" + name
+}
+
+// Client makes single attempts, whose errors are those of transport.AWSError.
+type Client struct {
+	api *s3.Client
+
+	mu      sync.Mutex
+	regions map[string]string // of the buckets that are not in the configured one
+}
+
+// NewClient returns a Client for the endpoint and region of cfg.
+func NewClient(cfg aws.Config) (*Client, error) {
+	api := s3.NewFromConfig(cfg, func(o *s3.Options) {
+		// Other implementations of S3 seldom have a DNS name for each bucket, or regions.
+		if o.UsePathStyle = o.BaseEndpoint != nil; o.UsePathStyle && o.Region == "" {
+			o.Region = "us-east-1"
+		}
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	if api.Options().Region == "" {
+		return nil, transport.ErrNoRegion
+	}
+	return &Client{api: api, regions: map[string]string{}}, nil
+}
+
+// Get starts to read an object.
+func (c *Client) Get(ctx context.Context, in *s3.GetObjectInput) (object *s3.GetObjectOutput, err error) {
+	err = c.inRegion(*in.Bucket, func(region func(*s3.Options)) error {
+		object, err = c.api.GetObject(ctx, in, region)
+		return err
+	})
+	return object, err
+}
+
+// Put writes the object at an s3:// URL.
+func (c *Client) Put(ctx context.Context, location, contentType string, body []byte) error {
+	name, key, err := Parse(location)
+	if err != nil {
+		return err
+	}
+	return c.inRegion(name, func(region func(*s3.Options)) error {
+		_, err := c.api.PutObject(ctx, &s3.PutObjectInput{Bucket: &name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)}, region)
+		return err
+	})
+}
+
+// List calls visit with the URL of each object directly under a prefix. Unlike the other calls, it retries.
+func (c *Client) List(ctx context.Context, prefix string, visit func(location string)) error {
+	name, key, err := Parse(prefix)
+	in := &s3.ListObjectsV2Input{Bucket: &name, Prefix: &key, Delimiter: aws.String("/")}
+	for more := true; more && err == nil; {
+		err = retry.Do(ctx, retry.Patience, func() error {
+			return c.inRegion(name, func(region func(*s3.Options)) error {
+				page, err := c.api.ListObjectsV2(ctx, in, region)
+				if err != nil {
+					return err
+				}
+				for _, object := range page.Contents {
+					visit("s3://" + name + "/" + aws.ToString(object.Key))
+				}
+				in.ContinuationToken, more = page.NextContinuationToken, aws.ToBool(page.IsTruncated)
+				return nil
+			})
+		})
+	}
+	return err
+}
+
+// inRegion makes a call, and makes it once more if S3 answers that the bucket is elsewhere.
+func (c *Client) inRegion(name string, call func(func(*s3.Options)) error) error {
+	var used string
+	region := func(o *s3.Options) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if known := c.regions[name]; known != "" {
+			o.Region = known
+		}
+		used = o.Region
+	}
+	err := call(region)
+	if right := rightRegion(err); right != "" && right != used {
+		c.mu.Lock()
+		c.regions[name] = right
+		c.mu.Unlock()
+		err = call(region)
+	}
+	return transport.AWSError(err)
+}
+
+// rightRegion reads the region from a wrong-region reply. It becomes part of a host name, so it is checked.
+func rightRegion(err error) string {
+	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if status := retry.Status(err); !ok || status < http.StatusMovedPermanently || status > http.StatusBadRequest {
+		return ""
+	}
+	region := reply.Response.Header.Get("X-Amz-Bucket-Region")
+	if _, expected, ok := strings.Cut(err.Error(), "expecting '"); ok && region == "" {
+		region, _, _ = strings.Cut(expected, "'")
+	}
+	if !regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`).MatchString(region) {
+		return ""
+	}
+	return region
+}

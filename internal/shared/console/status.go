@@ -1,0 +1,49 @@
+package console
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// WriteSteps writes a table of steps with their times. Where live is false, a running step was cut off.
+func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
+	style, table := StyleFor(w), tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	for _, step := range steps {
+		mark, state, took := style.Faint("·"), string(step.State), ""
+		switch {
+		case step.State == bootstrap.StepDone:
+			mark = style.Good("✓")
+		case step.State == bootstrap.StepFailed:
+			mark = style.Bad("✗")
+		case step.State == bootstrap.StepRunning && live:
+			mark = style.Notice("▸")
+		case step.Attempts > 0:
+			state = "unfinished"
+		}
+		if step.Attempts > 0 {
+			took = printable.Millis(step.DurationMS)
+		}
+		if step.Attempts > 1 {
+			took += fmt.Sprintf(", %d attempts", step.Attempts)
+		}
+		fmt.Fprintf(table, "  %s %s\t%s\t%s\t%s\n", mark, printable.Line(step.ID), printable.Line(step.Name), printable.Line(state), took)
+	}
+	_ = table.Flush()
+}
+
+// WriteFailure writes what failed, the evidence, and what to do.
+func WriteFailure(w io.Writer, event bootstrap.Event) {
+	const shownLines = 20
+	detail := event.Detail
+	fmt.Fprintf(w, "%s\n%s\n", StyleFor(w).Bad(printable.Line(string(detail.Reason))), printable.Indent(event.Message, "  "))
+	if output := strings.TrimSpace(printable.Text(detail.Error.Stderr)); output != "" {
+		lines := strings.Split(output, "\n")
+		fmt.Fprintf(w, "\nIts last words\n%s\n", printable.Indent(strings.Join(lines[max(0, len(lines)-shownLines):], "\n"), "  │ "))
+	}
+	fmt.Fprintf(w, "\nWhat to do\n%s\n", printable.Indent(detail.Hint, "  "))
+}

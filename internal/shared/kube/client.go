@@ -1,0 +1,138 @@
+// Package kube is nodeboot's side of the Kubernetes API: it waits for things by
+// watching them, and says why they do not come.
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/version"
+)
+
+// callTimeout bounds every request but a watch.
+const callTimeout = 20 * time.Second
+
+var (
+	nodes  = schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+	pods   = schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+	events = schema.GroupVersionResource{Version: "v1", Resource: "events"}
+)
+
+// Client talks to one API server.
+type Client struct {
+	api    dynamic.Interface
+	http   *http.Client
+	server string
+}
+
+// silence keeps client-go's own log, which nothing redacts, off stderr.
+var silence = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHandler)) })
+
+// Open returns a client for the current context of a kubeconfig. proxy may be nil.
+func Open(kubeconfig string, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
+	silence()
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}).Load()
+	var cfg *rest.Config
+	if err == nil {
+		cfg, err = clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	}
+	client := new(Client)
+	if err == nil {
+		cfg.UserAgent, cfg.QPS, cfg.WarningHandler = "nodeboot/"+version.String(), -1, rest.NoWarnings{}
+		if client.server = strings.TrimSuffix(cfg.Host, "/"); cfg.Proxy == nil {
+			cfg.Proxy = proxy
+		}
+		client.http, err = rest.HTTPClientFor(cfg)
+	}
+	if err == nil {
+		client.api, err = dynamic.NewForConfigAndClient(cfg, client.http)
+	}
+	if err != nil {
+		return nil, bootstrap.Failf(bootstrap.CredentialsUnavailable, "the kubeconfig %s: %w", kubeconfig, err).
+			WithHint("Check that the join, or an earlier step, has written this kubeconfig.")
+	}
+	return client, nil
+}
+
+// Server returns the URL of the API server.
+func (c *Client) Server() string { return c.server }
+
+// Ping finds out whether the API server answers, and accepts the credentials.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.get(ctx, "/api")
+	return err
+}
+
+// explain turns an error of client-go into one that package retry understands, with a reason.
+func (c *Client) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		status := refusal.Status()
+		err = &transport.StatusError{Status: int(status.Code), Reason: string(status.Reason), Message: status.Message}
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	switch status := retry.Status(err); {
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return &bootstrap.Failure{Reason: bootstrap.KubernetesDenied, Err: err}
+	case status == 0:
+		err = retry.Again(err) // HTTP/2 has many words for a connection that broke
+	case !retry.Passing(err):
+		return err
+	}
+	return bootstrap.Failf(bootstrap.APIServerUnreachable, "the API server %s: %w", c.server, err)
+}
+
+// call makes one request, with a timeout.
+func (c *Client) call(ctx context.Context, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.explain(request(ctx))
+}
+
+// create makes one attempt to create an object from a value that encodes as one.
+func create[T any](ctx context.Context, c *Client, resource dynamic.ResourceInterface, value T) (created *unstructured.Unstructured, err error) {
+	object := new(unstructured.Unstructured)
+	if err := object.UnmarshalJSON(encode(value)); err != nil {
+		return nil, err
+	}
+	err = c.call(ctx, func(ctx context.Context) (err error) {
+		created, err = resource.Create(ctx, object, metav1.CreateOptions{})
+		return err
+	})
+	return created, err
+}
+
+func encode[T any](value T) []byte {
+	text, _ := json.Marshal(value) // our own structs always encode
+	return text
+}
+
+func decode[T any](object *unstructured.Unstructured) (value T, err error) {
+	if err := json.Unmarshal(encode(object), &value); err != nil {
+		return value, fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
+	}
+	return value, nil
+}

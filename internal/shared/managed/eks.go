@@ -1,0 +1,58 @@
+package managed
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/eks/types"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+func (f Finder) eks(ctx context.Context, c config.EKSCluster) (*api.Config, error) {
+	cfg, err := f.Machine.AWS(ctx)
+	if cfg.Region = cmp.Or(c.Region, cfg.Region); err != nil || cfg.Region == "" {
+		return nil, cmp.Or(err, transport.ErrNoRegion)
+	}
+	out, err := eks.NewFromConfig(cfg).DescribeCluster(ctx, &eks.DescribeClusterInput{Name: &c.Name})
+	if err != nil {
+		return nil, transport.AWSError(err)
+	}
+	cluster := cmp.Or(out.Cluster, new(types.Cluster))
+	switch cluster.Status {
+	case types.ClusterStatusActive, types.ClusterStatusUpdating:
+	case types.ClusterStatusCreating, types.ClusterStatusPending:
+		return nil, notYet(c.Name, string(cluster.Status))
+	default:
+		return nil, unusable(c.Name, string(cluster.Status))
+	}
+	ca, err := base64.StdEncoding.DecodeString(aws.ToString(cmp.Or(cluster.CertificateAuthority, new(types.Certificate)).Data))
+	if err != nil {
+		return nil, err
+	}
+	return f.kubeconfig(c.Name, aws.ToString(cluster.Endpoint), ca, "eks", c.Name, cfg.Region)
+}
+
+// eksToken is a presigned call to STS, which the cluster makes to learn who we are. It lasts 15 minutes whatever it says.
+func eksToken(ctx context.Context, machine *cloud.Machine, name, region string) (cloud.Token, error) {
+	machine.SetRegion(region)
+	cfg, err := machine.RegionalAWS(ctx)
+	if err != nil {
+		return cloud.Token{}, err
+	}
+	client := sts.NewFromConfig(cfg, sts.WithAPIOptions(smithyhttp.SetHeaderValue("X-K8s-Aws-Id", name), smithyhttp.SetHeaderValue("X-Amz-Expires", "60")))
+	presigned, err := sts.NewPresignClient(client).PresignGetCallerIdentity(ctx, nil)
+	if err != nil {
+		return cloud.Token{}, transport.AWSError(err)
+	}
+	return cloud.Token{Value: "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(presigned.URL)), Expires: time.Now().Add(15 * time.Minute)}, nil
+}

@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+)
+
+// LoadAWS reads the usual AWS settings, for clients that use this Transport
+// and leave retries to package retry. The instance's role comes from metadata;
+// where that is nil, the credential chain contacts no metadata address.
+func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client) (aws.Config, error) {
+	onEC2 := metadata != nil
+	if !onEC2 {
+		metadata = imds.New(imds.Options{ClientEnableState: imds.ClientDisabled})
+	}
+	own := awshttp.NewBuildableClient().WithTransportOptions(func(tr *http.Transport) {
+		tr.Proxy, tr.ResponseHeaderTimeout = t.Proxy, replyTimeout
+	})
+	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithHTTPClient(own),
+		config.WithLogger(logging.Nop{}),
+		config.WithDefaultsMode(aws.DefaultsModeLegacy), // "auto" asks the metadata service
+		config.WithRetryer(func() aws.Retryer { return aws.NopRetryer{} }),
+		config.WithEC2RoleCredentialOptions(func(o *ec2rolecreds.Options) { o.Client = metadata }))
+	if err != nil {
+		return cfg, bootstrap.Failf(bootstrap.CredentialsUnavailable, "read the AWS settings: %w", err)
+	}
+	// The SDK's own client stays only where AWS_CA_BUNDLE gave it CAs of its own.
+	if built, ok := cfg.HTTPClient.(*awshttp.BuildableClient); !ok || built.GetTransport().TLSClientConfig.RootCAs == nil {
+		cfg.HTTPClient = t.Client()
+	}
+	chain := cfg.Credentials
+	cfg.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
+		credentials, err := chain.Retrieve(ctx)
+		return credentials, credentialsError(err, onEC2)
+	})
+	return cfg, nil
+}
+
+func credentialsError(err error, onEC2 bool) error {
+	if err == nil {
+		return nil
+	}
+	if call, ok := errors.AsType[*smithy.OperationError](err); ok && call.ServiceID == imds.ServiceID {
+		if !onEC2 {
+			return retry.Final(bootstrap.Failf(bootstrap.CredentialsUnavailable,
+				"no AWS credentials in the environment or in ~/.aws, and this machine is not on EC2"))
+		}
+		// A role's credentials can be missing for the first seconds of a boot.
+		return retry.Again(bootstrap.Failf(bootstrap.CredentialsUnavailable,
+			"the metadata service has no AWS credentials: %w", AWSError(err)))
+	}
+	return bootstrap.Failf(bootstrap.CredentialsUnavailable, "no AWS credentials: %w", AWSError(err))
+}
+
+// AWSError strips an error of the SDK down to what went wrong: a
+// *bootstrap.Failure of the credentials, a *StatusError, or a fault of the network.
+func AWSError(err error) error {
+	if err == nil {
+		return nil
+	}
+	mark := retry.Final
+	if retry.Passing(err) || closedEarly(err) {
+		mark = retry.Again
+	}
+	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok {
+		return mark(failure)
+	}
+	// The SDK keeps only the text of a failure to get a metadata token. 403 is a service that is turned off.
+	if _, cause, ok := strings.Cut(err.Error(), "ec2imds: getToken, "); ok {
+		if mark = retry.Again; strings.Contains(cause, "StatusCode: 403") {
+			mark = retry.Final
+		}
+		return mark(errors.New("no IMDSv2 token: " + cause))
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return mark(wrapped.Err)
+	}
+	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	if !ok || reply.HTTPStatusCode() < http.StatusMultipleChoices {
+		return mark(err)
+	}
+	refusal := Refusal(reply.Response.Response)
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		refusal.Code = api.ErrorCode()
+		if message := api.ErrorMessage(); message != refusal.Reason && message != refusal.Code {
+			refusal.Message = message
+		}
+	}
+	return refusal
+}
+
+// ErrNoRegion is the failure of an AWS call for which no region is known. None is ever guessed.
+var ErrNoRegion = retry.Final(bootstrap.Failf(bootstrap.ConfigInvalid, "no AWS region is known").
+	WithHint("Set cluster.region in the config, or AWS_REGION in the environment."))
+
+// Optional returns nil for the empty text, which is how the AWS SDK leaves a field out.
+func Optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
