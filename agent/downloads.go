@@ -104,7 +104,7 @@ func (n *node) awaitDownloads(ctx context.Context, steps []*step, stepsRan bool)
 					<-d.ended // in a moment, with the fault that held it up
 				}
 				err := d.err
-				if err != nil && stepsRan && ctx.Err() == nil && (endedBefore || !retry.Passing(err)) {
+				if err != nil && stepsRan && ctx.Err() == nil && (endedBefore || !retry.IsTransient(err)) {
 					err = n.download(waiting, d)
 				}
 				if err != nil {

@@ -105,9 +105,9 @@ func (n *node) asNode(a *attempt, wait func(context.Context, *kube.Client) error
 	return func(ctx context.Context) error {
 		return join.Watching(ctx, func(ctx context.Context) error {
 			// The kubelet writes them a moment after it has started.
-			client, err := retry.Value(ctx, retry.Patience, func() (*kube.Client, error) {
+			client, err := retry.Value(ctx, retry.DefaultTimeout, func() (*kube.Client, error) {
 				client, err := kube.Open(n.nodeKubeconfig(), n.transport.Proxy)
-				return client, retry.Again(err)
+				return client, retry.Transient(err)
 			})
 			if err != nil {
 				return err

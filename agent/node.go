@@ -74,7 +74,7 @@ func newNode(options Options) (*node, error) {
 	}
 	n.log = n.redactor.Logger(cmp.Or(options.Log, slog.New(slog.DiscardHandler)))
 	n.machine = cloud.New(kind, root, n.transport)
-	n.fetcher = n.newFetcher(retry.Patience)
+	n.fetcher = n.newFetcher(retry.DefaultTimeout)
 	n.journal = state.New("")
 	n.queue, _ = report.OpenQueue(state.File[report.Outbox]{}, n.log)
 	n.tracker = newTracker(n)

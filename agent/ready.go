@@ -124,7 +124,7 @@ func unitIsActive(ctx context.Context, a *attempt, name string) error {
 		return bootstrap.Failf(a.step.reason, "%s is %s (%s)", name, unit.Active, unit.Sub).WithStderr(runner.Journal(ctx, name))
 	})
 	if !runner.HasSystemd() {
-		return retry.Final(err)
+		return retry.Permanent(err)
 	}
 	return err
 }

@@ -121,7 +121,7 @@ func (d *download) parts(ctx context.Context, first *reply, digest hash.Hash) er
 		}
 		return nil
 	})
-	return retry.Final(group.Wait()) // each part has had its retries
+	return retry.Permanent(group.Wait()) // each part has had its retries
 }
 
 // part fetches the bytes from at to end, and goes on where a cut left it.
@@ -140,7 +140,7 @@ func (d *download) part(ctx context.Context, body io.ReadCloser, at, end int64) 
 			if at += n; at < end && err == nil {
 				err = io.ErrUnexpectedEOF
 			}
-			if at > before && retry.Passing(err) {
+			if at > before && retry.IsTransient(err) {
 				return nil // progress renews our patience
 			}
 			return err

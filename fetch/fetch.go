@@ -51,7 +51,7 @@ func New(options Options) *Client {
 	if options.Transport == nil {
 		options.Transport = transport.New()
 	}
-	options.Patience = cmp.Or(options.Patience, retry.Patience)
+	options.Patience = cmp.Or(options.Patience, retry.DefaultTimeout)
 	options.Stall = cmp.Or(options.Stall, 20*time.Second)
 	return &Client{
 		options: options,

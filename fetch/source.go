@@ -75,7 +75,7 @@ func localOpener(path string) opener {
 
 // watched fails a body that stalls. A slow one may take as long as it likes.
 func watched(open opener, stall time.Duration) opener {
-	stalled := retry.Again(fmt.Errorf("the server sent nothing for %v", stall))
+	stalled := retry.Transient(fmt.Errorf("the server sent nothing for %v", stall))
 	return func(ctx context.Context, cond condition) (*reply, error) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		w := &watchedBody{ctx: ctx, cancel: cancel, stall: stall, timer: time.AfterFunc(stall, func() { cancel(stalled) })}
@@ -103,7 +103,7 @@ func (w *watchedBody) Read(p []byte) (int, error) {
 	n, err := w.body.Read(p)
 	w.timer.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = retry.Again(fmt.Errorf("the transfer broke off: %w", w.blame(err)))
+		err = retry.Transient(fmt.Errorf("the transfer broke off: %w", w.blame(err)))
 	}
 	return n, err
 }

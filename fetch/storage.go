@@ -50,12 +50,12 @@ func (c *Client) bearerOpener(req Request, target string, token func(context.Con
 			var value string
 			if value, noIdentity = token(ctx); noIdentity == nil {
 				header.Set("Authorization", "Bearer "+value)
-			} else if retry.Passing(noIdentity) {
+			} else if retry.IsTransient(noIdentity) {
 				return nil, noIdentity
 			}
 		}
 		reply, err := get(ctx, client, target, header, cond)
-		if noIdentity != nil && retry.Status(err) >= http.StatusBadRequest && !retry.Passing(err) {
+		if noIdentity != nil && retry.Status(err) >= http.StatusBadRequest && !retry.IsTransient(err) {
 			return nil, noIdentity
 		}
 		return reply, err

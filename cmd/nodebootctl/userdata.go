@@ -57,7 +57,7 @@ func (a *account) upload(ctx context.Context, location, contentType string, body
 	if err != nil {
 		return err
 	}
-	return retry.Do(ctx, retry.Patience, func() error { return client.Put(ctx, location, contentType, body) })
+	return retry.Do(ctx, retry.DefaultTimeout, func() error { return client.Put(ctx, location, contentType, body) })
 }
 
 func userdataCommand(account *account) *cobra.Command {

@@ -140,7 +140,7 @@ func (w Waiter) poll(ctx context.Context, instanceID string, tell func(news)) er
 		switch code := retry.Status(err); {
 		case err == nil:
 			tell(news{status: &status})
-		case retry.Code(err) == "NoSuchBucket" || bootstrap.AsFailure(err, "").Reason != "" && !retry.Passing(err):
+		case retry.Code(err) == "NoSuchBucket" || bootstrap.AsFailure(err, "").Reason != "" && !retry.IsTransient(err):
 			return fmt.Errorf("%s: %w", location, err)
 		case code != http.StatusNotFound && !warned && ctx.Err() == nil:
 			warned = true // without s3:ListBucket, 403 is also what "not yet" looks like

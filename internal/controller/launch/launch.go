@@ -60,10 +60,10 @@ func tagOf(i types.Instance, key string) string {
 
 // call makes a call with retries. A lack of capacity comes as a 500, but is no passing fault.
 func call[In, Out any](ctx context.Context, api func(context.Context, *In, ...func(*ec2.Options)) (*Out, error), in *In) (*Out, error) {
-	return retry.Value(ctx, retry.Patience, func() (*Out, error) {
+	return retry.Value(ctx, retry.DefaultTimeout, func() (*Out, error) {
 		out, err := api(ctx, in)
 		if err = transport.AWSError(err); slices.Contains(tryElsewhere, retry.Code(err)) {
-			err = retry.Final(err)
+			err = retry.Permanent(err)
 		}
 		return out, err
 	})
@@ -196,8 +196,8 @@ func (l Launcher) Terminate(ctx context.Context, id string) error {
 	return retry.Do(ctx, 30*time.Second, func() error {
 		_, err := call(ctx, l.EC2.TerminateInstances, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})
 		if retry.Code(err) == "InvalidInstanceID.NotFound" {
-			return retry.Again(err)
+			return retry.Transient(err)
 		}
-		return retry.Final(err)
+		return retry.Permanent(err)
 	})
 }

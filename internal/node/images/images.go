@@ -37,7 +37,7 @@ func (p Puller) Pull(ctx context.Context, image, username, password string) erro
 	return retry.Do(ctx, time.Minute, func() error {
 		cmd, cleanUp, err := p.command(ctx, image, username, password)
 		if err != nil {
-			return retry.Final(err)
+			return retry.Permanent(err)
 		}
 		defer cleanUp()
 		var stderr tail.Buffer
@@ -49,9 +49,9 @@ func (p Puller) Pull(ctx context.Context, image, username, password string) erro
 		err = errors.New(cmp.Or(lines[len(lines)-1], err.Error()))
 		if slices.ContainsFunc([]string{"not found", "manifest unknown", "unauthorized", "denied", "forbidden", "authorization failed", "x509", "invalid reference"},
 			func(words string) bool { return strings.Contains(strings.ToLower(err.Error()), words) }) {
-			return retry.Final(err)
+			return retry.Permanent(err)
 		}
-		return retry.Again(err)
+		return retry.Transient(err)
 	})
 }
 

@@ -38,7 +38,7 @@ var certainAfter = map[bootstrap.Reason]time.Duration{
 	bootstrap.JoinRejected:         8 * time.Second,
 	bootstrap.ClockSkew:            20 * time.Second,
 	bootstrap.APIServerNotResolved: time.Minute,
-	bootstrap.APIServerUnreachable: retry.Patience,
+	bootstrap.APIServerUnreachable: retry.DefaultTimeout,
 }
 
 // Probe goes the way that kubeadm's discovery goes, which itself only ever says that it timed out.

@@ -139,7 +139,7 @@ func (e *Executor) stackStatus(ctx context.Context) (string, error) {
 		return "", err
 	}
 	client := cloudformation.NewFromConfig(cfg)
-	return retry.Value(ctx, retry.Patience, func() (string, error) {
+	return retry.Value(ctx, retry.DefaultTimeout, func() (string, error) {
 		out, err := client.DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: e.flags.stack})
 		if err != nil {
 			return "", transport.AWSError(err)

@@ -67,7 +67,7 @@ func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error
 		AutoScalingGroupName: &h.Group, LifecycleHookName: &h.Hook, InstanceId: &status.InstanceID, LifecycleActionResult: aws.String(result),
 	})
 	if err = transport.AWSError(err); retry.Code(err) == "ValidationError" && time.Since(status.Updated.Time) < hookPatience {
-		return retry.Again(err)
+		return retry.Transient(err)
 	}
 	return err
 }

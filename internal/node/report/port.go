@@ -43,7 +43,7 @@ func (p openPort) Send(ctx context.Context, status bootstrap.Status) error {
 	if err != nil {
 		return err
 	}
-	return retry.Final(retry.Poll(ctx, func() error { return p.probe(ctx) }))
+	return retry.Permanent(retry.Poll(ctx, func() error { return p.probe(ctx) }))
 }
 
 // Reach succeeds if the port is open already, or could be.

@@ -196,5 +196,5 @@ func attempt(ctx context.Context, target Target, status bootstrap.Status) error 
 // refusedForGood spares 404, which a proxy answers while the controller behind it is being deployed.
 func refusedForGood(err error) bool {
 	status := retry.Status(err)
-	return status != 0 && status != http.StatusNotFound && !retry.Passing(err)
+	return status != 0 && status != http.StatusNotFound && !retry.IsTransient(err)
 }

@@ -114,7 +114,7 @@ func (sendFunc) Reach(context.Context) error { return nil }
 
 // answered drops a refusal, which shows that the receiver is there.
 func answered(err error) error {
-	if retry.Status(err) != 0 && !retry.Passing(err) && bootstrap.AsFailure(err, "").Reason == "" {
+	if retry.Status(err) != 0 && !retry.IsTransient(err) && bootstrap.AsFailure(err, "").Reason == "" {
 		return nil
 	}
 	return err

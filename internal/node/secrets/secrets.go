@@ -35,7 +35,7 @@ func (r Reader) Read(ctx context.Context, secret config.Secret) (string, error) 
 		// As text, lest a reporter take the store's refusal for that of its own receiver.
 		failure := bootstrap.AsFailure(err, bootstrap.SecretUnavailable)
 		failure.Err = fmt.Errorf("cannot read the secret %s: %s", secret, err.Error())
-		return "", retry.Final(failure)
+		return "", retry.Permanent(failure)
 	}
 	return value, nil
 }
@@ -60,7 +60,7 @@ func (r Reader) read(ctx context.Context, secret config.Secret) (string, error) 
 	if store == "ssm" {
 		read = fromSSM(cfg, name)
 	}
-	return retry.Value(ctx, retry.Patience, func() (string, error) {
+	return retry.Value(ctx, retry.DefaultTimeout, func() (string, error) {
 		value, err := read(ctx)
 		return value, transport.AWSError(err)
 	})

@@ -87,7 +87,7 @@ func (c *Client) List(ctx context.Context, prefix string, visit func(location st
 	name, key, err := Parse(prefix)
 	in := &s3.ListObjectsV2Input{Bucket: &name, Prefix: &key, Delimiter: aws.String("/")}
 	for more := true; more && err == nil; {
-		err = retry.Do(ctx, retry.Patience, func() error {
+		err = retry.Do(ctx, retry.DefaultTimeout, func() error {
 			return c.inRegion(name, func(region func(*s3.Options)) error {
 				page, err := c.api.ListObjectsV2(ctx, in, region)
 				if err != nil {

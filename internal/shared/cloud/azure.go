@@ -45,7 +45,7 @@ type azureInstance struct {
 func (a azure) get(ctx context.Context, path string) ([]byte, error) {
 	body, err := a.service.get(ctx, path)
 	if status := retry.Status(err); status == http.StatusNotFound || status == http.StatusGone {
-		return nil, retry.Again(fmt.Errorf("the service is not ready: %s", err.Error()))
+		return nil, retry.Transient(fmt.Errorf("the service is not ready: %s", err.Error()))
 	}
 	return body, err
 }

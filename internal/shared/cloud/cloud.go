@@ -79,7 +79,7 @@ func (m *Machine) Facts(ctx context.Context) (Facts, error) {
 	m.factsMu.Lock()
 	defer m.factsMu.Unlock()
 	if m.facts == nil {
-		facts, err := retry.Value(ctx, retry.Patience, func() (Facts, error) {
+		facts, err := retry.Value(ctx, retry.DefaultTimeout, func() (Facts, error) {
 			facts, err := m.provider.facts(ctx)
 			if err == nil && facts.ID == "" {
 				err = errors.New("it has no instance id")
@@ -99,7 +99,7 @@ func (m *Machine) Facts(ctx context.Context) (Facts, error) {
 
 // UserData reads the user data. Where there is none it is empty.
 func (m *Machine) UserData(ctx context.Context) ([]byte, error) {
-	data, err := retry.Value(ctx, retry.Patience, func() ([]byte, error) { return m.provider.userData(ctx) })
+	data, err := retry.Value(ctx, retry.DefaultTimeout, func() ([]byte, error) { return m.provider.userData(ctx) })
 	if absent(err) {
 		return nil, nil
 	}
@@ -108,7 +108,7 @@ func (m *Machine) UserData(ctx context.Context) ([]byte, error) {
 
 // Tag reads one tag. It returns ErrAbsent for one that is not there.
 func (m *Machine) Tag(ctx context.Context, key string) (string, error) {
-	value, err := retry.Value(ctx, retry.Patience, func() (string, error) { return m.provider.tag(ctx, key) })
+	value, err := retry.Value(ctx, retry.DefaultTimeout, func() (string, error) { return m.provider.tag(ctx, key) })
 	if absent(err) {
 		return "", ErrAbsent
 	}
@@ -120,7 +120,7 @@ func (m *Machine) LifecycleTarget(ctx context.Context) (string, error) {
 	if m.Kind != AWS {
 		return "", nil
 	}
-	target, err := retry.Value(ctx, retry.Patience, func() (string, error) {
+	target, err := retry.Value(ctx, retry.DefaultTimeout, func() (string, error) {
 		return ec2{m.imds}.item(ctx, "autoscaling/target-lifecycle-state")
 	})
 	if absent(err) {
@@ -166,7 +166,7 @@ func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
 	if cfg.Region = cmp.Or(m.region, cfg.Region); cfg.Region == "" && m.Kind == AWS {
 		facts, err := m.Facts(ctx)
 		cfg.Region = facts.Region
-		return cfg, retry.Final(err)
+		return cfg, retry.Permanent(err)
 	}
 	return cfg, nil
 }

@@ -44,7 +44,7 @@ type ec2 struct{ client *imds.Client }
 func (e ec2) facts(ctx context.Context) (Facts, error) {
 	identity, err := e.client.GetInstanceIdentityDocument(ctx, nil)
 	if absent(err) {
-		return Facts{}, retry.Again(transport.AWSError(err)) // every instance has one, if not in its first moments
+		return Facts{}, retry.Transient(transport.AWSError(err)) // every instance has one, if not in its first moments
 	} else if err != nil {
 		return Facts{}, transport.AWSError(err)
 	}

@@ -83,17 +83,17 @@ func (c *Client) apply(ctx context.Context, t target) error {
 		t.SetAnnotations(map[string]string{"app.kubernetes.io/managed-by": "nodeboot"})
 	}
 	began := time.Now()
-	return retry.Do(ctx, retry.Patience, func() error {
+	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		err := c.call(ctx, func(ctx context.Context) error {
 			_, err := c.of(t).Apply(ctx, t.GetName(), &t.Unstructured, metav1.ApplyOptions{FieldManager: "nodeboot", Force: true})
 			return err
 		})
 		switch status := retry.Status(err); {
 		case status == http.StatusConflict, status == http.StatusNotFound && time.Since(began) < discoveryLag:
-			return retry.Again(err)
+			return retry.Transient(err)
 		case status == http.StatusInternalServerError && strings.Contains(err.Error(), "typed patch object"):
-			return retry.Final(&bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}) // an unknown field
-		case status != 0 && !retry.Passing(err):
+			return retry.Permanent(&bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}) // an unknown field
+		case status != 0 && !retry.IsTransient(err):
 			return bootstrap.AsFailure(err, bootstrap.ManifestInvalid)
 		}
 		return err
@@ -139,7 +139,7 @@ func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (ap
 	if kind.Group == "" {
 		path = "/api/" + kind.Version
 	}
-	return retry.Value(ctx, retry.Patience, func() (apiResource, error) {
+	return retry.Value(ctx, retry.DefaultTimeout, func() (apiResource, error) {
 		var list struct{ Resources []apiResource }
 		body, err := c.get(ctx, path)
 		if err = unless(http.StatusNotFound, err); err != nil {
@@ -153,7 +153,7 @@ func (c *Client) discover(ctx context.Context, kind schema.GroupVersionKind) (ap
 		}
 		err = bootstrap.Failf(bootstrap.ManifestInvalid, "the cluster has no kind %s in %s", kind.Kind, kind.GroupVersion())
 		if time.Since(began) < discoveryLag {
-			err = retry.Again(err)
+			err = retry.Transient(err)
 		}
 		return apiResource{}, err
 	})
@@ -207,7 +207,7 @@ func (c *Client) checkPermissions(ctx context.Context, targets []target) error {
 		if ok, asked := answers[p]; asked {
 			return ok, nil
 		}
-		answers[p], err = retry.Value(ctx, retry.Patience, func() (bool, error) { return c.review(ctx, p) })
+		answers[p], err = retry.Value(ctx, retry.DefaultTimeout, func() (bool, error) { return c.review(ctx, p) })
 		return answers[p], err
 	}
 	for _, t := range targets {

@@ -98,8 +98,8 @@ func (c *Client) explain(err error) error {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return &bootstrap.Failure{Reason: bootstrap.KubernetesDenied, Err: err}
 	case status == 0:
-		err = retry.Again(err) // HTTP/2 has many words for a connection that broke
-	case !retry.Passing(err):
+		err = retry.Transient(err) // HTTP/2 has many words for a connection that broke
+	case !retry.IsTransient(err):
 		return err
 	}
 	return bootstrap.Failf(bootstrap.APIServerUnreachable, "the API server %s: %w", c.server, err)

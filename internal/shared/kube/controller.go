@@ -54,7 +54,7 @@ func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func
 
 // Admit sets labels on a Node, and lifts the taints with these keys.
 func (c *Client) Admit(ctx context.Context, name string, labels map[string]string, untaint []string) error {
-	return retry.Do(ctx, retry.Patience, func() error {
+	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		n, err := c.getNode(ctx, name)
 		if err != nil {
 			return err
@@ -69,7 +69,7 @@ func (c *Client) Admit(ctx context.Context, name string, labels map[string]strin
 			return err
 		})
 		if retry.Status(err) == http.StatusConflict {
-			return retry.Again(err)
+			return retry.Transient(err)
 		}
 		return err
 	})
@@ -79,7 +79,7 @@ func (c *Client) Admit(ctx context.Context, name string, labels map[string]strin
 // so a Node that is another machine's is left alone.
 func (c *Client) DeleteNode(ctx context.Context, instanceID, name, address string) error {
 	name = cmp.Or(name, instanceID)
-	return unless(http.StatusNotFound, retry.Do(ctx, retry.Patience, func() error {
+	return unless(http.StatusNotFound, retry.Do(ctx, retry.DefaultTimeout, func() error {
 		n, err := c.getNode(ctx, name)
 		if err != nil || !n.belongsTo(instanceID, address) {
 			return err

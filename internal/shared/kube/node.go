@@ -26,7 +26,7 @@ func (c *Client) Accepted(ctx context.Context, name string) error {
 }
 
 func (c *Client) findNode(ctx context.Context, name string) error {
-	_, err := retry.Value(ctx, retry.Patience, func() (node, error) { return c.getNode(ctx, name) })
+	_, err := retry.Value(ctx, retry.DefaultTimeout, func() (node, error) { return c.getNode(ctx, name) })
 	return err
 }
 

@@ -66,7 +66,7 @@ func (p Probe) Run(ctx context.Context) error {
 func (p Probe) Sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	return retry.Do(ctx, retry.Patience, func() error {
+	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		return p.Client.call(ctx, func(ctx context.Context) error {
 			left, err := p.pods().List(ctx, metav1.ListOptions{LabelSelector: probeLabel + "=" + p.mark()})
 			for i := 0; err == nil && i < len(left.Items); i++ {
@@ -89,7 +89,7 @@ func (p Probe) manifest(name string) json.RawMessage {
 
 func (p Probe) runOne(ctx context.Context) (replace bool, err error) {
 	name := "nodeboot-probe-" + strings.ToLower(rand.Text()[:10])
-	if err := retry.Do(ctx, retry.Patience, func() error {
+	if err := retry.Do(ctx, retry.DefaultTimeout, func() error {
 		_, err := create(ctx, p.Client, p.pods(), p.manifest(name))
 		return unless(http.StatusConflict, err) // our own earlier request
 	}); err != nil {

@@ -48,7 +48,7 @@ func await[T any](ctx context.Context, c *Client, resource dynamic.ResourceInter
 		if ctx.Err() == nil {
 			w.fault = fault
 		}
-		if fault == nil || retry.Passing(fault) || retry.Status(fault) == http.StatusGone {
+		if fault == nil || retry.IsTransient(fault) || retry.Status(fault) == http.StatusGone {
 			healthy = time.Now()
 		} else if time.Since(healthy) > refusalPatience {
 			return fault

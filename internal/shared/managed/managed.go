@@ -58,7 +58,7 @@ func (f Finder) Kubeconfig(ctx context.Context, c config.Credentials) ([]byte, e
 		waiting error
 	)
 	for {
-		kubeconfig, err := retry.Value(ctx, retry.Patience, describe)
+		kubeconfig, err := retry.Value(ctx, retry.DefaultTimeout, describe)
 		if state, ok := errors.AsType[provisioning](err); ok {
 			waiting = state.error
 		} else if err == nil {

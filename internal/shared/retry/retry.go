@@ -1,4 +1,4 @@
-// Package retry is the one policy for passing faults: which they are, and how
+// Package retry is the one policy for transient errors: which they are, and how
 // long and how often to try again.
 package retry
 
@@ -10,17 +10,17 @@ import (
 )
 
 const (
-	// Patience is how long a passing fault is given to pass.
-	Patience = 2 * time.Minute
+	// DefaultTimeout is how long a transient error is retried.
+	DefaultTimeout = 2 * time.Minute
 
 	firstPause = 100 * time.Millisecond
 	maxPause   = 5 * time.Second
 )
 
-// Do calls try until it succeeds, fails for good, or has failed for patience.
+// Do calls try until it succeeds, fails for good, or has failed for the whole timeout.
 // The error is that of the last attempt that was not cut short by ctx, since
 // that one says what was wrong.
-func Do(ctx context.Context, patience time.Duration, try func() error) error {
+func Do(ctx context.Context, timeout time.Duration, try func() error) error {
 	var (
 		backoff Backoff
 		last    error
@@ -31,11 +31,11 @@ func Do(ctx context.Context, patience time.Duration, try func() error) error {
 		if ctx.Err() != nil && err != nil && last != nil {
 			return last
 		}
-		if ctx.Err() != nil || !Passing(err) {
+		if ctx.Err() != nil || !IsTransient(err) {
 			return err
 		}
 		if last == nil {
-			giveUp = time.Now().Add(patience)
+			giveUp = time.Now().Add(timeout)
 			notify(ctx, err)
 		}
 		if last = err; !time.Now().Before(giveUp) || backoff.Wait(ctx) != nil {
@@ -45,22 +45,22 @@ func Do(ctx context.Context, patience time.Duration, try func() error) error {
 }
 
 // Value is Do for a call with a result.
-func Value[T any](ctx context.Context, patience time.Duration, try func() (T, error)) (T, error) {
+func Value[T any](ctx context.Context, timeout time.Duration, try func() (T, error)) (T, error) {
 	var value T
-	err := Do(ctx, patience, func() (err error) {
+	err := Do(ctx, timeout, func() (err error) {
 		value, err = try()
 		return err
 	})
 	return value, err
 }
 
-// Poll calls check until it succeeds, returns a Final error, or ctx ends. It is
+// Poll calls check until it succeeds, returns a Permanent error, or ctx ends. It is
 // for waiting on this machine, so it asks often, and any error is worth another try.
 func Poll(ctx context.Context, check func() error) error {
 	var last error
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := check()
-		if v, ok := errors.AsType[verdict](err); err == nil || ok && !v.passing {
+		if v, ok := errors.AsType[marked](err); err == nil || ok && !v.transient {
 			return err
 		}
 		if ctx.Err() == nil || last == nil {

@@ -19,31 +19,31 @@ type status int
 func (s status) Error() string       { return "a reply" }
 func (s status) HTTPStatusCode() int { return int(s) }
 
-func TestPassing(t *testing.T) {
+func TestIsTransient(t *testing.T) {
 	for err, want := range map[error]bool{
 		status(403): false, status(404): false, status(408): true, status(429): true, status(503): true,
 		&net.DNSError{IsNotFound: true}:            true,
 		&net.OpError{Op: "dial", Err: io.EOF}:      true,
 		fmt.Errorf("cut: %w", io.ErrUnexpectedEOF): true,
 		os.ErrPermission:                           false,
-		Again(status(404)):                         true,
-		Final(status(503)):                         false,
+		Transient(status(404)):                     true,
+		Permanent(status(503)):                     false,
 
 		&tls.CertificateVerificationError{Err: x509.UnknownAuthorityError{}}:                       false,
 		&tls.CertificateVerificationError{Err: x509.CertificateInvalidError{Reason: x509.Expired}}: true,
 	} {
-		if got := Passing(err); got != want {
-			t.Errorf("Passing(%#v) = %v", err, got)
+		if got := IsTransient(err); got != want {
+			t.Errorf("IsTransient(%#v) = %v", err, got)
 		}
 	}
 }
 
-func TestDoGivesUpAfterItsPatience(t *testing.T) {
+func TestDoGivesUpAfterItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, calls, notices := time.Now(), 0, 0
 		ctx := WithNotice(t.Context(), func(error) { notices++ })
-		err := Do(ctx, Patience, func() error { calls++; return status(503) })
-		if took := time.Since(start); Status(err) != 503 || took < Patience || took > Patience+maxPause {
+		err := Do(ctx, DefaultTimeout, func() error { calls++; return status(503) })
+		if took := time.Since(start); Status(err) != 503 || took < DefaultTimeout || took > DefaultTimeout+maxPause {
 			t.Errorf("gave up after %v with %v", took, err)
 		}
 		if calls < 24 || calls > 110 || notices != 1 {
@@ -55,7 +55,7 @@ func TestDoGivesUpAfterItsPatience(t *testing.T) {
 func TestDoKeepsTheFaultWhenTheContextEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	calls := 0
-	err := Do(ctx, Patience, func() error {
+	err := Do(ctx, DefaultTimeout, func() error {
 		if calls++; calls == 1 {
 			return status(503)
 		}

@@ -58,11 +58,11 @@ func credentialsError(err error, onEC2 bool) error {
 	}
 	if call, ok := errors.AsType[*smithy.OperationError](err); ok && call.ServiceID == imds.ServiceID {
 		if !onEC2 {
-			return retry.Final(bootstrap.Failf(bootstrap.CredentialsUnavailable,
+			return retry.Permanent(bootstrap.Failf(bootstrap.CredentialsUnavailable,
 				"no AWS credentials in the environment or in ~/.aws, and this machine is not on EC2"))
 		}
 		// A role's credentials can be missing for the first seconds of a boot.
-		return retry.Again(bootstrap.Failf(bootstrap.CredentialsUnavailable,
+		return retry.Transient(bootstrap.Failf(bootstrap.CredentialsUnavailable,
 			"the metadata service has no AWS credentials: %w", AWSError(err)))
 	}
 	return bootstrap.Failf(bootstrap.CredentialsUnavailable, "no AWS credentials: %w", AWSError(err))
@@ -74,17 +74,17 @@ func AWSError(err error) error {
 	if err == nil {
 		return nil
 	}
-	mark := retry.Final
-	if retry.Passing(err) || closedEarly(err) {
-		mark = retry.Again
+	mark := retry.Permanent
+	if retry.IsTransient(err) || closedEarly(err) {
+		mark = retry.Transient
 	}
 	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok {
 		return mark(failure)
 	}
 	// The SDK keeps only the text of a failure to get a metadata token. 403 is a service that is turned off.
 	if _, cause, ok := strings.Cut(err.Error(), "ec2imds: getToken, "); ok {
-		if mark = retry.Again; strings.Contains(cause, "StatusCode: 403") {
-			mark = retry.Final
+		if mark = retry.Transient; strings.Contains(cause, "StatusCode: 403") {
+			mark = retry.Permanent
 		}
 		return mark(errors.New("no IMDSv2 token: " + cause))
 	}
@@ -106,7 +106,7 @@ func AWSError(err error) error {
 }
 
 // ErrNoRegion is the failure of an AWS call for which no region is known. None is ever guessed.
-var ErrNoRegion = retry.Final(bootstrap.Failf(bootstrap.ConfigInvalid, "no AWS region is known").
+var ErrNoRegion = retry.Permanent(bootstrap.Failf(bootstrap.ConfigInvalid, "no AWS region is known").
 	WithHint("Set cluster.region in the config, or AWS_REGION in the environment."))
 
 // Optional returns nil for the empty text, which is how the AWS SDK leaves a field out.

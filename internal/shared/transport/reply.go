@@ -50,7 +50,7 @@ func Do(client *http.Client, req *http.Request) (*http.Response, error) {
 		err = wrapped.Err
 	}
 	if err != nil && closedEarly(err) {
-		err = retry.Again(err)
+		err = retry.Transient(err)
 	}
 	return resp, err
 }

@@ -72,8 +72,8 @@ func explainProxy(_ context.Context, proxy *url.URL, _ *http.Request, resp *http
 		return nil
 	}
 	err := fmt.Errorf("the proxy %s answers %s", proxy.Host, Refusal(resp).Error())
-	if retry.Passing(Refusal(resp)) {
-		return retry.Again(err)
+	if retry.IsTransient(Refusal(resp)) {
+		return retry.Transient(err)
 	}
 	return err
 }
@@ -146,7 +146,7 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if req.Body != nil && req.Body != http.NoBody {
-		return nil, retry.Again(err) // the body is closed, so the caller has to send it anew
+		return nil, retry.Transient(err) // the body is closed, so the caller has to send it anew
 	}
 	return t.tls(true).RoundTrip(req)
 }

@@ -11,40 +11,40 @@ import (
 	"slices"
 )
 
-// verdict overrules what Passing would make of an error.
-type verdict struct {
+// marked overrules what IsTransient would make of an error.
+type marked struct {
 	error
-	passing bool
+	transient bool
 }
 
-func (v verdict) Unwrap() error { return v.error }
+func (v marked) Unwrap() error { return v.error }
 
-// Again marks an error as passing.
-func Again(err error) error { return mark(err, true) }
+// Transient marks an error as transient.
+func Transient(err error) error { return mark(err, true) }
 
-// Final marks an error as not worth another attempt.
-func Final(err error) error { return mark(err, false) }
+// Permanent marks an error as not worth another attempt.
+func Permanent(err error) error { return mark(err, false) }
 
-func mark(err error, passing bool) error {
+func mark(err error, transient bool) error {
 	if err == nil {
 		return nil
 	}
-	return verdict{err, passing}
+	return marked{err, transient}
 }
 
-// passingCodes are the errors that AWS sends with a 4xx although they pass.
+// transientCodes are the errors that AWS sends with a 4xx although they are transient.
 // After the ones about time, the SDK signs with the server's clock.
-var passingCodes = []string{
+var transientCodes = []string{
 	"Throttling", "ThrottlingException", "RequestLimitExceeded", "SlowDown", "RequestTimeout",
 	"RequestTimeTooSkewed", "RequestExpired", "RequestInTheFuture",
 }
 
-// Passing reports whether the same call may well succeed in a moment.
-func Passing(err error) bool {
-	if v, ok := errors.AsType[verdict](err); ok {
-		return v.passing
+// IsTransient reports whether the same call may well succeed in a moment.
+func IsTransient(err error) bool {
+	if v, ok := errors.AsType[marked](err); ok {
+		return v.transient
 	}
-	if slices.Contains(passingCodes, Code(err)) {
+	if slices.Contains(transientCodes, Code(err)) {
 		return true
 	}
 	// The AWS SDK says so of an expired metadata token, and of a signature made with a wrong clock.
