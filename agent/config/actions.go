@@ -9,7 +9,7 @@ import (
 type Actions struct {
 	Preinstall  []Step `key:"preinstall" doc:"Scripts that run before services start and the node joins."`
 	Postinstall []Step `key:"postinstall" doc:"Scripts that run after the node has joined."`
-	Postupdate  []Step `key:"postupdate" doc:"Scripts that all run each time that a ready node takes a changed config."`
+	Postupdate  []Step `key:"postupdate,updatable" doc:"Scripts that all run each time that a ready node takes a changed config."`
 }
 
 // Step is one script.

@@ -26,10 +26,10 @@ type document struct {
 type Config struct {
 	Cluster    Cluster           `key:"cluster" doc:"The cluster that this node belongs to."`
 	Node       Node              `key:"node" doc:"This node."`
-	Timeout    time.Duration     `key:"timeout" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
-	Update     Update            `key:"update" doc:"How a ready node takes a changed config."`
-	Env        map[string]Text   `key:"env" doc:"Variables for every script."`
-	Secrets    map[string]Secret `key:"secrets" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
+	Timeout    time.Duration     `key:"timeout,updatable" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
+	Update     Update            `key:"update,updatable" doc:"How a ready node takes a changed config."`
+	Env        map[string]Text   `key:"env,updatable" doc:"Variables for every script."`
+	Secrets    map[string]Secret `key:"secrets,updatable" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
 	Network    Network           `key:"network" doc:"In force before includes and scripts are fetched."`
 	Host       Host              `key:"host" doc:"Prepares the machine before any script runs."`
 	Actions    Actions           `key:"actions" doc:"The scripts of each phase."`
@@ -37,7 +37,7 @@ type Config struct {
 	Join       *Join             `key:"join" doc:"How the node joins its cluster."`
 	Kubernetes Kubernetes        `key:"kubernetes" doc:"What the node does inside a cluster."`
 	Ready      Ready             `key:"ready" doc:"When the node counts as ready."`
-	Report     []Reporter        `key:"report,sound" doc:"Who is told the node's Status."`
+	Report     []Reporter        `key:"report,sound,updatable" doc:"Who is told the node's Status."`
 
 	tree  *node
 	scope expander

@@ -13,7 +13,7 @@ import (
 type Host struct {
 	Storage    []Storage  `key:"storage" doc:"Blank disks to format and mount."`
 	Swap       *Swap      `key:"swap" doc:"Swap space."`
-	Files      []File     `key:"files" doc:"Files to write and archives to unpack."`
+	Files      []File     `key:"files,updatable" doc:"Files to write and archives to unpack."`
 	Registries []Registry `key:"registries" doc:"CAs of container registries, for containerd and Docker."`
 }
 

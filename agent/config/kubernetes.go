@@ -8,8 +8,8 @@ import (
 // Kubernetes is what the node does inside a cluster.
 type Kubernetes struct {
 	Credentials *Credentials  `key:"credentials" doc:"For manifests, pod checks and scripts. Default: the kubelet's, which serve only scripts."`
-	Manifests   [][]Manifest  `key:"manifests,single" doc:"Stages, each a list of sources. A stage is up before the next is applied."`
-	Timeout     time.Duration `key:"timeout" doc:"How long each stage may take. Default: 10m."`
+	Manifests   [][]Manifest  `key:"manifests,single,updatable" doc:"Stages, each a list of sources. A stage is up before the next is applied."`
+	Timeout     time.Duration `key:"timeout,updatable" doc:"How long each stage may take. Default: 10m."`
 }
 
 // Credentials are for using a cluster, and join no node to it. Exactly one kind is set.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -15,18 +16,45 @@ type Update struct {
 // On reports whether updates are enabled.
 func (u Update) On() bool { return u.Enabled == nil || *u.Enabled }
 
-// updatable lists the keys that UpdatedBy takes, and those that belong to no merged config.
-var updatable = []string{
-	"apiVersion", "include", "timeout", "update", "env", "secrets", "report", "actions.postupdate", "host.files",
-	"kubernetes.manifests", "kubernetes.timeout",
+// updatableFields returns the fields of Config that are tagged updatable, each with its whole key and index.
+func updatableFields() []field {
+	var found []field
+	var search func(t reflect.Type, parent field)
+	search = func(t reflect.Type, parent field) {
+		for _, f := range fieldsOf(t) {
+			f.index = slices.Concat(parent.index, f.index)
+			if parent.key != "" {
+				f.key = parent.key + "." + f.key
+			}
+			if f.has(updatable) {
+				found = append(found, f)
+			} else if f.typ.Kind() == reflect.Struct {
+				search(f.typ, f)
+			}
+		}
+	}
+	search(reflect.TypeFor[Config](), field{})
+	return found
+}
+
+// UpdatableKeys lists the keys that an update takes, such as host.files.
+func UpdatableKeys() []string {
+	var keys []string
+	for _, f := range updatableFields() {
+		keys = append(keys, f.key)
+	}
+	return keys
 }
 
 // UpdatedBy returns c with those keys of next that a running node can take. Its Digest stays that of c.
 func (c *Config) UpdatedBy(next *Config) *Config {
 	updated := *c
-	updated.Timeout, updated.Update, updated.Env, updated.Report = next.Timeout, next.Update, next.Env, next.Report
-	updated.Actions.Postupdate, updated.Host.Files = next.Actions.Postupdate, next.Host.Files
-	updated.Kubernetes.Manifests, updated.Kubernetes.Timeout, updated.scope = next.Kubernetes.Manifests, next.Kubernetes.Timeout, next.scope
+	updated.scope = next.scope
+	to := reflect.ValueOf(&updated).Elem()
+	from := reflect.ValueOf(next).Elem()
+	for _, f := range updatableFields() {
+		to.FieldByIndex(f.index).Set(from.FieldByIndex(f.index))
+	}
 	// Keys that stay as they were may still refer to a secret that next has dropped.
 	updated.Secrets = map[string]Secret{}
 	maps.Copy(updated.Secrets, c.Secrets)
@@ -36,21 +64,32 @@ func (c *Config) UpdatedBy(next *Config) *Config {
 
 // NotUpdatable names the keys in which next differs, and which UpdatedBy does not take.
 func (c *Config) NotUpdatable(next *Config) []string {
+	ignored := append(UpdatableKeys(), "apiVersion", "include")
 	var keys []string
-	var compare func(a, b *node, prefix string)
-	compare = func(a, b *node, prefix string) {
-		for _, key := range slices.Compact(slices.Sorted(slices.Values(append(a.keys(), b.keys()...)))) {
-			switch x, y := a.get(key), b.get(key); {
-			case slices.Contains(updatable, prefix+key) || x.digest() == y.digest():
-			case prefix == "" && len(x.keys())+len(y.keys()) > 0:
-				compare(x, y, key+".")
-			default:
-				keys = append(keys, prefix+key)
+	for _, key := range changedKeys(c.tree, next.tree) {
+		if slices.Contains(ignored, key) {
+			continue
+		}
+		before, after := c.tree.get(key), next.tree.get(key)
+		if len(before.keys())+len(after.keys()) == 0 {
+			keys = append(keys, key)
+		}
+		for _, inner := range changedKeys(before, after) {
+			if !slices.Contains(ignored, key+"."+inner) {
+				keys = append(keys, key+"."+inner)
 			}
 		}
 	}
-	compare(c.tree, next.tree, "")
 	return keys
+}
+
+// changedKeys lists the keys whose values differ between two mappings, in order.
+func changedKeys(a, b *node) []string {
+	keys := append(a.keys(), b.keys()...)
+	slices.Sort(keys)
+	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool {
+		return a.get(key).digest() == b.get(key).digest()
+	})
 }
 
 func (n *node) keys() []string {
