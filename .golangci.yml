@@ -7,7 +7,11 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - exhaustive
+    - gocognit
     - gocritic
+    - gocyclo
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -30,11 +34,24 @@ linters:
         - (*github.com/nodeboot/nodeboot/internal/node/steplog.Log).Close
         - os.Remove
         - os.RemoveAll
+    exhaustive:
+      default-signifies-exhaustive: true
+    gocognit:
+      min-complexity: 20
+    gocyclo:
+      min-complexity: 15
+    lll:
+      line-length: 120
     gocritic:
       disabled-checks: [appendAssign]
     nolintlint:
       require-explanation: true
       require-specific: true
+  exclusions:
+    rules:
+      # A struct tag cannot be wrapped.
+      - linters: [lll]
+        source: '`key:".*doc:"'
 issues:
   max-same-issues: 0
   max-issues-per-linter: 0
