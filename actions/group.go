@@ -59,11 +59,13 @@ func endGroup(group int, grace time.Duration) {
 		_ = syscall.Kill(-group, syscall.SIGCONT)
 	}
 	start := time.Now()
-	for pause := time.Millisecond; groupAlive(group) && time.Since(start) < grace+termGrace; pause = min(2*pause, 50*time.Millisecond) {
+	pause := time.Millisecond
+	for groupAlive(group) && time.Since(start) < grace+termGrace {
 		if time.Since(start) >= grace {
 			_ = syscall.Kill(-group, syscall.SIGKILL)
 		}
 		time.Sleep(pause)
+		pause = min(2*pause, 50*time.Millisecond)
 	}
 }
 

@@ -35,6 +35,8 @@ type Command struct {
 	Dir string
 	// Timeout, unless it is zero, ends the whole process group.
 	Timeout time.Duration
+	// KillAtOnce skips SIGTERM and its grace period when the command is ended.
+	KillAtOnce bool
 	// Stdout and Stderr get the output as it comes, from two goroutines. Nil discards it.
 	Stdout, Stderr io.Writer
 	// Started, if set, is told how to find the processes should the caller die.
@@ -88,7 +90,7 @@ func (c Command) Run(ctx context.Context) error {
 	}
 	stdout.start()
 	stderr.start()
-	err = wait(ctx, cmd)
+	err = c.wait(ctx, cmd)
 	settled := time.Now().Add(settleTime)
 	stdout.finish(settled)
 	stderr.finish(settled)
@@ -126,7 +128,7 @@ func (c Command) start(stdout, stderr *os.File) (*exec.Cmd, error) {
 	return cmd, err
 }
 
-func wait(ctx context.Context, cmd *exec.Cmd) error {
+func (c Command) wait(ctx context.Context, cmd *exec.Cmd) error {
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // ProcessState says it all
@@ -135,7 +137,11 @@ func wait(ctx context.Context, cmd *exec.Cmd) error {
 	select {
 	case <-exited:
 	case <-ctx.Done():
-		endGroup(cmd.Process.Pid, termGrace)
+		if c.KillAtOnce {
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		} else {
+			endGroup(cmd.Process.Pid, termGrace)
+		}
 		return context.Cause(ctx) // without waiting: a process stuck in the kernel may never exit
 	}
 	exit := &ExitError{Code: cmd.ProcessState.ExitCode()}

@@ -55,7 +55,10 @@ func (n *node) joinSteps() []*step {
 	var act func(join.Joiner, context.Context) error
 	switch {
 	case j.Kubeadm != nil:
-		s.name, s.summary, act = "kubeadm", "join "+j.Kubeadm.Endpoint+" as "+n.config().Node.Name, join.Joiner.WithKubeadm
+		s.name, s.summary, act = "kubeadm", "join "+j.Kubeadm.Endpoint+" as "+n.config().Node.Name, func(j join.Joiner, ctx context.Context) error {
+			_, err := j.WithKubeadm(ctx)
+			return err
+		}
 	case j.EKS != nil:
 		s.name, s.summary, s.everyBoot, act = "eks", "have nodeadm start the kubelet", true, join.Joiner.WithEKS
 	default:

@@ -39,7 +39,8 @@ func NodeadmHeld(root layout.Root) bool {
 // WithEKS has nodeadm configure and start the kubelet, which it must do on every boot.
 func (j Joiner) WithEKS(ctx context.Context) error {
 	if j.Name != j.InstanceID && !strings.HasSuffix(j.Name, ".internal") {
-		return bootstrap.Failf(bootstrap.ConfigInvalid, "EKS knows a node by its private DNS name or its instance id, and not as %s", j.Name).
+		return bootstrap.Failf(bootstrap.ConfigInvalid,
+			"EKS knows a node by its private DNS name or its instance id, and not as %s", j.Name).
 			WithHint("Leave node.name out, or set it to $(instance.id).")
 	}
 	if *j.EKS != (config.EKS{}) {
@@ -49,7 +50,10 @@ func (j Joiner) WithEKS(ctx context.Context) error {
 		return j.Run(ctx, "nodeadm", "init", "--config-source", "file://"+j.Root.Path(nodeadmConfig))
 	}
 	return j.Systemd(ctx, func(m *systemd.Manager) error {
-		if err := errors.Join(atomicfile.Write(nodeadmDropIn, j.nodeConfig(), 0o644), os.RemoveAll(holdFile)); err != nil {
+		if err := atomicfile.Write(nodeadmDropIn, j.nodeConfig(), 0o644); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(holdFile); err != nil {
 			return err
 		}
 		err := Watching(ctx, func(ctx context.Context) error { return startNodeadm(ctx, m) },
@@ -98,7 +102,12 @@ func (j Joiner) nodeConfig() []byte {
 		} `json:"kubelet"`
 	}
 	if e := j.EKS; e.Name != "" {
-		spec.Cluster = map[string]string{"name": e.Name, "apiServerEndpoint": e.Endpoint, "certificateAuthority": e.CertificateAuthority, "cidr": e.CIDR}
+		spec.Cluster = map[string]string{
+			"name":                 e.Name,
+			"apiServerEndpoint":    e.Endpoint,
+			"certificateAuthority": e.CertificateAuthority,
+			"cidr":                 e.CIDR,
+		}
 	}
 	if j.Name == j.InstanceID {
 		spec.Gates = map[string]bool{"InstanceIdNodeName": true}

@@ -27,7 +27,7 @@ type Joiner struct {
 	program.Runner
 	Name, InstanceID, Cloud string
 	Transport               *transport.Transport
-	// Reveal reads the secrets in a value, afresh each time.
+	// Reveal reads the secrets in a value, anew each time.
 	Reveal func(context.Context, config.Text) (string, error)
 }
 
@@ -63,7 +63,8 @@ func Taints(taints []config.Taint) string {
 // kubeletFlags returns the labels and reservations as flags, without their dashes.
 func (j Joiner) kubeletFlags() map[string]string {
 	flags := map[string]string{"node-labels": Pairs(j.Labels)}
-	for name, r := range map[string]config.Reservation{"kube-reserved": j.Reserved.Kube, "system-reserved": j.Reserved.System} {
+	reservations := map[string]config.Reservation{"kube-reserved": j.Reserved.Kube, "system-reserved": j.Reserved.System}
+	for name, r := range reservations {
 		kept := map[string]string{}
 		if r.CPU != "" {
 			kept["cpu"] = r.CPU
@@ -82,11 +83,12 @@ func (j Joiner) kubeletFlags() map[string]string {
 func Watching(ctx context.Context, work func(context.Context) error, watchers ...func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	verdicts := make(chan error, len(watchers))
+	failures := make(chan error, len(watchers))
 	for _, watch := range watchers {
 		go func() {
-			verdict := watch(ctx)
-			if verdicts <- verdict; verdict != nil {
+			failure := watch(ctx)
+			failures <- failure
+			if failure != nil {
 				cancel()
 			}
 		}()
@@ -94,33 +96,38 @@ func Watching(ctx context.Context, work func(context.Context) error, watchers ..
 	err := work(ctx)
 	cancel()
 	for range watchers {
-		if verdict := <-verdicts; verdict != nil && err != nil {
-			err = verdict
+		if failure := <-failures; failure != nil && err != nil {
+			err = failure
 		}
 	}
 	return err
 }
 
 // WatchKubelet returns a failure once the kubelet keeps crashing, and nil when ctx ends.
-func (j Joiner) WatchKubelet(ctx context.Context) (verdict error) {
-	const tooMany = 3
+func (j Joiner) WatchKubelet(ctx context.Context) (failure error) {
+	const maxCrashes = 3
 	_ = j.Systemd(ctx, func(m *systemd.Manager) error { // without systemd there is nothing to watch
-		last, err := m.Restarts(ctx, kubelet)
-		for crashes := 0; err == nil && retry.Sleep(ctx, 250*time.Millisecond) == nil; {
-			now, _ := m.Restarts(ctx, kubelet)
+		restartsBefore, err := m.Restarts(ctx, kubelet)
+		if err != nil {
+			return err
+		}
+		for crashes := 0; crashes < maxCrashes; {
+			if err := retry.Sleep(ctx, 250*time.Millisecond); err != nil {
+				return err
+			}
+			restarts, _ := m.Restarts(ctx, kubelet)
 			unit, _ := m.Inspect(ctx, kubelet)
 			// Until kubeadm has written its config, a crash is how the kubelet waits.
-			if configured := j.Kubeadm == nil || j.exists(kubeletConfig); configured && (now > last || unit.Active == "failed") {
+			configured := j.Kubeadm == nil || j.exists(kubeletConfig)
+			if configured && (restarts > restartsBefore || unit.Active == "failed") {
 				crashes++
 			}
-			if last = now; crashes >= tooMany {
-				verdict = kubeletFailure(j.Journal(ctx, kubelet))
-				break
-			}
+			restartsBefore = restarts
 		}
-		return err
+		failure = kubeletFailure(j.Journal(ctx, kubelet))
+		return nil
 	})
-	return verdict
+	return failure
 }
 
 func kubeletFailure(journal string) error {

@@ -38,14 +38,24 @@ func TestOnlyARefusalDiscardsAHalfJoin(t *testing.T) {
 				tc.answers = tc.answers[1:]
 			}))
 			defer api.Close()
-			j := Joiner{Runner: program.Runner{Root: layout.Root(t.TempDir())}, Name: "node", InstanceID: "i-1", Transport: transport.New()}
-			kubeconfig := fmt.Appendf(nil, "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}", api.URL)
-			if err := errors.Join(mark{Instance: "i-1"}.write(j.Root), atomicfile.Write(j.Root.Path(kubeletConf), kubeconfig, 0o600)); err != nil {
+			root := layout.Root(t.TempDir())
+			j := Joiner{Runner: program.Runner{Root: root}, Name: "node", InstanceID: "i-1", Transport: transport.New()}
+			kubeconfig := fmt.Appendf(nil, `current-context: c
+contexts: [{name: c, context: {cluster: c}}]
+clusters: [{name: c, cluster: {server: %q}}]`, api.URL)
+			err := errors.Join(mark{Instance: "i-1"}.write(root), atomicfile.Write(root.Path(kubeletConf), kubeconfig, 0o600))
+			if err != nil {
 				t.Fatal(err)
 			}
-			joined, err := j.settle(ctx)
-			if joined != tc.joined || j.exists(kubeletConf) != tc.kept || (err != nil) != (tc.kept && !tc.joined) {
-				t.Errorf("joined %v, kept %v: %v", joined, j.exists(kubeletConf), err)
+			joined, err := j.resolveEarlierJoin(ctx)
+			if joined != tc.joined {
+				t.Errorf("joined is %v, want %v", joined, tc.joined)
+			}
+			if kept := j.exists(kubeletConf); kept != tc.kept {
+				t.Errorf("the credentials were kept: %v, want %v", kept, tc.kept)
+			}
+			if wantErr := tc.kept && !tc.joined; (err != nil) != wantErr {
+				t.Errorf("got the error %v, want one: %v", err, wantErr)
 			}
 		})
 	}

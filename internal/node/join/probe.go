@@ -41,77 +41,99 @@ var certainAfter = map[bootstrap.Reason]time.Duration{
 	bootstrap.APIServerUnreachable: retry.DefaultTimeout,
 }
 
-// Probe goes the way that kubeadm's discovery goes, which itself only ever says that it timed out.
+// Probe repeats the requests of kubeadm's discovery, which itself only ever says that it timed out.
 type Probe struct {
 	Kubeadm config.Kubeadm
 	Token   string
 	Proxy   func(*http.Request) (*url.URL, error)
 
-	// suspicion is the fault last seen, for when time runs out before it is certain.
-	suspicion error
+	// lastFailure is for when the join times out before a failure is certain.
+	lastFailure error
 }
 
 func errRejected() *bootstrap.Failure {
 	return bootstrap.Failf(bootstrap.JoinRejected, "the cluster rejects the token: it is wrong, or has expired")
 }
 
-// watch returns a fault once it is certain. It returns nil once the way is clear, or when ctx ends.
+// watch returns a failure once it is certain. It returns nil once the API server accepts us, or when ctx ends.
 func (p *Probe) watch(ctx context.Context) error {
-	var (
-		reason bootstrap.Reason
-		since  time.Time
-	)
+	var reason bootstrap.Reason
+	var since time.Time
 	for ctx.Err() == nil {
-		fault := p.Check(ctx)
-		if ctx.Err() == nil {
-			p.suspicion = fault
-		}
-		if cleared := fault == nil || ctx.Err() != nil; cleared {
+		began := time.Now()
+		err := p.Check(ctx)
+		if ctx.Err() != nil {
+			p.noteSilence(err, time.Since(began))
 			break
 		}
-		if now := bootstrap.AsFailure(fault, "").Reason; now != reason {
-			reason, since = now, time.Now()
+		p.lastFailure = err
+		if err == nil {
+			break
+		}
+		if reasonOf(err) != reason {
+			reason = reasonOf(err)
+			since = time.Now()
 		}
 		if time.Since(since) >= certainAfter[reason] {
-			return fault
+			return err
 		}
 		_ = retry.Sleep(ctx, time.Second)
 	}
 	return nil
 }
 
+// noteSilence blames a server that had not answered the first request when the join timed out.
+func (p *Probe) noteSilence(err error, waited time.Duration) {
+	if err != nil && p.lastFailure == nil && waited >= time.Second {
+		p.lastFailure = bootstrap.Failf(bootstrap.APIServerUnreachable,
+			"the API server %s has not answered for %s", p.Kubeadm.Endpoint, printable.Duration(waited))
+	}
+}
+
 // Check makes one attempt, and returns what would keep a join from working.
 func (p *Probe) Check(ctx context.Context) error {
 	// The CA is public, and is what the pins are of. The token is sent only to a server that it vouches for.
-	resp, err := p.get(ctx, "/api/v1/namespaces/kube-public/configmaps/cluster-info", &tls.Config{InsecureSkipVerify: true}, "")
+	const clusterInfo = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	resp, err := p.get(ctx, clusterInfo, &tls.Config{InsecureSkipVerify: true}, "")
 	if err != nil {
 		return err
 	}
 	if theirs, err := http.ParseTime(resp.date); err == nil && time.Since(theirs).Abs() > maxSkew {
-		return bootstrap.Failf(bootstrap.ClockSkew, "this machine's clock is %s off the API server's", printable.Duration(time.Since(theirs).Abs()))
+		return bootstrap.Failf(bootstrap.ClockSkew,
+			"this machine's clock is %s off the API server's", printable.Duration(time.Since(theirs).Abs()))
 	}
-	var info struct{ Data struct{ Kubeconfig string } }
-	_ = json.Unmarshal(resp.body, &info) // what is not there has no CA
-	var authorities []byte
-	if kubeconfig, err := clientcmd.Load([]byte(info.Data.Kubeconfig)); err == nil {
-		for _, cluster := range kubeconfig.Clusters {
-			authorities = append(authorities, cluster.CertificateAuthorityData...)
-		}
-	}
-	pool, hashes := pinned(authorities, p.Kubeadm)
+	pool, hashes := pinned(authoritiesIn(resp.body), p.Kubeadm)
 	switch {
 	case len(hashes) == 0:
-		return bootstrap.Failf(bootstrap.APIServerUnreachable, "%s does not serve a cluster's cluster-info: %w", p.Kubeadm.Endpoint, resp.refusal)
+		return bootstrap.Failf(bootstrap.APIServerUnreachable,
+			"%s does not serve a cluster's cluster-info: %w", p.Kubeadm.Endpoint, resp.refusal)
 	case pool == nil:
-		return bootstrap.Failf(bootstrap.ClusterCAMismatch, "the CA of %s is %s, which is not in caCertHashes", p.Kubeadm.Endpoint, strings.Join(hashes, " or "))
+		return bootstrap.Failf(bootstrap.ClusterCAMismatch,
+			"the CA of %s is %s, which is not in caCertHashes", p.Kubeadm.Endpoint, strings.Join(hashes, " or "))
 	}
 	resp, err = p.get(ctx, "/version", &tls.Config{RootCAs: pool}, p.Token)
 	if _, other := errors.AsType[x509.UnknownAuthorityError](err); other && len(hashes) > 1 {
 		return nil // the CAs are being rotated, and kubeadm has the token's signature to go by
-	} else if err == nil && resp.refusal.Status == http.StatusUnauthorized {
+	}
+	if err == nil && resp.refusal.Status == http.StatusUnauthorized {
 		return errRejected()
 	}
 	return err
+}
+
+// authoritiesIn returns the CAs of a cluster-info ConfigMap, in PEM.
+func authoritiesIn(clusterInfo []byte) []byte {
+	var info struct{ Data struct{ Kubeconfig string } }
+	_ = json.Unmarshal(clusterInfo, &info) // what does not parse has no CA
+	kubeconfig, err := clientcmd.Load([]byte(info.Data.Kubeconfig))
+	if err != nil {
+		return nil
+	}
+	var authorities []byte
+	for _, cluster := range kubeconfig.Clusters {
+		authorities = append(authorities, cluster.CertificateAuthorityData...)
+	}
+	return authorities
 }
 
 // pinned returns the hashes of some CAs, and a pool of those that the config accepts, or nil.
@@ -122,7 +144,9 @@ func pinned(authorities []byte, k config.Kubeadm) (pool *x509.CertPool, hashes [
 			continue
 		}
 		hash := fmt.Sprintf("sha256:%x", sha256.Sum256(ca.RawSubjectPublicKeyInfo))
-		if hashes = append(hashes, hash); k.Unpinned || slices.ContainsFunc(k.CACertHashes, func(pin string) bool { return strings.EqualFold(pin, hash) }) {
+		hashes = append(hashes, hash)
+		matches := func(pin string) bool { return strings.EqualFold(pin, hash) }
+		if k.Unpinned || slices.ContainsFunc(k.CACertHashes, matches) {
 			pool = cmp.Or(pool, x509.NewCertPool())
 			pool.AddCert(ca)
 		}
@@ -144,7 +168,8 @@ type reply struct {
 
 func (p *Probe) get(ctx context.Context, path string, trust *tls.Config, token string) (*reply, error) {
 	client := &http.Client{
-		Timeout: 5 * time.Second, Transport: &http.Transport{Proxy: p.Proxy, TLSClientConfig: trust, DisableKeepAlives: true},
+		Timeout:       5 * time.Second,
+		Transport:     &http.Transport{Proxy: p.Proxy, TLSClientConfig: trust, DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+p.Kubeadm.Endpoint+path, nil)

@@ -11,10 +11,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/tail"
 	"github.com/nodeboot/nodeboot/systemd"
@@ -22,6 +24,12 @@ import (
 
 // ErrConfined refuses what would reach out of a trial.
 var ErrConfined = errors.New("a trial under --root leaves the machine alone")
+
+const (
+	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// journalTimeout keeps a slow journal from delaying the report of a failure for long.
+	journalTimeout = 3 * time.Second
+)
 
 // Runner finds and runs programs.
 type Runner struct {
@@ -32,7 +40,7 @@ type Runner struct {
 
 // Find returns the path of a program. Under a root it finds only stand-ins beneath that root.
 func (r Runner) Find(name string) (string, error) {
-	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") {
+	for _, dir := range filepath.SplitList(os.Getenv("PATH") + ":" + systemPath) {
 		if !strings.HasPrefix(dir, string(r.Root)+"/") {
 			dir = r.Root.Path(dir)
 		}
@@ -58,22 +66,26 @@ func (r Runner) Run(ctx context.Context, name string, args ...string) error {
 	return nil
 }
 
-// Output runs a program that only looks, and returns its stdout. Its error has the program's last words.
+// Output runs a program that only looks, and returns its stdout. Its error ends with the program's stderr.
 func (r Runner) Output(ctx context.Context, name string, args ...string) (string, error) {
 	path, err := r.Find(name)
 	if err != nil {
 		return "", err
 	}
-	var (
-		stdout bytes.Buffer
-		stderr tail.Buffer
-	)
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(actions.BaseEnv(), "LC_ALL=C"), &stdout, &stderr
-	if err = cmd.Run(); err != nil {
-		err = fmt.Errorf("%s: %w %s", name, err, strings.TrimSpace(stderr.String()))
-	}
-	return strings.TrimSpace(stdout.String()), err
+	// A program that is still being read from a slow disk does not die at once.
+	return blocking.Call(ctx, blocking.Moment, func() (string, error) {
+		var stdout bytes.Buffer
+		var stderr tail.Buffer
+		cmd := exec.CommandContext(ctx, path, args...)
+		cmd.Env = append(actions.BaseEnv(), "LC_ALL=C")
+		cmd.Stdout = &stdout
+		cmd.Stderr = &stderr
+		err := cmd.Run()
+		if err != nil {
+			err = fmt.Errorf("%s: %w %s", name, err, strings.TrimSpace(stderr.String()))
+		}
+		return strings.TrimSpace(stdout.String()), err
+	})
 }
 
 // Systemd calls use with a connection to systemd, or refuses under a root.
@@ -89,7 +101,9 @@ func (r Runner) HasSystemd() bool { return !r.Root.Confined() && systemd.Running
 
 // Journal returns the last lines of a unit's journal in this boot, or "".
 func (r Runner) Journal(ctx context.Context, unit string) string {
-	lines, _ := r.Output(context.WithoutCancel(ctx), "journalctl", "--boot", "--unit="+unit, "--lines=20", "--output=cat", "--no-pager", "--quiet")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), journalTimeout)
+	defer cancel()
+	lines, _ := r.Output(ctx, "journalctl", "--boot", "--unit="+unit, "--lines=20", "--output=cat", "--no-pager", "--quiet")
 	return lines
 }
 

@@ -1,0 +1,81 @@
+package join
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// joinConfiguration is kubeadm's JoinConfiguration, as far as nodeboot fills it in.
+type joinConfiguration struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Discovery  struct {
+		Token tokenDiscovery `json:"bootstrapToken"`
+	} `json:"discovery"`
+	Node nodeRegistration `json:"nodeRegistration"`
+}
+
+type tokenDiscovery struct {
+	Endpoint string   `json:"apiServerEndpoint"`
+	Token    string   `json:"token"`
+	Hashes   []string `json:"caCertHashes,omitempty"`
+	Unpinned bool     `json:"unsafeSkipCAVerification,omitempty"`
+}
+
+type nodeRegistration struct {
+	Name      string              `json:"name"`
+	CRISocket string              `json:"criSocket,omitempty"`
+	Taints    []map[string]string `json:"taints,omitempty"`
+	Ignore    []string            `json:"ignorePreflightErrors,omitempty"`
+	// Args is a map in v1beta3, and a list in v1beta4.
+	Args json.RawMessage `json:"kubeletExtraArgs"`
+}
+
+type nameValue struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// joinConfiguration is JSON, which kubeadm reads as YAML, so no value can change its shape.
+func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
+	k := j.Kubeadm
+	config := joinConfiguration{Kind: "JoinConfiguration"}
+	config.Discovery.Token = tokenDiscovery{
+		Endpoint: k.Endpoint,
+		Token:    token,
+		Hashes:   k.CACertHashes,
+		Unpinned: k.Unpinned,
+	}
+	config.Node = nodeRegistration{Name: j.Name, CRISocket: k.CRISocket, Ignore: k.Ignore}
+	for _, taint := range j.Taints {
+		key, value, effect := taint.Split()
+		config.Node.Taints = append(config.Node.Taints, map[string]string{"key": key, "value": value, "effect": effect})
+	}
+	flags := j.kubeletFlags()
+	maps.Copy(flags, k.KubeletArgs)
+	if needsV1beta3(kubeadmVersion) {
+		config.APIVersion = "kubeadm.k8s.io/v1beta3"
+		config.Node.Args, _ = json.Marshal(flags)
+	} else {
+		config.APIVersion = "kubeadm.k8s.io/v1beta4"
+		config.Node.Args, _ = json.Marshal(asList(flags))
+	}
+	text, _ := json.Marshal(config) // strings always encode
+	return text
+}
+
+func needsV1beta3(kubeadmVersion string) bool {
+	var minor int
+	_, err := fmt.Sscanf(kubeadmVersion, "v1.%d", &minor)
+	return err == nil && minor < 31
+}
+
+func asList(flags map[string]string) []nameValue {
+	list := []nameValue{}
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		list = append(list, nameValue{name, flags[name]})
+	}
+	return list
+}
