@@ -16,136 +16,41 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
-// attachPatience is how long a disk that is named may take to appear.
-const attachPatience = 30 * time.Second
+const (
+	// attachTimeout is how long a named disk may take to appear.
+	attachTimeout = 30 * time.Second
+	// sectorSize is the unit of sizes in sysfs, for every disk.
+	sectorSize = 512
+)
 
 // instanceStoreModels are what AWS, GCE and Azure call the disks that are lost on a stop.
 var instanceStoreModels = []string{"Instance Storage", "nvme_card", "EphemeralDisk", "NVMe Direct Disk"}
 
-// disk is a whole block device.
+// disk is a whole block device, as it was when it was inspected.
 type disk struct {
+	// path is its device file, and sys its directory in sysfs.
 	path, sys string
+	size      config.Size
 	// kind and label are those of its first signature, and empty for a disk that has none.
 	kind, label string
+	// notBlank says why it must not be formatted, such as "has partitions".
+	notBlank string
+	// checkErr is set when it could not be checked, which also rules out formatting it.
+	checkErr error
 }
 
-func attribute(path ...string) string {
-	text, _ := os.ReadFile(filepath.Join(path...))
-	return strings.TrimSpace(string(text))
-}
-
-func (d disk) size() config.Size {
-	sectors, _ := strconv.ParseInt(attribute(d.sys, "size"), 10, 64)
-	return config.Size(sectors * 512)
-}
-
-// disksOfKind lists the real, writable disks that a word of the config means.
-func disksOfKind(root layout.Root, kind string) []disk {
-	var disks []disk
-	all, _ := filepath.Glob(root.Path("/sys/block/*/device")) // loop, md, dm and zram have none
-	for _, device := range all {
-		d := disk{sys: filepath.Dir(device), path: "/dev/" + filepath.Base(filepath.Dir(device))}
-		model := attribute(device, "model")
-		ephemeral := slices.ContainsFunc(instanceStoreModels, func(name string) bool { return strings.Contains(model, name) })
-		_, missing := os.Stat(root.Path(d.path))
-		if missing == nil && d.size() > 0 && attribute(d.sys, "ro") != "1" && attribute(d.sys, "removable") != "1" && ephemeral == (kind == config.InstanceStore) {
-			disks = append(disks, d)
-		}
+// blankError returns why the disk must not be formatted, or nil if it is blank. It does no I/O.
+func (d disk) blankError() error {
+	if d.notBlank == "" {
+		return d.checkErr
 	}
-	return disks
-}
-
-// namedDisk waits for a disk to appear.
-func namedDisk(ctx context.Context, path string) (disk, error) {
-	waiting, cancel := context.WithTimeout(ctx, attachPatience)
-	defer cancel()
-	var stat unix.Stat_t
-	if err := retry.Poll(waiting, func() error { return unix.Stat(path, &stat) }); err != nil {
-		return disk{}, fmt.Errorf("%s: %w", path, err)
-	} else if stat.Mode&unix.S_IFMT != unix.S_IFBLK {
-		return disk{}, fmt.Errorf("%s is not a block device", path)
-	}
-	return disk{path: path, sys: fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))}, nil
-}
-
-// findDisks returns the disks that the config means, with their signatures.
-func (h Host) findDisks(ctx context.Context, devices []string, optional bool) (disks []disk, named bool, err error) {
-	if named = strings.HasPrefix(devices[0], "/"); !named {
-		disks = disksOfKind(h.Root, devices[0])
-	}
-	for _, path := range devices {
-		if _, err := os.Stat(path); !named || err != nil && optional {
-			continue
-		}
-		d, err := namedDisk(ctx, path)
-		if err != nil {
-			return nil, named, err
-		} else if slices.ContainsFunc(disks, func(other disk) bool { return other.sys == d.sys }) {
-			return nil, named, fmt.Errorf("%s names a disk for the second time", path)
-		}
-		disks = append(disks, d)
-	}
-	for i := range disks {
-		if err := h.probe(ctx, &disks[i]); err != nil {
-			return nil, named, err
-		}
-	}
-	return disks, named, nil
-}
-
-// probe reads a disk's signatures. Unlike blkid, wipefs tells a blank disk from one that it could not read.
-func (h Host) probe(ctx context.Context, d *disk) error {
-	out, err := h.Output(ctx, "wipefs", "--no-act", "--noheadings", "--output", "TYPE,LABEL", d.path)
-	first, _, _ := strings.Cut(out, "\n")
-	d.kind, d.label, _ = strings.Cut(first, " ")
-	d.label = strings.TrimSpace(d.label)
-	return err
-}
-
-// checkBlank is the one guard before anything is formatted. The root disk always fails it.
-func (d disk) checkBlank() error {
-	partitions, _ := filepath.Glob(d.sys + "/*/partition")
-	holders, _ := os.ReadDir(d.sys + "/holders")
-	var why string
-	switch {
-	case d.kind != "":
-		why = "holds a signature of " + d.kind
-	case attribute(d.sys, "partition") != "":
-		why = "is a partition, and not a whole disk"
-	case len(partitions) > 0:
-		why = "has partitions"
-	case len(holders) > 0:
-		why = "is part of " + holders[0].Name()
-	default:
-		// The kernel refuses this while anything has the disk mounted or claimed, in any namespace.
-		claim, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0)
-		if err == nil {
-			return claim.Close()
-		} else if why = "is in use"; !errors.Is(err, syscall.EBUSY) {
-			return err
-		}
-	}
-	return bootstrap.Failf(bootstrap.HostSetupFailed, "%s %s, so nodeboot leaves it alone", d.path, why).
+	return bootstrap.Failf(bootstrap.HostSetupFailed, "%s %s, so nodeboot leaves it alone", d.path, d.notBlank).
 		WithHint("nodeboot formats only blank disks. Choose another, or wipe this one yourself if its data is of no use.")
-}
-
-// blank returns the disks that may be formatted. One that was named must be, and others are passed over.
-func (h Host) blank(disks []disk, named bool) ([]disk, error) {
-	var blank []disk
-	for _, d := range disks {
-		if err := d.checkBlank(); err == nil {
-			blank = append(blank, d)
-		} else if named {
-			return nil, err
-		} else {
-			h.Note(err.Error())
-		}
-	}
-	return blank, nil
 }
 
 func paths(disks []disk) []string {
@@ -154,4 +59,163 @@ func paths(disks []disk) []string {
 		paths[i] = d.path
 	}
 	return paths
+}
+
+// isNamed reports whether the config names a device by its path, and not by a kind such as unused.
+func isNamed(device string) bool { return strings.HasPrefix(device, "/") }
+
+// inspector looks at disks. It changes nothing.
+type inspector struct{ runner program.Runner }
+
+// find inspects the disks that the config selects. With optional, a named disk that is missing is skipped.
+func (in inspector) find(ctx context.Context, devices []string, optional bool) (disks []disk, err error) {
+	if isNamed(devices[0]) {
+		disks, err = namedDisks(ctx, devices, optional)
+	} else {
+		disks = disksOfKind(in.runner.Root, devices[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i := range disks {
+		disks[i], err = in.inspect(ctx, disks[i])
+		if err != nil {
+			return nil, err
+		}
+	}
+	return disks, nil
+}
+
+// inspect returns a disk with its current size and signature, and with why it is not blank.
+func (in inspector) inspect(ctx context.Context, d disk) (disk, error) {
+	kind, label, err := in.signature(ctx, d.path)
+	if err != nil {
+		return disk{}, err
+	}
+	d.kind, d.label = kind, label
+	d.size = diskSize(d.sys)
+	d.notBlank, d.checkErr = whyNotBlank(d)
+	return d, nil
+}
+
+// signature reads the first signature of a disk or a file.
+// Unlike blkid, wipefs tells a blank disk from one that it could not read.
+func (in inspector) signature(ctx context.Context, path string) (kind, label string, err error) {
+	out, err := in.runner.Output(ctx, "wipefs", "--no-act", "--noheadings", "--output", "TYPE,LABEL", path)
+	if err != nil {
+		return "", "", err
+	}
+	first, _, _ := strings.Cut(out, "\n")
+	kind, label, _ = strings.Cut(first, " ")
+	return kind, strings.TrimSpace(label), nil
+}
+
+// requireBlank inspects disks again, and fails unless all are blank.
+// It is the guard right before every command that overwrites a disk.
+func (in inspector) requireBlank(ctx context.Context, disks ...disk) error {
+	for _, d := range disks {
+		current, err := in.inspect(ctx, d)
+		if err != nil {
+			return err
+		}
+		if err := current.blankError(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// whyNotBlank returns "" for a disk that holds nothing and is not in use. The root disk always has a reason.
+func whyNotBlank(d disk) (string, error) {
+	partitions, _ := filepath.Glob(d.sys + "/*/partition")
+	holders, _ := os.ReadDir(d.sys + "/holders")
+	switch {
+	case d.kind != "":
+		return "holds a signature of " + d.kind, nil
+	case attribute(d.sys, "partition") != "":
+		return "is a partition, and not a whole disk", nil
+	case len(partitions) > 0:
+		return "has partitions", nil
+	case len(holders) > 0:
+		return "is part of " + holders[0].Name(), nil
+	}
+	// The kernel refuses this while anything has the disk mounted or claimed, in any namespace.
+	claim, err := os.OpenFile(d.path, os.O_RDONLY|os.O_EXCL, 0)
+	if errors.Is(err, syscall.EBUSY) {
+		return "is in use", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	return "", claim.Close()
+}
+
+// disksOfKind lists the real, writable disks of a kind: instance-store or unused.
+func disksOfKind(root layout.Root, kind string) []disk {
+	var disks []disk
+	wantInstanceStore := kind == config.InstanceStore
+	devices, _ := filepath.Glob(root.Path("/sys/block/*/device")) // loop, md, dm and zram have none
+	for _, device := range devices {
+		sys := filepath.Dir(device)
+		d := disk{path: "/dev/" + filepath.Base(sys), sys: sys}
+		if isUsable(root, d) && isInstanceStore(d) == wantInstanceStore {
+			disks = append(disks, d)
+		}
+	}
+	return disks
+}
+
+func isUsable(root layout.Root, d disk) bool {
+	if _, err := os.Stat(root.Path(d.path)); err != nil {
+		return false
+	}
+	return diskSize(d.sys) > 0 && attribute(d.sys, "ro") != "1" && attribute(d.sys, "removable") != "1"
+}
+
+func isInstanceStore(d disk) bool {
+	model := attribute(d.sys, "device", "model")
+	return slices.ContainsFunc(instanceStoreModels, func(name string) bool { return strings.Contains(model, name) })
+}
+
+func namedDisks(ctx context.Context, devices []string, optional bool) ([]disk, error) {
+	var disks []disk
+	for _, path := range devices {
+		if _, err := os.Stat(path); err != nil && optional {
+			continue
+		}
+		d, err := waitForDisk(ctx, path)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(disks, func(other disk) bool { return other.sys == d.sys }) {
+			return nil, fmt.Errorf("%s names a disk for the second time", path)
+		}
+		disks = append(disks, d)
+	}
+	return disks, nil
+}
+
+func waitForDisk(ctx context.Context, path string) (disk, error) {
+	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
+	defer cancel()
+	var stat unix.Stat_t
+	if err := retry.Poll(ctx, func() error { return unix.Stat(path, &stat) }); err != nil {
+		return disk{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFBLK {
+		return disk{}, fmt.Errorf("%s is not a block device", path)
+	}
+	sys := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))
+	return disk{path: path, sys: sys}, nil
+}
+
+func diskSize(sys string) config.Size {
+	sectors, _ := strconv.ParseInt(attribute(sys, "size"), 10, 64)
+	return config.Size(sectors * sectorSize)
+}
+
+// attribute reads a file of sysfs or procfs. It returns "" for one that is missing.
+func attribute(path ...string) string {
+	text, _ := os.ReadFile(filepath.Join(path...))
+	return strings.TrimSpace(string(text))
 }

@@ -1,36 +1,102 @@
 package host
 
 import (
-	"fmt"
+	"context"
+	"io/fs"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// No kernel in the tests has such disks, so this is a copy of how sysfs shows them.
-func TestDisksAreChosenByKindAndTheRootDiskIsNeverBlank(t *testing.T) {
+func writeFile(t *testing.T, path, content string, mode fs.FileMode) {
+	t.Helper()
+	if err := atomicfile.WriteUnsynced(path, []byte(content), mode); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fakeSysfs returns a root with a copy of how sysfs shows an instance's disks. No kernel in the tests has such disks.
+func fakeSysfs(t *testing.T) layout.Root {
 	root := layout.Root(t.TempDir())
-	const ebs, store = "device/model=Amazon Elastic Block Store", "device/model=Amazon EC2 NVMe Instance Storage   "
+	const (
+		ebs   = "device/model=Amazon Elastic Block Store"
+		store = "device/model=Amazon EC2 NVMe Instance Storage   "
+	)
 	for name, files := range map[string][]string{
-		"nvme0n1": {ebs, "nvme0n1p1/partition=1"}, "nvme1n1": {ebs, "holders/dm-0="}, "nvme2n1": {store}, "nvme3n1": {store},
-		"sr0": {"device/model=DVD", "removable=1"}, "loop0": nil,
+		"nvme0n1": {ebs, "nvme0n1p1/partition=1"},
+		"nvme1n1": {ebs, "holders/dm-0="},
+		"nvme2n1": {store},
+		"nvme3n1": {store},
+		"sr0":     {"device/model=DVD", "removable=1"},
+		"loop0":   nil,
 	} {
-		for _, file := range append(files, "size=2048", "../../../dev/"+name+"=") {
+		writeFile(t, root.Path("/dev", name), "", 0o644)
+		for _, file := range append(files, "size=2048") {
 			path, content, _ := strings.Cut(file, "=")
-			if err := atomicfile.WriteUnsynced(root.Path("/sys/block", name, path), []byte(content), 0o644); err != nil {
-				t.Fatal(err)
-			}
+			writeFile(t, root.Path("/sys/block", name, path), content, 0o644)
 		}
 	}
-	unused := disksOfKind(root, "unused")
-	if got := fmt.Sprint(paths(disksOfKind(root, "instance-store")), paths(unused)); got != "[/dev/nvme2n1 /dev/nvme3n1] [/dev/nvme0n1 /dev/nvme1n1]" {
-		t.Fatal(got)
+	return root
+}
+
+func TestDisksAreChosenByKind(t *testing.T) {
+	root := fakeSysfs(t)
+	for kind, want := range map[string][]string{
+		config.InstanceStore: {"/dev/nvme2n1", "/dev/nvme3n1"},
+		config.Unused:        {"/dev/nvme0n1", "/dev/nvme1n1"},
+	} {
+		if got := paths(disksOfKind(root, kind)); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", kind, got, want)
+		}
 	}
-	var notes string
-	blank, err := Host{Note: func(note string) { notes += note }}.blank(unused, false)
-	if len(blank) > 0 || err != nil || !strings.Contains(notes, "has partitions") || !strings.Contains(notes, "is part of dm-0") {
-		t.Error(blank, err, notes)
+}
+
+func TestWhyADiskIsNotBlank(t *testing.T) {
+	root := fakeSysfs(t)
+	for _, tc := range []struct{ sys, kind, want string }{
+		{sys: "nvme0n1", want: "has partitions"},
+		{sys: "nvme0n1/nvme0n1p1", want: "is a partition, and not a whole disk"},
+		{sys: "nvme1n1", want: "is part of dm-0"},
+		{sys: "nvme2n1", kind: "xfs", want: "holds a signature of xfs"},
+		{sys: "nvme3n1", want: ""},
+	} {
+		d := disk{path: root.Path("/dev", tc.sys), sys: root.Path("/sys/block", tc.sys), kind: tc.kind}
+		if got, err := whyNotBlank(d); got != tc.want || err != nil {
+			t.Errorf("%s: got %q, %v, want %q", tc.sys, got, err, tc.want)
+		}
+	}
+}
+
+func TestADiskIsCheckedAgainBeforeItIsOverwritten(t *testing.T) {
+	root := fakeSysfs(t)
+	// The plans were made for a blank disk, on which wipefs now finds a filesystem.
+	d := disk{path: root.Path("/dev/nvme2n1"), sys: root.Path("/sys/block/nvme2n1")}
+	writeFile(t, root.Path("/usr/bin/wipefs"), "#!/bin/sh\necho xfs theirs", 0o755)
+	for _, name := range []string{"mkfs.ext4", "mdadm", "mkswap"} {
+		writeFile(t, root.Path("/usr/bin", name), "#!/bin/sh", 0o755)
+	}
+	h := Host{Runner: program.Runner{Root: root, Exec: func(_ context.Context, command actions.Command) error {
+		t.Errorf("%s ran, want no command", filepath.Base(command.Path))
+		return nil
+	}}}
+	want := d.path + " holds a signature of xfs" + leftAlone
+
+	v := newVolume(h, config.Storage{Mount: config.Path(root.Path("/data"))})
+	for _, action := range []storageAction{formatDisks, createArray} {
+		_, err := v.apply(t.Context(), storagePlan{action: action, disks: []disk{d}})
+		if got := errorText(err); got != want {
+			t.Errorf("%s: got %q, want %q", action, got, want)
+		}
+	}
+	_, err := newSwapSpace(h).apply(t.Context(), swapPlan{disk: d, format: true})
+	if got := errorText(err); got != want {
+		t.Errorf("swap: got %q, want %q", got, want)
 	}
 }

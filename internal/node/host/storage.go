@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -18,126 +17,227 @@ import (
 
 const fstab = "/etc/fstab"
 
-// labelFor names a filesystem, and its array, after its mount point. That is how
-// later boots know it, so it is part of what a release stores. xfs allows 12 characters.
-func labelFor(mount config.Path) string {
-	sum := sha256.Sum256([]byte(mount))
-	return fmt.Sprintf("nb-%x", sum[:4])
-}
+// Outcome says what Mount or Swap did. With an error it is 0, which is none of the constants.
+type Outcome int
 
-// Mount has a filesystem of ours mounted, and first makes it if the disks are blank, as instance store is after a stop.
-// A node in service takes no unused disk in place of a plain directory: the disk is a workload's, and the directory holds data.
-func (h Host) Mount(ctx context.Context, s config.Storage, inService bool) error {
+const (
+	// NoDisk means that a plain directory stands in for an optional disk.
+	NoDisk Outcome = iota + 1
+	// Reused means that what was there already is in use.
+	Reused
+	// Created means that it was formatted or made now.
+	Created
+)
+
+// Mount mounts a filesystem of ours. It first makes one if the disks are blank, as instance store is after a stop.
+// everReady says that the node has been ready before. Optional storage then takes no new unused disk.
+func (h Host) Mount(ctx context.Context, s config.Storage, everReady bool) (Outcome, error) {
 	if h.Root.Confined() {
-		return fmt.Errorf("%w, disks too", program.ErrConfined)
+		return 0, fmt.Errorf("%w, disks too", program.ErrConfined)
 	}
-	label, filesystem, mount := labelFor(s.Mount), cmp.Or(s.Filesystem, "ext4"), string(s.Mount)
-	if mounted, err := h.mountedOurs(ctx, mount, label); mounted || err != nil {
-		return err
-	}
-	disks, named, err := h.findDisks(ctx, s.Devices, s.Optional)
+	v := newVolume(h, s)
+	mounted, err := v.isMounted(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	ours := slices.DeleteFunc(slices.Clone(disks), func(d disk) bool { return !strings.HasSuffix(d.label, label) })
-	switch {
-	case len(ours) > 0 && ours[0].kind == "linux_raid_member":
-		ours, err = h.array(ctx, label, "--assemble", paths(ours))
-	case len(ours) == 0 && inService && s.Optional && s.Devices[0] == config.Unused:
-	case len(ours) == 0:
-		if ours, err = h.blank(disks, named); len(ours) > 1 && filesystem != "btrfs" {
-			ours, err = h.array(ctx, label, "--create", append([]string{"--run", "--level=0", "--name=" + label, "--raid-devices=" + strconv.Itoa(len(ours))}, paths(ours)...))
-		}
+	if mounted {
+		return Reused, nil
 	}
-	if err == nil && len(ours) == 0 {
-		if !s.Optional {
-			return fmt.Errorf("this machine has no blank disk that is %s", s.Devices[0])
-		}
-		h.Note("there is no such disk, so " + mount + " is a plain directory")
-		return os.MkdirAll(mount, 0o755)
-	}
-	if err == nil && ours[0].label != label {
-		err = h.format(ctx, ours, filesystem, label)
-		ours[0].kind = filesystem
-	}
+	found, err := v.inspector.find(ctx, s.Devices, s.Optional)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return h.mount(ctx, ours, mount, s.Options, label)
+	return v.apply(ctx, planStorage(found, s, everReady))
 }
 
-// mountedOurs reports whether our filesystem is mounted there. Any other one is an error.
-func (h Host) mountedOurs(ctx context.Context, mount, label string) (bool, error) {
-	if target, err := filepath.EvalSymlinks(mount); err == nil {
-		mount = target
+// volume carries out the plan for one entry of host.storage.
+type volume struct {
+	host       Host
+	inspector  inspector
+	mountPoint string
+	label      string
+	filesystem string
+	options    string
+}
+
+func newVolume(h Host, s config.Storage) volume {
+	return volume{
+		host:       h,
+		inspector:  inspector{h.Runner},
+		mountPoint: string(s.Mount),
+		label:      labelFor(s.Mount),
+		filesystem: filesystemOf(s),
+		options:    cmp.Or(s.Options, "defaults"),
 	}
+}
+
+func (v volume) apply(ctx context.Context, plan storagePlan) (Outcome, error) {
+	for _, reason := range plan.skipped {
+		v.host.Note(reason)
+	}
+	if plan.err != nil {
+		return 0, plan.err
+	}
+	switch plan.action {
+	case useDirectory:
+		v.host.Note("there is no such disk, so " + v.mountPoint + " is a plain directory")
+		return outcomeOf(NoDisk, os.MkdirAll(v.mountPoint, 0o755))
+	case mountExisting:
+		return outcomeOf(Reused, v.mount(ctx, plan.disks, plan.disks[0].kind))
+	case formatDisks:
+		if err := v.format(ctx, plan.disks); err != nil {
+			return 0, err
+		}
+		return outcomeOf(Created, v.mount(ctx, plan.disks, v.filesystem))
+	case assembleArray:
+		path, err := v.assembleArray(ctx, plan.disks)
+		if err != nil {
+			return 0, err
+		}
+		return v.useArray(ctx, path)
+	case createArray:
+		path, err := v.createArray(ctx, plan.disks)
+		if err != nil {
+			return 0, err
+		}
+		return v.useArray(ctx, path)
+	}
+	return 0, fmt.Errorf("unknown storage action %q", plan.action)
+}
+
+// outcomeOf returns the outcome of a last action, or only its error.
+func outcomeOf(outcome Outcome, err error) (Outcome, error) {
+	if err != nil {
+		return 0, err
+	}
+	return outcome, nil
+}
+
+// isMounted reports whether our filesystem is on the mount point. Any other one there is an error.
+func (v volume) isMounted(ctx context.Context) (bool, error) {
+	mountPoint := v.mountPoint
+	if target, err := filepath.EvalSymlinks(mountPoint); err == nil {
+		mountPoint = target
+	}
+	source := mountSource(mountPoint)
+	if source == "" {
+		return false, nil
+	}
+	if _, label, err := v.inspector.signature(ctx, source); err == nil && label == v.label {
+		return true, nil
+	}
+	return false, fmt.Errorf("%s is mounted on %s already, and nodeboot did not make it", source, mountPoint)
+}
+
+// mountSource returns the device that was last mounted on a path, or "".
+func mountSource(mountPoint string) string {
 	var source string
 	for line := range strings.Lines(attribute("/proc/self/mounts")) {
-		if fields := strings.Fields(line); len(fields) > 1 && fields[1] == escapeField(mount) {
+		fields := strings.Fields(line)
+		if len(fields) > 1 && fields[1] == escapeField(mountPoint) {
 			source = fields[0]
 		}
 	}
-	if d := (disk{path: source}); source == "" || h.probe(ctx, &d) == nil && d.label == label {
-		return source != "", nil
-	}
-	return false, fmt.Errorf("%s is mounted on %s already, and nodeboot did not make it", source, mount)
+	return source
 }
 
-// array has mdadm create or assemble our RAID, unless udev has done that, and returns it as the only disk.
-func (h Host) array(ctx context.Context, label, verb string, args []string) ([]disk, error) {
-	path := "/dev/md/" + label
-	if found, _ := filepath.Glob("/dev/md/*" + label + "*"); verb == "--assemble" && len(found) > 0 {
-		path = found[0] // udev puts a host name before it, or a number after
-	} else if err := h.Run(ctx, "mdadm", append([]string{verb, path}, args...)...); err != nil {
-		return nil, err
+// assembleArray assembles our array, unless udev has done that, and returns its path.
+func (v volume) assembleArray(ctx context.Context, members []disk) (string, error) {
+	// udev puts a host name before the label, or a number after it.
+	if found, _ := filepath.Glob("/dev/md/*" + v.label + "*"); len(found) > 0 {
+		return found[0], nil
 	}
-	disks, _, err := h.findDisks(ctx, []string{path}, false)
-	return disks, err
+	path := "/dev/md/" + v.label
+	args := []string{"--assemble", path}
+	return path, v.host.Run(ctx, "mdadm", append(args, paths(members)...)...)
 }
 
-func (h Host) format(ctx context.Context, disks []disk, filesystem, label string) error {
-	if _, err := h.blank(disks, true); err != nil {
+// createArray makes a RAID 0 of blank disks, and returns its path.
+func (v volume) createArray(ctx context.Context, members []disk) (string, error) {
+	if err := v.inspector.requireBlank(ctx, members...); err != nil {
+		return "", err
+	}
+	path := "/dev/md/" + v.label
+	args := []string{
+		"--create", path, "--run", "--level=0", "--name=" + v.label, "--raid-devices=" + strconv.Itoa(len(members)),
+	}
+	return path, v.host.Run(ctx, "mdadm", append(args, paths(members)...)...)
+}
+
+// useArray mounts a running array. What it holds can be inspected only now, so it gets a plan of its own.
+func (v volume) useArray(ctx context.Context, path string) (Outcome, error) {
+	found, err := v.inspector.find(ctx, []string{path}, false)
+	if err != nil {
+		return 0, err
+	}
+	return v.apply(ctx, planArray(found[0], v.label))
+}
+
+func (v volume) format(ctx context.Context, disks []disk) error {
+	if err := v.inspector.requireBlank(ctx, disks...); err != nil {
 		return err
 	}
-	// No flag forces anything, so that mkfs has its own say too. A new disk needs no discard, which can take minutes.
-	args := append([]string{"-q", "-L", label}, map[string][]string{"ext4": {"-E", "nodiscard"}, "xfs": {"-K"}, "btrfs": {"-K"}}[filesystem]...)
+	return v.host.Run(ctx, "mkfs."+v.filesystem, mkfsArgs(v.filesystem, v.label, disks)...)
+}
+
+// mkfsArgs has no force flag, so that the checks of mkfs apply too.
+// It turns discard off: a new disk needs none, and it can take minutes.
+func mkfsArgs(filesystem, label string, disks []disk) []string {
+	args := []string{"-q", "-L", label}
+	switch filesystem {
+	case "ext4":
+		args = append(args, "-E", "nodiscard")
+	case "xfs", "btrfs":
+		args = append(args, "-K")
+	}
 	if len(disks) > 1 {
 		args = append(args, "-d", "raid0", "-m", "raid0")
 	}
-	return h.Run(ctx, "mkfs."+filesystem, append(args, paths(disks)...)...)
+	return append(args, paths(disks)...)
 }
 
-func (h Host) mount(ctx context.Context, disks []disk, mount, options, label string) error {
-	uuid, err := h.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", disks[0].path)
-	if err = errors.Join(err, os.MkdirAll(mount, 0o755)); err != nil {
+// mount adds the filesystem on the disks to fstab, and mounts it.
+func (v volume) mount(ctx context.Context, disks []disk, filesystem string) error {
+	uuid, uuidErr := v.host.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", disks[0].path)
+	mkdirErr := os.MkdirAll(v.mountPoint, 0o755)
+	if err := errors.Join(uuidErr, mkdirErr); err != nil {
 		return err
 	}
-	options = cmp.Or(options, "defaults")
-	atBoot := options + ",nofail,x-systemd.device-timeout=10s"
-	for _, runtime := range runtimes { // nofail alone would let them start on the directory beneath
-		atBoot += ",x-systemd.before=" + runtime
-	}
-	entry := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, escapeField(mount), disks[0].kind, atBoot)
-	changed, err := h.editBlock(fstab, func(lines []string) []string {
-		if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+escapeField(mount)+" ") }); i >= 0 {
-			return slices.Replace(lines, i, i+1, entry)
-		}
-		return append(lines, entry)
-	})
-	if changed && err == nil {
-		err = h.refresh(ctx) // or systemd, which still waits for the old UUID, would unmount the new one
-	}
-	if err != nil {
+	if err := v.addToFstab(ctx, uuid, filesystem); err != nil {
 		return err
 	}
+	options := v.options
 	for _, d := range disks[1:] {
 		options += ",device=" + d.path
 	}
-	err = h.Run(ctx, "mount", "-t", disks[0].kind, "-o", options, disks[0].path, mount)
-	if mounted, _ := h.mountedOurs(ctx, mount, label); mounted {
-		return nil // systemd may have been quicker
+	err := v.host.Run(ctx, "mount", "-t", filesystem, "-o", options, disks[0].path, v.mountPoint)
+	if mounted, _ := v.isMounted(ctx); mounted {
+		return nil // systemd may have mounted it first
 	}
 	return err
+}
+
+// addToFstab adds the entry for the mount point, or replaces an earlier one.
+func (v volume) addToFstab(ctx context.Context, uuid, filesystem string) error {
+	options := v.options + ",nofail,x-systemd.device-timeout=10s"
+	for _, runtime := range runtimes { // with nofail alone, they could start before the mount
+		options += ",x-systemd.before=" + runtime
+	}
+	mountPoint := escapeField(v.mountPoint)
+	entry := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, mountPoint, filesystem, options)
+	changed, err := v.host.editBlock(fstab, func(lines []string) []string {
+		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+mountPoint+" ") })
+		if i < 0 {
+			return append(lines, entry)
+		}
+		lines[i] = entry
+		return lines
+	})
+	if err != nil || !changed {
+		return err
+	}
+	// Without a reload, systemd still waits for the old UUID and would unmount the new one.
+	return v.host.refresh(ctx)
 }
 
 // escapeField writes a path as fstab and /proc/self/mounts have it.

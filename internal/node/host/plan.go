@@ -1,0 +1,170 @@
+package host
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+// This file decides which disks are overwritten. Nothing in it does I/O.
+
+const (
+	swapLabel = "nb-swap"
+	// raidMember is the signature of a disk in an mdadm array.
+	raidMember = "linux_raid_member"
+)
+
+// labelFor names a filesystem, and its array, after its mount point. Later boots
+// find it by this label, so it is part of the stored format. xfs allows 12 characters.
+func labelFor(mount config.Path) string {
+	sum := sha256.Sum256([]byte(mount))
+	return fmt.Sprintf("nb-%x", sum[:4])
+}
+
+func filesystemOf(s config.Storage) string { return cmp.Or(s.Filesystem, "ext4") }
+
+// storageAction is how a mount point gets its filesystem.
+type storageAction string
+
+const (
+	useDirectory  storageAction = "use a plain directory"
+	mountExisting storageAction = "mount the existing filesystem"
+	assembleArray storageAction = "assemble the existing array"
+	formatDisks   storageAction = "format the disks"
+	createArray   storageAction = "create an array and format it"
+)
+
+// storagePlan is what to do for one entry of host.storage.
+type storagePlan struct {
+	action storageAction
+	disks  []disk
+	// skipped says, for the log, why each other disk was not taken.
+	skipped []string
+	// err is set, in place of an action, when the config cannot be met.
+	err error
+}
+
+// planStorage decides what to do with the disks that were found for a mount point.
+func planStorage(found []disk, want config.Storage, everReady bool) storagePlan {
+	label := labelFor(want.Mount)
+	if ours := withLabel(found, label); len(ours) > 0 {
+		return planReuse(ours, label)
+	}
+	if everReady && want.Optional && want.Devices[0] == config.Unused {
+		// The node became ready with a plain directory, which now holds data.
+		// A disk that was attached since then belongs to a workload.
+		return storagePlan{action: useDirectory}
+	}
+	blank, skipped, err := selectBlank(found, isNamed(want.Devices[0]))
+	if err != nil {
+		return storagePlan{err: err}
+	}
+	plan := storagePlan{disks: blank, skipped: skipped}
+	switch {
+	case len(blank) == 0 && want.Optional:
+		plan.action = useDirectory
+	case len(blank) == 0:
+		plan.err = fmt.Errorf("this machine has no blank disk that is %s", want.Devices[0])
+	case len(blank) == 1, filesystemOf(want) == "btrfs": // btrfs stripes over several disks by itself
+		plan.action = formatDisks
+	default:
+		plan.action = createArray
+	}
+	return plan
+}
+
+// withLabel matches the end of a label, since mdadm puts a host name before that of an array member.
+func withLabel(disks []disk, label string) []disk {
+	var matching []disk
+	for _, d := range disks {
+		if strings.HasSuffix(d.label, label) {
+			matching = append(matching, d)
+		}
+	}
+	return matching
+}
+
+// planReuse decides about disks whose labels end in ours.
+func planReuse(ours []disk, label string) storagePlan {
+	first := ours[0]
+	switch {
+	case first.kind == raidMember:
+		return storagePlan{action: assembleArray, disks: ours}
+	case first.label == label:
+		return storagePlan{action: mountExisting, disks: ours}
+	default: // somebody else's filesystem
+		return storagePlan{err: first.blankError()}
+	}
+}
+
+// planArray decides about an array that has just been created or assembled.
+// An assembled one is blank if an earlier run was interrupted before mkfs.
+func planArray(array disk, label string) storagePlan {
+	if array.label == label {
+		return storagePlan{action: mountExisting, disks: []disk{array}}
+	}
+	if err := array.blankError(); err != nil {
+		return storagePlan{err: err}
+	}
+	return storagePlan{action: formatDisks, disks: []disk{array}}
+}
+
+// selectBlank returns the disks that may be formatted.
+// A named disk that is not blank is an error. Any other is skipped, with the reason.
+func selectBlank(disks []disk, named bool) (blank []disk, skipped []string, err error) {
+	for _, d := range disks {
+		err := d.blankError()
+		switch {
+		case err == nil:
+			blank = append(blank, d)
+		case named:
+			return nil, nil, err
+		default:
+			skipped = append(skipped, err.Error())
+		}
+	}
+	return blank, skipped, nil
+}
+
+// swapPlan is what to do for a swap disk.
+type swapPlan struct {
+	disk disk
+	// format is set for a blank disk, and not for one that is swap already.
+	format bool
+	// skipped says, for the log, why each other disk of the right size was not taken.
+	skipped []string
+	// err is set, in place of a disk, when the config cannot be met.
+	err error
+}
+
+// planSwap chooses the swap disk. size counts only where the config names no disk.
+func planSwap(found []disk, want config.Swap, size config.Size) swapPlan {
+	named := isNamed(want.Device)
+	var candidates []disk
+	for _, d := range found {
+		if d.kind == "swap" && (named || d.label == swapLabel) {
+			return swapPlan{disk: d}
+		}
+		if named || wholeGiB(d.size) == wholeGiB(size) {
+			candidates = append(candidates, d)
+		}
+	}
+	blank, skipped, err := selectBlank(candidates, named)
+	if err != nil {
+		return swapPlan{err: err}
+	}
+	if len(blank) == 0 {
+		return swapPlan{skipped: skipped, err: fmt.Errorf("this machine has no blank disk of %d GiB", wholeGiB(size))}
+	}
+	last := blank[len(blank)-1] // launchers attach the swap volume after the data volume
+	return swapPlan{disk: last, format: true, skipped: skipped}
+}
+
+// wholeGiB rounds a size up, since volumes come in whole GiB.
+func wholeGiB(size config.Size) int64 {
+	const gib = 1 << 30
+	return (int64(size) + gib - 1) / gib
+}
