@@ -30,7 +30,8 @@ func (n *node) hostSteps() []*step {
 			identity: storage.Identity(), name: "storage " + string(storage.Mount), everyBoot: true,
 			summary: fmt.Sprintf("mount %s as %s, formatting only blank disks", strings.Join(storage.Devices, " "), cmp.Or(storage.Filesystem, "ext4")),
 			run: func(ctx context.Context, a *attempt) error {
-				return a.host().Mount(ctx, storage, n.journal.Run().Routine)
+				_, err := a.host().Mount(ctx, storage, n.journal.Run().Routine)
+				return err
 			},
 		})
 	}
@@ -52,7 +53,10 @@ func (n *node) hostSteps() []*step {
 func swapStep(swap config.Swap) *step {
 	return &step{
 		identity: swap.Identity(), name: "swap", summary: "swap to " + swap.Device + string(swap.File), everyBoot: true,
-		run: func(ctx context.Context, a *attempt) error { return a.host().Swap(ctx, swap) },
+		run: func(ctx context.Context, a *attempt) error {
+			_, err := a.host().Swap(ctx, swap)
+			return err
+		},
 	}
 }
 
