@@ -1,0 +1,114 @@
+// Package engine runs steps: in their order, with their downloads, retries and
+// a cap on restarts. It knows no config, no cloud and no Kubernetes.
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+// Label is how people know a step.
+type Label struct {
+	// ID is unique within one run, as in postinstall/2.
+	ID   string
+	Name string
+	// Title names the step at the start of a message.
+	Title string
+	Phase string
+	// Number counts the steps of a phase from 1.
+	Number int
+	// Script marks a user's own script.
+	Script bool
+}
+
+// Step is one piece of work.
+type Step struct {
+	Label
+	// After holds the IDs of the steps that must be done first. Steps whose wait is over run at the same time.
+	After []string
+	// Skip is set for a step that need not run. It still passes on the wait for those in After.
+	Skip bool
+	// Downloads start in the background. All those of a phase succeed before its first step starts.
+	Downloads []func(context.Context) error
+	// Run makes one attempt. Its Result counts only without an error.
+	Run func(context.Context, Attempt) (Result, error)
+	// Retries is how many more attempts follow a failed one.
+	Retries int
+	// Recover, if set, clears away what an attempt of an earlier process may have left.
+	Recover func(context.Context) error
+}
+
+// Result is how a step or a whole run ended.
+type Result int
+
+// The results. All but Done stop the run.
+const (
+	Done Result = iota
+	// DoneThenReboot is a finished step after which the machine must reboot.
+	DoneThenReboot
+	// Reboot is a step that runs again after a reboot, or a run that goes on after one.
+	Reboot
+	// Paused is a step that runs again later, any number of times, or a run that waits for one.
+	Paused
+	// Failed comes with an error.
+	Failed
+)
+
+// Attempt is what a step is handed.
+type Attempt struct {
+	// Number counts the attempts from 1, over all processes.
+	Number int
+	// Emit passes an event to the observer.
+	Emit func(Event)
+	// Track records how to find a process of this attempt, should ours die.
+	Track func(actions.Trace)
+	// Background starts work that may outlast the step. Its context ends with the run.
+	Background func(func(context.Context))
+}
+
+// Progress is how far a step has come.
+type Progress struct {
+	Done bool
+	// Starts counts towards the cap on restarts. Attempts includes retries.
+	Starts   int
+	Attempts int
+	Started  bootstrap.Time
+	Duration time.Duration
+	// Trace is set while a process of the step may be running.
+	Trace actions.Trace
+}
+
+// Journal keeps the Progress of steps across processes. It must be safe for concurrent use.
+type Journal interface {
+	// Progress returns what earlier starts have left. It is zero for a step that starts over.
+	Progress(id string) Progress
+	// Starting is called before each attempt. It should survive a power cut, so that the cap does.
+	Starting(id string, progress Progress) error
+	// Running is called when the Trace has changed.
+	Running(id string, progress Progress)
+	// Ended is called after the last attempt.
+	Ended(id string, progress Progress, result Result) error
+}
+
+// Stage is what a step was busy with when it failed.
+type Stage string
+
+// The stages.
+const (
+	Downloading Stage = "downloading"
+	Executing   Stage = "executing"
+)
+
+// StepError is the failure of a step.
+type StepError struct {
+	Step  Label
+	Stage Stage
+	Err   error
+}
+
+func (e *StepError) Error() string { return e.Err.Error() }
+
+func (e *StepError) Unwrap() error { return e.Err }
