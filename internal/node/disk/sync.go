@@ -1,0 +1,83 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// SyncAll implements FS. Unlike sync(2), it never waits for a file server.
+// Under a root it syncs only the filesystem of that root.
+func (o OS) SyncAll() error {
+	if err := syncFilesystem(o.Root.Path(layout.StateDir)); err != nil || o.Root.Confined() {
+		return err
+	}
+	mountInfo, _ := os.ReadFile("/proc/self/mountinfo") // without /proc, only the state's filesystem is known
+	var errs []error
+	for _, mountPoint := range localMounts(string(mountInfo)) {
+		err := syncFilesystem(mountPoint)
+		if !isOutOfReach(err) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// isOutOfReach recognises a mount that has just gone, is a single file, or is closed to this user.
+func isOutOfReach(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOTDIR)
+}
+
+func syncFilesystem(dir string) error {
+	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("sync the filesystem of %s: %w", dir, err)
+	}
+	return nil
+}
+
+var localTypes = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs", "vfat"}
+
+// localMounts returns one mount point for each writable local filesystem in /proc/self/mountinfo.
+// It leaves out the volumes of pods, whose writes are not a step's.
+func localMounts(mountInfo string) []string {
+	var mountPoints []string
+	seen := map[string]bool{}
+	for line := range strings.Lines(mountInfo) {
+		front, back, _ := strings.Cut(line, " - ")
+		mount := strings.Fields(front)
+		filesystem := strings.Fields(back)
+		if len(mount) < 6 || len(filesystem) == 0 {
+			continue
+		}
+		device := mount[2]
+		mountPoint := unescape(mount[4])
+		writable := strings.HasPrefix(mount[5], "rw")
+		local := slices.Contains(localTypes, filesystem[0]) || mountPoint == "/" && filesystem[0] == "overlay"
+		if local && writable && !seen[device] && !strings.HasPrefix(mountPoint, "/var/lib/kubelet/") {
+			seen[device] = true
+			mountPoints = append(mountPoints, mountPoint)
+		}
+	}
+	return mountPoints
+}
+
+// unescape undoes the octal escapes of mountinfo, such as \040 for a space.
+func unescape(path string) string {
+	plain, err := strconv.Unquote(`"` + strings.ReplaceAll(path, `"`, `\"`) + `"`)
+	if err != nil {
+		return path
+	}
+	return plain
+}

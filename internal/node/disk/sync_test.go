@@ -1,0 +1,24 @@
+package disk
+
+import (
+	"slices"
+	"testing"
+)
+
+func TestOnlyWritableLocalFilesystemsAreSynced(t *testing.T) {
+	const mountInfo = `21 1 259:1 / / rw,relatime shared:1 - ext4 /dev/nvme0n1p1 rw
+22 21 0:5 / /proc rw,nosuid - proc proc rw
+23 21 259:2 / /mnt/fast\040disk rw,noatime shared:7 master:2 - xfs /dev/md0 rw
+24 21 259:1 /srv /bind rw,relatime - ext4 /dev/nvme0n1p1 rw
+25 21 0:50 / /home rw - nfs4 files.internal:/ rw
+26 21 0:51 / /bucket rw - fuse.mountpoint-s3 bucket rw
+27 21 7:0 / /image ro,relatime - ext4 /dev/loop0 ro
+28 21 259:9 / /var/lib/kubelet/pods/1/volumes/data rw - ext4 /dev/nvme2n1 rw
+29 21 0:60 / /run/containerd/task/rootfs rw - overlay overlay rw
+cut off
+`
+	want := []string{"/", "/mnt/fast disk"}
+	if got := localMounts(mountInfo); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
