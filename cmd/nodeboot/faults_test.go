@@ -37,14 +37,17 @@ func size(short, full int) int {
 
 func TestFaultKills(t *testing.T) {
 	// The lock finds an attempt that overlaps another.
-	const script = `exec 9>$DIR/lock; flock -n 9 || echo overlap >>$TRACE; echo start$1 >>$TRACE; sleep 0.004; echo end$1 >>$TRACE`
+	const script = `exec 9>$DIR/lock; flock -n 9 || echo overlap >>$TRACE; ` +
+		`echo start$1 >>$TRACE; sleep 0.004; echo end$1 >>$TRACE`
 	n := newTrial(t, `actions:
   preinstall: [{script: s3://boot/s, args: [0]}, {run: '`+script+`', args: [1]}]
   postinstall: [{script: "@ORIGIN@/s", args: [2]}, {script: s3://boot/s, args: [3]}]`)
 	n.Put("s", []byte(script))
 	began := time.Now()
 	n.exits(0, "run")
-	whole, random, outcomes := time.Since(began), rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
+	span := time.Since(began) // a kill comes at a random time within it
+	random := rand.New(rand.NewPCG(*seed, 0))
+	outcomes := map[string]int{}
 	for boot := range size(60, 1000) {
 		id := fmt.Sprint("i-", boot)
 		n.Instance.SetID(id)
@@ -52,12 +55,15 @@ func TestFaultKills(t *testing.T) {
 		recorded := map[int]int{} // how often each step had started when it was first seen to be recorded
 		for range 1 + random.IntN(4) {
 			run := n.start("run")
-			time.Sleep(time.Duration(random.Int64N(int64(whole))))
-			if _, _ = run.Process.Kill(), run.Wait(); run.ProcessState.ExitCode() != -1 {
-				whole -= whole / 10 // the span follows this machine's speed, so that a few kills come too late and most do not
+			time.Sleep(time.Duration(random.Int64N(int64(span))))
+			_ = run.Process.Kill() // it may have exited already
+			_ = run.Wait()
+			// The span follows this machine's speed, so that a few kills come too late and most do not.
+			if run.ProcessState.ExitCode() != -1 {
+				span -= span / 10
 				break
 			}
-			whole += whole / 50
+			span += span / 50
 			outcomes["kills"]++
 			for step := range n.recordedSteps(id) {
 				if _, known := recorded[step]; !known {
@@ -70,8 +76,9 @@ func TestFaultKills(t *testing.T) {
 		n.checkWhole()
 		outcomes[n.checkBoot(id, recorded)]++
 	}
-	if t.Logf("seed %d: %v", *seed, outcomes); outcomes["kills"] < size(60, 1000)/2 {
-		t.Error("too few kills came in time to prove anything")
+	t.Logf("seed %d: %v", *seed, outcomes)
+	if want := size(60, 1000) / 2; outcomes["kills"] < want {
+		t.Errorf("%d kills came in time, want at least %d to prove anything", outcomes["kills"], want)
 	}
 }
 
@@ -83,7 +90,8 @@ func (n *trial) recordedSteps(instance string) int {
 			state.Header
 			state.Change
 		}
-		if _ = json.Unmarshal([]byte(line), &record); record.Format != 0 && record.Instance != instance {
+		_ = json.Unmarshal([]byte(line), &record) // a kill may have cut the last line short
+		if record.Format != 0 && record.Instance != instance {
 			return 0
 		}
 		for _, step := range record.Steps {
@@ -96,7 +104,8 @@ func (n *trial) recordedSteps(instance string) int {
 }
 
 func (n *trial) checkWhole() {
-	for _, path := range []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.SavedConfig, layout.Outbox} {
+	paths := []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.SavedConfig, layout.Outbox}
+	for _, path := range paths {
 		content, err := os.ReadFile(n.root.Path(path))
 		for line := range strings.Lines(string(content)) {
 			if !json.Valid([]byte(line)) || !strings.HasSuffix(line, "\n") {
@@ -110,21 +119,31 @@ func (n *trial) checkWhole() {
 }
 
 func (n *trial) checkBoot(id string, recorded map[int]int) string {
-	trace, status := n.trace(), n.status()
+	trace := n.trace()
+	status := n.status()
 	for step, starts := range recorded {
 		if strings.Count(trace, fmt.Sprint("start", step)) != starts {
 			n.t.Fatalf("%s: step %d ran again after it was recorded: %s", id, step, trace)
 		}
 	}
 	for step := 1; step < 4; step++ {
-		if before, _, started := strings.Cut(trace, fmt.Sprint("start", step)); started && !strings.HasSuffix(before, fmt.Sprint("end", step-1, " ")) {
+		before, _, started := strings.Cut(trace, fmt.Sprint("start", step))
+		if started && !strings.HasSuffix(before, fmt.Sprint("end", step-1, " ")) {
 			n.t.Fatalf("%s: step %d started before the one before it had ended: %s", id, step, trace)
 		}
 	}
-	if status.State == bootstrap.Failed && !strings.Contains(trace, "overlap") {
+	if strings.Contains(trace, "overlap") {
+		n.t.Fatalf("%s: two attempts overlapped: %s", id, trace)
+	}
+	if status.State == bootstrap.Failed {
 		return string(n.failed(bootstrap.TooManyRestarts).Detail.Reason)
-	} else if n.reported(bootstrap.Ready); status.InstanceID != id || strings.Contains(trace, "overlap") || !strings.HasSuffix(trace, "end3") {
-		n.t.Fatalf("%s: %s", id, trace)
+	}
+	n.reported(bootstrap.Ready)
+	if status.InstanceID != id {
+		n.t.Fatalf("the status is of %s, want %s: %s", status.InstanceID, id, trace)
+	}
+	if !strings.HasSuffix(trace, "end3") {
+		n.t.Fatalf("%s: the trace is %q, want it to end with end3", id, trace)
 	}
 	return "ready"
 }
@@ -133,14 +152,16 @@ func (n *trial) checkBoot(id string, recorded map[int]int) string {
 func (n *trial) failsWithin(mib int, reason bootstrap.Reason, words ...string) {
 	n.t.Helper()
 	cmd := exec.CommandContext(n.t.Context(), "/usr/bin/time", "-q", "-f%M", "-o", n.dir+"/peak", "nodeboot", "run")
-	cmd.Env, cmd.Stderr = n.env, &n.output
+	cmd.Env = n.env
+	cmd.Stderr = &n.output
 	must(n.t, cmd.Start())
 	n.wait(cmd, 1)
 	peak, _ := os.ReadFile(n.dir + "/peak")
 	kib, _ := strconv.Atoi(strings.TrimSpace(string(peak)))
 	report := n.Controller.Latest("")
-	if contains(n.t, string(report.Body), append(words, `"reason":"`+string(reason)+`"`)...); kib == 0 || kib > mib<<10 {
-		n.t.Errorf("its peak was %d KiB", kib)
+	contains(n.t, string(report.Body), append(words, `"reason":"`+string(reason)+`"`)...)
+	if kib == 0 || kib > mib<<10 {
+		n.t.Errorf("its peak memory was %d KiB, want 1 to %d", kib, mib<<10)
 	}
 }
 
@@ -161,25 +182,67 @@ func TestFaultsOfTheMachine(t *testing.T) {
 		reason  bootstrap.Reason
 		words   string
 	}{
-		"no room for a download":  {step("script: s3://boot/big"), small, bootstrap.DiskFull, "no space"},
-		"a script fills the disk": {step("run: 'cat /dev/zero >full; true'"), small, bootstrap.DiskFull, "no space"},
-		"a disk that is full": {step("run: 'true'"), func(n *trial) {
-			small(n)
-			_ = os.WriteFile(n.root.Path("/var/full"), make([]byte, 2<<20), 0o644)
-		}, bootstrap.DiskFull, "no space"},
-		"a read-only disk": {step("run: 'true'"), func(n *trial) { n.mount("/", syscall.MS_RDONLY, "") }, bootstrap.StateUnusable, "read-only"},
-		"noexec": {step("run: 'true'"), func(n *trial) {
-			n.mount("/var", syscall.MS_NOEXEC, "")
-			contains(n.t, n.exits(1, "doctor"), "noexec")
-		}, bootstrap.ScriptFailed, "noexec"},
-		"corrupt state": {"", func(n *trial) { n.write(layout.Journal, "\x00\x00\n") }, bootstrap.StateUnusable, "damaged"},
-		"newer state":   {"", func(n *trial) { n.write(layout.Outbox, `{"format": 2}`) }, bootstrap.StateUnusable, "format 2"},
-		"a gigabyte":    {step("run: 'yes https://a/b?c | head -c " + fmt.Sprint(size(100, 1024)) + "M >&2; exit 1'"), nil, bootstrap.ScriptFailed, "REDACTED"},
-		"one long line": {step("run: 'head -c " + fmt.Sprint(size(100, 1024)) + "M /dev/zero; exit 1'"), nil, bootstrap.ScriptFailed, "code 1"},
+		"no room for a download": {
+			keys:    step("script: s3://boot/big"),
+			prepare: small,
+			reason:  bootstrap.DiskFull,
+			words:   "no space",
+		},
+		"a script fills the disk": {
+			keys:    step("run: 'cat /dev/zero >full; true'"),
+			prepare: small,
+			reason:  bootstrap.DiskFull,
+			words:   "no space",
+		},
+		"a disk that is full": {
+			keys: step("run: 'true'"),
+			prepare: func(n *trial) {
+				small(n)
+				_ = os.WriteFile(n.root.Path("/var/full"), make([]byte, 2<<20), 0o644)
+			},
+			reason: bootstrap.DiskFull,
+			words:  "no space",
+		},
+		"a read-only disk": {
+			keys:    step("run: 'true'"),
+			prepare: func(n *trial) { n.mount("/", syscall.MS_RDONLY, "") },
+			reason:  bootstrap.StateUnusable,
+			words:   "read-only",
+		},
+		"noexec": {
+			keys: step("run: 'true'"),
+			prepare: func(n *trial) {
+				n.mount("/var", syscall.MS_NOEXEC, "")
+				contains(n.t, n.exits(1, "doctor"), "noexec")
+			},
+			reason: bootstrap.ScriptFailed,
+			words:  "noexec",
+		},
+		"corrupt state": {
+			prepare: func(n *trial) { n.write(layout.Journal, "\x00\x00\n") },
+			reason:  bootstrap.StateUnusable,
+			words:   "damaged",
+		},
+		"newer state": {
+			prepare: func(n *trial) { n.write(layout.Outbox, `{"format": 2}`) },
+			reason:  bootstrap.StateUnusable,
+			words:   "format 2",
+		},
+		"a gigabyte": {
+			keys:   step("run: 'yes https://a/b?c | head -c " + fmt.Sprint(size(100, 1024)) + "M >&2; exit 1'"),
+			reason: bootstrap.ScriptFailed,
+			words:  "REDACTED",
+		},
+		"one long line": {
+			keys:   step("run: 'head -c " + fmt.Sprint(size(100, 1024)) + "M /dev/zero; exit 1'"),
+			reason: bootstrap.ScriptFailed,
+			words:  "code 1",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newTrial(t, tc.keys)
-			if n.Put("big", make([]byte, 3<<20)); tc.prepare != nil {
+			n.Put("big", make([]byte, 3<<20))
+			if tc.prepare != nil {
 				tc.prepare(n)
 			}
 			n.failsWithin(64, tc.reason, tc.words)
@@ -194,20 +257,23 @@ func TestFaultOfAScriptThatForksWithoutEnd(t *testing.T) {
 	}
 	group, err := os.MkdirTemp(parent, "nodeboot-faults-")
 	must(t, err)
-	n := newTrial(t, "actions: {preinstall: [{run: 'echo $$ >"+group+"/cgroup.procs || exit; f() { f | f & sleep 60; }; f; sleep 60', timeout: 2s}]}")
+	script := "echo $$ >" + group + "/cgroup.procs || exit; f() { f | f & sleep 60; }; f; sleep 60"
+	n := newTrial(t, "actions: {preinstall: [{run: '"+script+"', timeout: 2s}]}")
 	defer n.eventually("the cgroup to be empty", func() bool { return os.Remove(group) == nil })
 	must(t, os.WriteFile(group+"/pids.max", []byte("100"), 0o644))
 	n.failsWithin(64, bootstrap.ScriptTimeout, "fork")
 }
 
-// Setting the clock would set this machine's. To a process that goes on, stored times that are far off are the same thing.
+// Setting the clock would affect the whole machine. To a run that resumes, stored times that are far off look the same.
 func TestFaultOfAClockThatJumps(t *testing.T) {
 	for _, year := range []string{"1971", "2999"} {
 		t.Run(year, func(t *testing.T) {
-			n := newTrial(t, "timeout: 4s\nactions: {preinstall: [{run: 'true', reboot: true}, {run: echo ran >>$TRACE}, {run: sleep 60}]}")
+			n := newTrial(t, `timeout: 4s
+actions: {preinstall: [{run: 'true', reboot: true}, {run: echo ran >>$TRACE}, {run: sleep 60}]}`)
 			n.exits(3, "run")
+			thisYear := time.Now().UTC().Format(`"2006-`)
 			for _, path := range []string{layout.Journal, layout.StatusFile} {
-				n.write(path, strings.ReplaceAll(n.read(path), time.Now().UTC().Format(`"2006-`), `"`+year+"-"))
+				n.write(path, strings.ReplaceAll(n.read(path), thisYear, `"`+year+"-"))
 			}
 			n.failsWithin(64, bootstrap.DeadlineExceeded, "script 3")
 			n.ran("ran")
@@ -217,8 +283,12 @@ func TestFaultOfAClockThatJumps(t *testing.T) {
 
 func TestFaultsOfServers(t *testing.T) {
 	for fault, reason := range map[string]bootstrap.Reason{
-		"stall": bootstrap.DeadlineExceeded, "hang": bootstrap.DeadlineExceeded,
-		"cut": bootstrap.DownloadFailed, "reset": bootstrap.DownloadFailed, "429": bootstrap.DownloadFailed, "503": bootstrap.DownloadFailed,
+		"stall": bootstrap.DeadlineExceeded,
+		"hang":  bootstrap.DeadlineExceeded,
+		"cut":   bootstrap.DownloadFailed,
+		"reset": bootstrap.DownloadFailed,
+		"429":   bootstrap.DownloadFailed,
+		"503":   bootstrap.DownloadFailed,
 	} {
 		for path, source := range map[string]string{"/a": "@ORIGIN@/a", "/boot/a": "s3://boot/a"} {
 			t.Run(fault+path, func(t *testing.T) {
@@ -258,7 +328,8 @@ func TestFaultOfAFleetThatIsThrottled(t *testing.T) {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if arrivals[r.URL.Path] = append(arrivals[r.URL.Path], time.Now()); len(arrivals[r.URL.Path]) <= 4 || time.Since(served) < 20*time.Millisecond {
+		arrivals[r.URL.Path] = append(arrivals[r.URL.Path], time.Now())
+		if len(arrivals[r.URL.Path]) <= 4 || time.Since(served) < 20*time.Millisecond {
 			http.Error(w, "<Error><Code>SlowDown</Code></Error>", http.StatusServiceUnavailable)
 			return
 		}
@@ -274,18 +345,19 @@ func TestFaultOfAFleetThatIsThrottled(t *testing.T) {
 	}
 	var pauses []time.Duration
 	for i, agent := range agents {
-		if n.wait(agent, 0); n.Controller.Latest(fmt.Sprint("m", i)).State != bootstrap.Ready {
-			t.Errorf("the controller has not heard that m%d is ready", i)
-		}
+		n.wait(agent, 0)
+		id := fmt.Sprint("m", i)
+		checkEqual(t, "the reported state of "+id, n.Controller.Latest(id).State, bootstrap.Ready)
 		mu.Lock()
-		times := arrivals[fmt.Sprint("/boot/m", i)]
+		times := arrivals["/boot/"+id]
 		pauses = append(pauses, times[4].Sub(times[3]))
 		mu.Unlock()
 	}
 	// Without jitter, every agent's fourth pause would be 800 ms or a little more.
 	slices.Sort(pauses)
 	early, late := pauses[len(pauses)/10], pauses[len(pauses)*9/10]
-	if t.Logf("the fourth pause: from %v to %v", early, late); early > 600*time.Millisecond || late-early < 200*time.Millisecond {
-		t.Error("the retries are in step")
+	t.Logf("the fourth pause: from %v to %v", early, late)
+	if early > 600*time.Millisecond || late-early < 200*time.Millisecond {
+		t.Errorf("the pauses are from %v to %v, want them to start by 600ms and spread over 200ms", early, late)
 	}
 }

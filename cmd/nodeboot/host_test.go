@@ -22,21 +22,25 @@ secrets: {s: "file:/s"}
 host: {files: [{path: /etc/key, content: $(secret.s)}, {path: /opt/tool, source: s3://boot/tool, mode: 0750}]}`)
 	n.write("/s", "CANARY")
 	n.Put("tool", []byte("a\r\n"))
-	for i, pool := range []string{"a", "b", "a"} {
-		n.publish("host: {files: [{path: /etc/motd, content: pool " + pool + "}]}")
-		if n.exits(0, []string{"run", "update", "update"}[i]); n.read("/etc/motd") != "pool "+pool {
-			t.Errorf("after change %d: %q", i, n.read("/etc/motd"))
-		}
+	for _, change := range []struct{ command, pool string }{{"run", "a"}, {"update", "b"}, {"update", "a"}} {
+		n.publish("host: {files: [{path: /etc/motd, content: pool " + change.pool + "}]}")
+		n.exits(0, change.command)
+		checkEqual(t, "/etc/motd after "+change.command, n.read("/etc/motd"), "pool "+change.pool)
 	}
-	var got string
-	for _, path := range []string{"/etc/key", "/opt/tool", "/etc/motd"} {
-		info, err := os.Stat(n.root.Path(path))
+	for _, want := range []struct {
+		path, content string
+		mode          os.FileMode
+	}{
+		{"/etc/key", "CANARY", 0o600},
+		{"/opt/tool", "a\r\n", 0o750},
+		{"/etc/motd", "pool a", 0o644},
+	} {
+		info, err := os.Stat(n.root.Path(want.path))
 		must(t, err)
-		got += fmt.Sprintf("%o %q ", info.Mode(), n.read(path))
+		checkEqual(t, "mode of "+want.path, info.Mode().String(), want.mode.String())
+		checkEqual(t, "content of "+want.path, n.read(want.path), want.content)
 	}
-	if got != `600 "CANARY" 750 "a\r\n" 644 "pool a" ` || len(n.Requests("/boot/tool")) != 1 {
-		t.Error(got, n.Requests("/boot/tool"))
-	}
+	checkCount(t, "downloads of the tool", n.Requests("/boot/tool"), 1)
 }
 
 func TestTheNetworkIsInForceBeforeIncludesAreFetched(t *testing.T) {
@@ -58,20 +62,26 @@ network:
 	n.reboot("second")
 	n.exits(0, "run")
 	n.reported(bootstrap.Ready)
-	n.ran("1 http://u:CANARY%24@127.0.0.1:1 .internal,localhost,127.0.0.1,::1,169.254.169.254,fd00:ec2::254,metadata.google.internal 1")
-	if hosts := n.read("/etc/hosts"); strings.Count(hosts, "127.0.0.1 example.com b\n") != 1 || strings.Contains(n.everything(layout.LogDir), "CANARY") {
-		t.Error(hosts)
+	const noProxy = ".internal,localhost,127.0.0.1,::1,169.254.169.254,fd00:ec2::254,metadata.google.internal"
+	n.ran("1 http://u:CANARY%24@127.0.0.1:1 " + noProxy + " 1")
+	if hosts := n.read("/etc/hosts"); strings.Count(hosts, "127.0.0.1 example.com b\n") != 1 {
+		t.Errorf("/etc/hosts is %q, want the entry for example.com once", hosts)
 	}
+	omits(t, n.everything(layout.LogDir), "CANARY")
 	contains(t, n.read("/etc/systemd/system/kubelet.service.d/50-nodeboot-proxy.conf"), "proxy.env")
-	if n.exits(0, "clean"); n.read("/etc/hosts")+n.read("/etc/nodeboot/proxy.env") != "127.0.0.1 localhost\n" {
-		t.Error(n.read("/etc/hosts"))
-	}
+	n.exits(0, "clean")
+	checkEqual(t, "/etc/hosts after clean", n.read("/etc/hosts"), "127.0.0.1 localhost\n")
+	checkEqual(t, "proxy.env after clean", n.read("/etc/nodeboot/proxy.env"), "")
 }
 
 func TestATrialRefusesDisksSwapAndUnits(t *testing.T) {
 	t.Parallel()
-	for _, keys := range []string{"host: {storage: [{devices: unused, mount: /a}]}", "host: {swap: {file: /s, size: 1Gi}}", "services: {units: [a]}"} {
-		t.Run(keys[:12], func(t *testing.T) {
+	for name, keys := range map[string]string{
+		"disks": "host: {storage: [{devices: unused, mount: /a}]}",
+		"swap":  "host: {swap: {file: /s, size: 1Gi}}",
+		"units": "services: {units: [a]}",
+	} {
+		t.Run(name, func(t *testing.T) {
 			n := newTrial(t, keys)
 			contains(t, n.exits(0, "run", "--dry-run"), "/1 ")
 			contains(t, n.exits(1, "run"), "leaves the machine alone")
@@ -85,7 +95,10 @@ services: {images: [none, {image: r.test/a, username: u, password: $(secret.p), 
 join: {command: [sh, -c, 'until [ -e $DIR/pulling ]; do sleep 0.02; done; touch $DIR/joined']}`)
 	n.write("/p", "CANARY")
 	n.standIn("docker", `[ $2 = none ] && echo manifest unknown >&2 && exit 1
-touch $DIR/pulling; until [ -e $DIR/joined ]; do sleep 0.02; done; echo $* >>$TRACE; cat $DOCKER_CONFIG/config.json >>$TRACE`)
+touch $DIR/pulling
+until [ -e $DIR/joined ]; do sleep 0.02; done
+echo $* >>$TRACE
+cat $DOCKER_CONFIG/config.json >>$TRACE`)
 	contains(t, n.exits(0, "run"), "going on without none: manifest unknown")
 	n.ran(`pull r.test/a {"auths": {"r.test": {"auth": "dTpDQU5BUlk="}}}`)
 
@@ -95,14 +108,17 @@ touch $DIR/pulling; until [ -e $DIR/joined ]; do sleep 0.02; done; echo $* >>$TR
 	n.failed(bootstrap.ImagePullFailure, "denied to u:REDACTED")
 }
 
-// onCloud replaces AWS with a mock of another cloud, which serves items by their path and query to requests with the right headers.
+// onCloud replaces AWS with a mock of another cloud.
+// The mock serves items by their path and query, to requests with the right headers.
 func (n *trial) onCloud(items map[string]string, allowed func(*http.Request) bool, variables ...string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if item, ok := items[r.RequestURI]; !allowed(r) {
+		item, ok := items[r.RequestURI]
+		switch {
+		case !allowed(r):
 			w.WriteHeader(http.StatusForbidden)
-		} else if !ok {
+		case !ok:
 			w.WriteHeader(http.StatusNotFound)
-		} else {
+		default:
 			fmt.Fprint(w, item)
 		}
 	}))
@@ -113,35 +129,58 @@ func (n *trial) onCloud(items map[string]string, allowed func(*http.Request) boo
 	}
 }
 
-const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE $NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
+const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE " +
+	"$NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
 
 func (n *trial) onGCE(keys string) {
 	const instance = "/computeMetadata/v1/instance/"
-	n.onCloud(map[string]string{
-		instance + "id": "123", instance + "name": "n1", instance + "hostname": "n1.c.p.internal", instance + "network-interfaces/0/ip": "10.0.0.2",
-		instance + "zone": "projects/1/zones/us-central1-a", instance + "machine-type": "projects/1/machineTypes/e2-small",
-		instance + "attributes/user-data": base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys))), instance + "attributes/pool": "gpu",
+	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
+	items := map[string]string{
+		instance + "id":                             "123",
+		instance + "name":                           "n1",
+		instance + "hostname":                       "n1.c.p.internal",
+		instance + "network-interfaces/0/ip":        "10.0.0.2",
+		instance + "zone":                           "projects/1/zones/us-central1-a",
+		instance + "machine-type":                   "projects/1/machineTypes/e2-small",
+		instance + "attributes/user-data":           userData,
+		instance + "attributes/pool":                "gpu",
 		instance + "service-accounts/default/token": `{"access_token": "g-token", "expires_in": 3599}`,
-		"/computeMetadata/v1/project/project-id":    "p", "/b/dir/a%20b%3F.sh": showFacts,
-	}, func(r *http.Request) bool {
+		"/computeMetadata/v1/project/project-id":    "p",
+		"/b/dir/a%20b%3F.sh":                        showFacts,
+	}
+	allowed := func(r *http.Request) bool {
 		return r.Header.Get("Metadata-Flavor") == "Google" || r.Header.Get("Authorization") == "Bearer g-token"
-	}, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
+	}
+	n.onCloud(items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
 }
 
 func (n *trial) onAzure(keys string) {
-	const token = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource=https%3A%2F%2F"
-	n.onCloud(map[string]string{
-		"/metadata/instance?api-version=2021-02-01": `{"compute": {"vmId": "02aa", "name": "N1", "vmSize": "Standard_D2", "location": "westus", "zone": "1",
+	const (
+		token     = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource="
+		aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
+	)
+	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
+	instance := `{
+		"compute": {
+			"vmId": "02aa", "name": "N1", "vmSize": "Standard_D2", "location": "westus", "zone": "1",
 			"subscriptionId": "s", "resourceGroupName": "g", "tagsList": [{"name": "Pool", "value": "gpu"}],
-			"userData": "` + base64.StdEncoding.EncodeToString([]byte(n.fill(header+keys))) + `"},
-			"network": {"interface": [{"ipv4": {"ipAddress": [{"privateIpAddress": "10.0.0.4"}]}}]}}`,
-		token + "storage.azure.com%2F":    `{"access_token": "a-token", "expires_in": "3599"}`,
-		token + "management.azure.com%2F": `{"access_token": "m-token", "expires_in": "3599"}`,
-		"/metadata/identity/oauth2/token?api-version=2018-02-01&resource=6dae42f8-4368-4678-94ff-3960e28e3630": `{"access_token": "k-token", "expires_in": "3599"}`,
-		"/c/a.sh": showFacts,
-	}, func(r *http.Request) bool {
-		return r.Header.Get("Metadata") == "true" || r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
-	}, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
+			"userData": "` + userData + `"
+		},
+		"network": {"interface": [{"ipv4": {"ipAddress": [{"privateIpAddress": "10.0.0.4"}]}}]}
+	}`
+	items := map[string]string{
+		"/metadata/instance?api-version=2021-02-01":     instance,
+		token + "https%3A%2F%2Fstorage.azure.com%2F":    `{"access_token": "a-token", "expires_in": "3599"}`,
+		token + "https%3A%2F%2Fmanagement.azure.com%2F": `{"access_token": "m-token", "expires_in": "3599"}`,
+		token + aksServer: `{"access_token": "k-token", "expires_in": "3599"}`,
+		"/c/a.sh":         showFacts,
+	}
+	allowed := func(r *http.Request) bool {
+		forMetadata := r.Header.Get("Metadata") == "true"
+		forBlob := r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
+		return forMetadata || forBlob
+	}
+	n.onCloud(items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
 }
 
 func TestGCE(t *testing.T) {
@@ -163,16 +202,33 @@ func TestTheCloudPipelineTemplateMakesAValidConfig(t *testing.T) {
 	n.Instance.Set("meta-data/tags/instance/Name", "42")
 	template, err := os.ReadFile("../../examples/cloud-pipeline/init.sh")
 	must(t, err)
-	always := []string{"@API_URL@", "https://cp/pipeline/restapi/", "@API_TOKEN@", "jwt", "@KUBE_IP@", "10.0.0.2:6443", "@KUBE_TOKEN@", "t", "@KUBE_CERT_HASH@", strings.Repeat("a", 64)}
+	always := []string{
+		"@API_URL@", "https://cp/pipeline/restapi/",
+		"@API_TOKEN@", "jwt",
+		"@KUBE_IP@", "10.0.0.2:6443",
+		"@KUBE_TOKEN@", "t",
+		"@KUBE_CERT_HASH@", strings.Repeat("a", 64),
+	}
 	for _, tc := range []struct{ values, want []string }{
-		{nil, []string{"mount unused as btrfs", "join 10.0.0.2:6443"}},
-		{[]string{
-			"@FS_TYPE@", "ext4", "@swap_size@", "8", "@https_proxy@", "http://p:3128", "@no_proxy@", "a,.b", "@mtu@", "it's $(touch $TRACE)",
-			"@PRE_PULL_DOCKERS@", "r:443/a:1,r:443/b", "@API_USER@", "me", "@DOCKER_CERTS@", "echo 'a\nb' >>$TRACE && true",
-		}, []string{"as ext4", "swap to unused", "the proxy", "r:443/b", `"it's $(touch $TRACE)"`}},
+		{want: []string{"mount unused as btrfs", "join 10.0.0.2:6443"}},
+		{
+			values: []string{
+				"@FS_TYPE@", "ext4",
+				"@swap_size@", "8",
+				"@https_proxy@", "http://p:3128",
+				"@no_proxy@", "a,.b",
+				"@mtu@", "it's $(touch $TRACE)",
+				"@PRE_PULL_DOCKERS@", "r:443/a:1,r:443/b",
+				"@API_USER@", "me",
+				"@DOCKER_CERTS@", "echo 'a\nb' >>$TRACE && true",
+			},
+			want: []string{"as ext4", "swap to unused", "the proxy", "r:443/b", `"it's $(touch $TRACE)"`},
+		},
 	} {
-		cmd := exec.CommandContext(t.Context(), "bash", n.write("init.sh", strings.NewReplacer(append(tc.values, always...)...).Replace(string(template))), "--dry-run")
-		cmd.Env, cmd.Stdout, cmd.Stderr = n.env, &n.output, &n.output
+		script := strings.NewReplacer(append(tc.values, always...)...).Replace(string(template))
+		cmd := exec.CommandContext(t.Context(), "bash", n.write("init.sh", script), "--dry-run")
+		cmd.Env = n.env
+		cmd.Stdout, cmd.Stderr = &n.output, &n.output
 		must(t, cmd.Start())
 		n.wait(cmd, 0)
 		contains(t, n.output.String(), tc.want...)

@@ -16,7 +16,7 @@ func (n *trial) standIn(name, script string) {
 	must(n.t, os.Chmod(n.write("/usr/bin/"+name, "#!/bin/sh\n"+script), 0o755))
 }
 
-func TestSecretsAreReadAfreshAndShownNowhere(t *testing.T) {
+func TestSecretsAreReadOnEachAttemptAndShownNowhere(t *testing.T) {
 	n := newTrial(t, `secrets: {a: "file:/secret", unused: "ssm:/never"}
 actions:
   preinstall:
@@ -24,16 +24,17 @@ actions:
       env: {A: "<$(secret.a)>"}
       retries: 1`)
 	n.write("/secret", "CANARY one&\n")
-	n.Put("a", []byte(`echo "$A" | tee -a $TRACE; printf CANARY >&2; sleep 0.1; echo ' one&' >&2; echo CANARY-two >$NODEBOOT_ROOT/secret; exit 1`))
+	n.Put("a", []byte(`echo "$A" | tee -a $TRACE
+printf CANARY >&2; sleep 0.1; echo ' one&' >&2
+echo CANARY-two >$NODEBOOT_ROOT/secret
+exit 1`))
 	n.exits(1, "run")
 	n.ran("<CANARY one&> <CANARY-two>")
 	n.failed(bootstrap.ScriptFailed)
-	if all := n.everything(layout.LogDir, layout.Journal, layout.SavedConfig, layout.Outbox); strings.Contains(all, "CANARY") {
-		t.Error(all)
-	}
-	if len(n.Requests("/a?token=CANARY%20one%26")) != 1 || len(n.Requests("POST /")) != len(n.Requests("/report")) {
-		t.Error(n.Requests(""))
-	}
+	omits(t, n.everything(layout.LogDir, layout.Journal, layout.SavedConfig, layout.Outbox), "CANARY")
+	checkCount(t, "requests with the first secret", n.Requests("/a?token=CANARY%20one%26"), 1)
+	// Any POST but a report would be a request for the unused secret.
+	checkCount(t, "POST requests", n.Requests("POST /"), len(n.Requests("/report")))
 
 	must(t, os.Remove(n.root.Path("/secret")))
 	n.exits(1, "run", "--retry")
@@ -56,9 +57,9 @@ ready:
 	n.Hook("/health", world.Always("503"))
 	n.reboot("second")
 	n.exits(1, "run")
-	if event := n.failed(bootstrap.CheckFailed, "/health: HTTP 503", "ready.timeout of 3s"); event.EventType != "bootstrap-error" || event.Component != "bootstrap" {
-		t.Errorf("%s", event.Line())
-	}
+	event := n.failed(bootstrap.CheckFailed, "/health: HTTP 503", "ready.timeout of 3s")
+	checkEqual(t, "event type", event.EventType, "bootstrap-error")
+	checkEqual(t, "component", event.Component, "bootstrap")
 }
 
 func TestAFailedJoinCommand(t *testing.T) {
@@ -76,19 +77,26 @@ func TestKubeadmGetsAFreshTokenAndACleanMachine(t *testing.T) {
 	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
 	n.write("/etc/kubernetes/pki/ca.crt", "not ours")
 	n.standIn("kubeadm", `[ $1 = version ] && echo v1.29.0 && exit
-cd $NODEBOOT_ROOT; echo $* | cut -c-13 >>$TRACE; grep -o -e 'v1beta.' -e '[ab]*\.[ab]\{16\}' $3 >>$TRACE; ls etc/kubernetes/pki etc/kubernetes/kubelet.conf | grep -v : >>$TRACE
+cd $NODEBOOT_ROOT
+echo $* | cut -c-13 >>$TRACE
+grep -o -e 'v1beta.' -e '[ab]*\.[ab]\{16\}' $3 >>$TRACE
+ls etc/kubernetes/pki etc/kubernetes/kubelet.conf | grep -v : >>$TRACE
 grep -q bbbbbb $3 && exit
-touch etc/kubernetes/kubelet.conf; echo bbbbbb.bbbbbbbbbbbbbbbb >token; echo could not find a JWS signature >&2; exit 1`)
+touch etc/kubernetes/kubelet.conf
+echo bbbbbb.bbbbbbbbbbbbbbbb >token
+echo could not find a JWS signature >&2
+exit 1`)
 	n.exits(1, "run")
-	n.ran("join --config v1beta3 aaaaaa.aaaaaaaaaaaaaaaa ca.crt join --config v1beta3 bbbbbb.bbbbbbbbbbbbbbbb ca.crt")
+	n.ran("join --config v1beta3 aaaaaa.aaaaaaaaaaaaaaaa ca.crt " +
+		"join --config v1beta3 bbbbbb.bbbbbbbbbbbbbbbb ca.crt")
 	n.failed(bootstrap.CredentialsUnavailable, "join/2 (registered)") // a join that says it succeeded is not believed
 
 	n.write("/etc/kubernetes/kubelet.conf", "of this instance")
 	n.Instance.SetID("i-other")
 	n.configure("")
-	if n.exits(0, "run"); n.read("/etc/kubernetes/kubelet.conf") != "" || n.read("/etc/kubernetes/pki/ca.crt") != "not ours" {
-		t.Error("another instance kept our credentials, or lost what was not ours")
-	}
+	n.exits(0, "run")
+	checkEqual(t, "the first instance's kubelet.conf", n.read("/etc/kubernetes/kubelet.conf"), "")
+	checkEqual(t, "the image's ca.crt", n.read("/etc/kubernetes/pki/ca.crt"), "not ours")
 }
 
 func TestSomebodyElsesJoinIsLeftAlone(t *testing.T) {
@@ -97,9 +105,9 @@ func TestSomebodyElsesJoinIsLeftAlone(t *testing.T) {
 	n.write("/etc/kubernetes/kubelet.conf", "theirs")
 	n.exits(1, "run")
 	n.failed(bootstrap.JoinFailed, "did not make")
-	if n.exits(0, "clean"); n.trace() != "" || n.read("/etc/kubernetes/kubelet.conf") != "theirs" {
-		t.Error("it was touched")
-	}
+	n.exits(0, "clean")
+	n.ran("")
+	checkEqual(t, "kubelet.conf", n.read("/etc/kubernetes/kubelet.conf"), "theirs")
 }
 
 func TestATrialNeverRunsTheMachinesOwnKubeadm(t *testing.T) {
@@ -119,7 +127,8 @@ func TestNodeadmGetsANodeConfig(t *testing.T) {
 	n.Instance.Set("meta-data/local-hostname", "ip-10-0-3-7.corp.test other.test")
 	n.standIn("nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE; exit 1`)
 	n.exits(1, "run")
-	n.ran(`init --config-source ip-10-0-3-7.ec2.internal {"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
+	n.ran(`init --config-source ip-10-0-3-7.ec2.internal ` +
+		`{"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
 		`{"apiServerEndpoint":"https://e","certificateAuthority":"Y2E=","cidr":"10.100.0.0/16","name":"batch"},` +
 		`"kubelet":{"flags":["--register-with-taints=a=b:NoSchedule","--system-reserved=memory=1024"]}}}`)
 	n.exits(1, "may-start", "nodeadm")
@@ -137,7 +146,8 @@ func TestAWrongClockIsNamedWhenAJoinHangs(t *testing.T) {
 	n.configure(strings.Replace(kubeadmJoin, "127.0.0.1:1", strings.TrimPrefix(n.Origin, "https://"), 1))
 	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
 	n.standIn("kubeadm", "[ $1 = version ] || sleep 60")
-	n.Hook("/api/v1/namespaces/kube-public/configmaps/cluster-info", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+	const clusterInfo = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
+	n.Hook(clusterInfo, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT")
 	})
 	n.exits(1, "run")

@@ -92,7 +92,12 @@ func newTrial(t *testing.T, keys string) *trial {
 	must(t, err)
 	t.Cleanup(w.Close)
 	n := &trial{World: w, t: t, dir: dir, root: layout.Root(filepath.Join(dir, "root"))}
-	n.env = append(w.Env(), noExitPause, "NODEBOOT_ROOT="+string(n.root), "TRACE="+filepath.Join(dir, "trace"), "DIR="+dir)
+	n.env = append(w.Env(),
+		noExitPause,
+		"NODEBOOT_ROOT="+string(n.root),
+		"TRACE="+filepath.Join(dir, "trace"),
+		"DIR="+dir,
+	)
 	n.configure(keys)
 	return n
 }
@@ -110,7 +115,8 @@ func (n *trial) fill(text string) string {
 
 func (n *trial) configure(keys string) { n.Instance.Set("user-data", n.fill(header+webhook+keys)) }
 
-// write makes a file and returns its path. A relative name is in the trial's directory, an absolute one under its root.
+// write makes a file and returns its path.
+// A relative name is in the trial's directory, an absolute one under its root.
 func (n *trial) write(name, content string) string {
 	n.t.Helper()
 	path := filepath.Join(n.dir, name)
@@ -133,14 +139,16 @@ func (n *trial) reboot(id string) { n.write("/proc/sys/kernel/random/boot_id", i
 func (n *trial) start(args ...string) *exec.Cmd {
 	n.t.Helper()
 	cmd := exec.CommandContext(n.t.Context(), "nodeboot", args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = n.env, &n.output, &n.output
+	cmd.Env = n.env
+	cmd.Stdout, cmd.Stderr = &n.output, &n.output
 	must(n.t, cmd.Start())
 	return cmd
 }
 
 func (n *trial) wait(cmd *exec.Cmd, want int) {
 	n.t.Helper()
-	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != want {
+	_ = cmd.Wait() // the exit code says more than the error
+	if cmd.ProcessState.ExitCode() != want {
 		n.t.Fatalf("%v: %v, want %d\n%s", cmd.Args, cmd.ProcessState, want, n.output.String())
 	}
 }
@@ -168,10 +176,12 @@ func (n *trial) ran(want string) {
 
 func (n *trial) eventually(what string, ok func() bool) {
 	n.t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !ok(); time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(30 * time.Second)
+	for !ok() {
 		if time.Now().After(deadline) {
-			n.t.Fatalf("gave up waiting for %s\n%s", what, n.output.String())
+			n.t.Fatalf("timed out waiting for %s\n%s", what, n.output.String())
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 }
 
@@ -191,8 +201,11 @@ func (n *trial) status() bootstrap.Status {
 func (n *trial) reported(want bootstrap.State) bootstrap.Status {
 	n.t.Helper()
 	status := n.status()
-	if diff := cmp.Diff(status, n.Controller.Latest(status.InstanceID).Status); diff != "" || status.State != want {
-		n.t.Fatalf("the state is %s, want %s; disk and controller differ by:\n%s\n%s", status.State, want, diff, n.output.String())
+	if status.State != want {
+		n.t.Fatalf("the state is %s, want %s\n%s", status.State, want, n.output.String())
+	}
+	if diff := cmp.Diff(status, n.Controller.Latest(status.InstanceID).Status); diff != "" {
+		n.t.Fatalf("the status differs (-disk +controller):\n%s\n%s", diff, n.output.String())
 	}
 	return status
 }
@@ -217,6 +230,31 @@ func contains(t *testing.T, text string, words ...string) {
 		if !strings.Contains(text, word) {
 			t.Errorf("%q is missing from:\n%s", word, text)
 		}
+	}
+}
+
+// omits checks that text has none of the words.
+func omits(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if strings.Contains(text, word) {
+			t.Errorf("%q must not be in:\n%s", word, text)
+		}
+	}
+}
+
+func checkEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
+
+// checkCount checks the length of a list, and shows the list if that is wrong.
+func checkCount(t *testing.T, what string, got []string, want int) {
+	t.Helper()
+	if len(got) != want {
+		t.Errorf("got %d %s, want %d: %q", len(got), what, want, got)
 	}
 }
 

@@ -18,8 +18,9 @@ import (
 
 const (
 	errorFile = "/var/log/parallelcluster/bootstrap_error_msg"
-	advice    = " Please check /var/log/cfn-init.log in the head node, or check the cfn-init.log in CloudWatch logs. Please refer to " +
-		"https://docs.aws.amazon.com/parallelcluster/latest/ug/troubleshooting-v3.html#troubleshooting-v3-get-logs for more details on ParallelCluster logs.\n"
+	advice    = " Please check /var/log/cfn-init.log in the head node, or check the cfn-init.log in CloudWatch logs." +
+		" Please refer to https://docs.aws.amazon.com/parallelcluster/latest/ug/troubleshooting-v3.html" +
+		"#troubleshooting-v3-get-logs for more details on ParallelCluster logs.\n"
 )
 
 // newCluster gives every kind of node the same custom actions.
@@ -31,7 +32,11 @@ HeadNode: &node
   CustomActions: `+customActions+`
 Scheduling: {Scheduler: slurm, SlurmQueues: [{Name: q0, CustomActions: null}, {<<: *node, Name: q1}]}
 LoginNodes: {Pools: [{<<: [*node], Name: p1}]}`)
-	n.Put("a", []byte(`printf '[%s]' "$@" >>$TRACE; case $1 in env) env | grep ^cfn_ | sort >>$TRACE;; fail) echo no space >&2; exit 7;; esac`))
+	n.Put("a", []byte(`printf '[%s]' "$@" >>$TRACE
+case $1 in
+  env) env | grep ^cfn_ | sort >>$TRACE;;
+  fail) echo no space >&2; exit 7;;
+esac`))
 	n.Put("python", []byte("#!/bin/nonesuch\n"))
 	return n
 }
@@ -41,7 +46,9 @@ func (n *trial) pcluster(want int, flags string) string {
 	n.t.Helper()
 	var stdout strings.Builder
 	cmd := exec.CommandContext(n.t.Context(), "nodeboot", strings.Fields("pcluster -r us-east-1 -s hpc "+flags)...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = n.env, &stdout, &n.output
+	cmd.Env = n.env
+	cmd.Stdout = &stdout
+	cmd.Stderr = &n.output
 	must(n.t, cmd.Start())
 	n.wait(cmd, want)
 	return strings.ReplaceAll(stdout.String(), n.Origin, "@ORIGIN@")
@@ -52,22 +59,22 @@ func TestPclusterRunsTheScriptsOfItsNodeEveryTime(t *testing.T) {
     OnNodeStart: {Sequence: [{Script: "@ORIGIN@/a", Args: [1.10, a b]}, {Script: "s3://boot//a", Args: [env]}]},
     OnNodeConfigured: {Script: s3://boot/a}, OnNodeUpdated: malformed}`)
 	n.pcluster(0, "-preinstall -n HeadNode")
-	const first = `[1.10][a b][env]cfn_postinstall="s3://boot/a" cfn_postinstall_args=() cfn_postupdate="" cfn_postupdate_args=() ` +
+	const first = `[1.10][a b][env]cfn_postinstall="s3://boot/a" cfn_postinstall_args=() ` +
+		`cfn_postupdate="" cfn_postupdate_args=() ` +
 		`cfn_preinstall="s3://boot//a" cfn_preinstall_args=("env")`
 	n.pcluster(0, "-postinstall -n ComputeFleet -q q1")
 	n.pcluster(0, "-postinstall -n LoginNode -p p1")
 	n.pcluster(0, "-postinstall -n ComputeFleet -q q0")
 	want := "Dry run, would download and execute scripts:\n  s3://boot/a with args None\n"
-	if got := n.pcluster(0, "-postinstall -n HeadNode -d"); got != want {
-		t.Error(got)
-	}
+	checkEqual(t, "stdout of a dry run", n.pcluster(0, "-postinstall -n HeadNode -d"), want)
 	n.ran(first + " [][]")
 }
 
 func TestPclusterFailures(t *testing.T) {
 	t.Parallel()
 	event := func(role, message, detail, node string) string {
-		return fmt.Sprintf(`{"datetime":"NOW","version":0,"scheduler":"slurm","cluster-name":null,"node-role":%q,"component":"custom-action",`+
+		return fmt.Sprintf(`{"datetime":"NOW","version":0,"scheduler":"slurm","cluster-name":null,`+
+			`"node-role":%q,"component":"custom-action",`+
 			`"level":"ERROR","instance-id":"i-1","event-type":"custom-action-error","message":%q,`+
 			`"detail":{"action":"OnNodeStart","step":2,%s},%s}`+"\n", role, message, detail, node)
 	}
@@ -80,40 +87,67 @@ func TestPclusterFailures(t *testing.T) {
 		execute  = "Failed to execute OnNodeStart script 2"
 		notFound = "An error occurred (404) when calling the HeadObject operation: Not Found"
 	)
+	timestamp := regexp.MustCompile(`\d{4}-[-\dT:]+\.\d{3}\+00:00`)
 	for name, tc := range map[string]struct{ node, script, trace, stdout, file string }{
 		"head": {
-			"HeadNode", "s3://boot/a", "[][fail]",
-			"fetch_and_run - " + execute + " s3://boot/a, return code: 7." + advice, "fetch_and_run - " + execute + ", return code: 7." + advice,
+			node:   "HeadNode",
+			script: "s3://boot/a",
+			trace:  "[][fail]",
+			stdout: "fetch_and_run - " + execute + " s3://boot/a, return code: 7." + advice,
+			file:   "fetch_and_run - " + execute + ", return code: 7." + advice,
 		},
 		"login": {
-			"LoginNode", "s3://boot/a", "[][fail]",
-			"fetch_and_run - " + execute + " s3://boot/a, return code: 7." + advice + execute + " s3://boot/a, return code: 7.\n",
-			event("LoginNode", execute+", return code: 7.", `"stage":"executing","error":{"exit_code":7,"stderr":"no space\n"}`, login),
+			node:   "LoginNode",
+			script: "s3://boot/a",
+			trace:  "[][fail]",
+			stdout: "fetch_and_run - " + execute + " s3://boot/a, return code: 7." + advice +
+				execute + " s3://boot/a, return code: 7.\n",
+			file: event("LoginNode", execute+", return code: 7.",
+				`"stage":"executing","error":{"exit_code":7,"stderr":"no space\n"}`, login),
 		},
 		"missing in S3": {
-			"ComputeFleet", "s3://boot/none", "", download + " s3://boot/none using aws s3, cause: " + notFound + ".\n",
-			event("ComputeFleet", download+" using aws s3.", `"stage":"downloading","error":"`+notFound+`"`, compute),
+			node:   "ComputeFleet",
+			script: "s3://boot/none",
+			stdout: download + " s3://boot/none using aws s3, cause: " + notFound + ".\n",
+			file: event("ComputeFleet", download+" using aws s3.",
+				`"stage":"downloading","error":"`+notFound+`"`, compute),
 		},
 		"missing at a signed URL": {
-			"ComputeFleet", "@ORIGIN@/none?sig=CANARY", "", download + " @ORIGIN@/none?REDACTED, HTTP status code 404.\n",
-			event("ComputeFleet", download+" via HTTP.", `"stage":"downloading","error":{"status_code":404,"status_reason":"Not Found"}`, compute),
+			node:   "ComputeFleet",
+			script: "@ORIGIN@/none?sig=CANARY",
+			stdout: download + " @ORIGIN@/none?REDACTED, HTTP status code 404.\n",
+			file: event("ComputeFleet", download+" via HTTP.",
+				`"stage":"downloading","error":{"status_code":404,"status_reason":"Not Found"}`, compute),
 		},
 		"local path": {
-			"ComputeFleet", "/bin/true", "", download + " /bin/true, URL must be an s3 or HTTPs.\n",
-			event("ComputeFleet", download+", URL must be an s3 or HTTPs.", `"stage":"downloading","error":null`, compute),
+			node:   "ComputeFleet",
+			script: "/bin/true",
+			stdout: download + " /bin/true, URL must be an s3 or HTTPs.\n",
+			file: event("ComputeFleet", download+", URL must be an s3 or HTTPs.",
+				`"stage":"downloading","error":null`, compute),
 		},
 		"cannot start": {
-			"HeadNode", "s3://boot/python", "[]",
-			"fetch_and_run - " + execute + " s3://boot/python, return code: 127." + advice, "fetch_and_run - " + execute + ", return code: 127." + advice,
+			node:   "HeadNode",
+			script: "s3://boot/python",
+			trace:  "[]",
+			stdout: "fetch_and_run - " + execute + " s3://boot/python, return code: 127." + advice,
+			file:   "fetch_and_run - " + execute + ", return code: 127." + advice,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := newCluster(t, `{OnNodeStart: {Sequence: [{Script: s3://boot/a}, {Script: "`+tc.script+`", Args: [fail]}, {Script: s3://boot/a}]}}`)
-			stdout := n.pcluster(1, "-preinstall -q q1 -p p1 --instance-id i-1 --resource small -n "+tc.node+" --node-spec-file "+n.write("name", "q1-dy-small-1\n"))
-			file := regexp.MustCompile(`\d{4}-[-\dT:]+\.\d{3}\+00:00`).ReplaceAllString(n.read(errorFile), "NOW")
-			if diff := cmp.Diff([]string{tc.stdout, tc.file}, []string{stdout, file}); diff != "" || strings.Contains(n.output.String(), "CANARY") {
-				t.Error(diff, n.output.String())
+			n := newCluster(t, `{OnNodeStart: {Sequence: [
+    {Script: s3://boot/a}, {Script: "`+tc.script+`", Args: [fail]}, {Script: s3://boot/a}]}}`)
+			nodeSpec := n.write("name", "q1-dy-small-1\n")
+			flags := "-preinstall -q q1 -p p1 --instance-id i-1 --resource small"
+			stdout := n.pcluster(1, flags+" -n "+tc.node+" --node-spec-file "+nodeSpec)
+			if diff := cmp.Diff(tc.stdout, stdout); diff != "" {
+				t.Errorf("stdout differs (-want +got):\n%s\n%s", diff, n.output.String())
 			}
+			file := timestamp.ReplaceAllString(n.read(errorFile), "NOW")
+			if diff := cmp.Diff(tc.file, file); diff != "" {
+				t.Errorf("the error file differs (-want +got):\n%s\n%s", diff, n.output.String())
+			}
+			omits(t, n.output.String(), "CANARY")
 			n.ran(tc.trace)
 		})
 	}
@@ -150,9 +184,8 @@ func TestPclusterUpdatesOnlyWhileTheStackDoes(t *testing.T) {
 	contains(t, n.pcluster(0, "-postupdate -n HeadNode"), "in state CREATE_COMPLETE, doing nothing")
 	stack("UPDATE_IN_PROGRESS")
 	n.pcluster(1, "-postupdate -n HeadNode")
-	if n.ran("[fail]"); n.read(errorFile) != "" {
-		t.Error("an update wrote the error file")
-	}
+	n.ran("[fail]")
+	checkEqual(t, "the error file after an update", n.read(errorFile), "")
 }
 
 func TestPclusterTellsSyslogAndWaitsForTheCloudWatchAgent(t *testing.T) {
@@ -170,8 +203,8 @@ func TestPclusterTellsSyslogAndWaitsForTheCloudWatchAgent(t *testing.T) {
 
 	began := time.Now()
 	n.pcluster(1, "-preinstall -n ComputeFleet -q q1")
-	if time.Since(began) < 5*time.Second {
-		t.Error("it did not wait")
+	if took := time.Since(began); took < 5*time.Second {
+		t.Errorf("it exited after %v, want a wait of at least 5s", took)
 	}
 	must(t, syslog.SetReadDeadline(time.Now().Add(time.Second)))
 	line := make([]byte, 1024)
@@ -186,8 +219,10 @@ func TestTheShimPassesItsArgumentsOn(t *testing.T) {
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("the shim needs python3")
 	}
-	cmd := exec.CommandContext(t.Context(), python, "../../packaging/pcluster/custom_action_executor.py", "-q", "", "-n", "HeadNode", "-preinstall")
-	cmd.Env, cmd.Stderr = n.env, &n.output
+	const shim = "../../packaging/pcluster/custom_action_executor.py"
+	cmd := exec.CommandContext(t.Context(), python, shim, "-q", "", "-n", "HeadNode", "-preinstall")
+	cmd.Env = n.env
+	cmd.Stderr = &n.output
 	must(t, cmd.Start())
 	n.wait(cmd, 1)
 	n.ran("[fail]")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -34,7 +33,8 @@ func (c *calls) add(call string) {
 func (c *calls) String() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return strings.Join(slices.DeleteFunc(slices.Clone(c.list), func(call string) bool { return call == "beat" || call == "RUNNING" }), " ")
+	isProgress := func(call string) bool { return call == "beat" || call == "RUNNING" }
+	return strings.Join(slices.DeleteFunc(slices.Clone(c.list), isProgress), " ")
 }
 
 func (c *calls) has(call string) bool {
@@ -55,32 +55,42 @@ func (n *trial) withReporter(reporter string) {
 	n.write("/etc/nodeboot/config.d/report.yaml", header+"report: [{"+reporter+"}]")
 }
 
-// mockQueryAPIs takes exactly the requests of AWS's references for these three actions. early is how many completions come too soon.
+const noLifecycleAction = "<ErrorResponse><Error><Code>ValidationError</Code>" +
+	"<Message>No active Lifecycle Action found</Message></Error></ErrorResponse>"
+
+// mockQueryAPIs takes exactly the requests of AWS's references for these three actions.
+// early is how many completions come too soon.
 func (n *trial) mockQueryAPIs(early int) *calls {
 	got := new(calls)
 	const hook = "AutoScalingGroupName=g&InstanceId=" + world.InstanceID
 	n.Hook("/", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		body, _ := io.ReadAll(r.Body)
 		form, _ := url.ParseQuery(string(body))
-		action, call := form.Get("Action"), form.Get("Status")+form.Get("LifecycleActionResult")
-		service, want := "autoscaling", hook+"&LifecycleActionResult="+call+"&LifecycleHookName=h&Version=2011-01-01"
+		action := form.Get("Action")
+		call := form.Get("Status") + form.Get("LifecycleActionResult")
+		service := "autoscaling"
+		var want string
 		switch action {
 		case "SignalResource":
-			service, want = "cloudformation", "LogicalResourceId=Nodes&StackName=s&Status="+call+"&UniqueId="+world.InstanceID+"&Version=2010-05-15"
+			service = "cloudformation"
+			want = "LogicalResourceId=Nodes&StackName=s&Status=" + call +
+				"&UniqueId=" + world.InstanceID + "&Version=2010-05-15"
 		case "RecordLifecycleActionHeartbeat":
-			call, want = "beat", hook+"&LifecycleHookName=h&Version=2011-01-01"
+			call = "beat"
+			want = hook + "&LifecycleHookName=h&Version=2011-01-01"
 		default:
+			want = hook + "&LifecycleActionResult=" + call + "&LifecycleHookName=h&Version=2011-01-01"
 			if n.Controller.Latest("").State == bootstrap.Running {
 				n.t.Error("the hook was completed before the webhook had the outcome")
 			}
-			if early--; early >= 0 {
-				http.Error(w, "<ErrorResponse><Error><Code>ValidationError</Code><Message>No active Lifecycle Action found</Message></Error></ErrorResponse>", http.StatusBadRequest)
+			if early > 0 {
+				early--
+				http.Error(w, noLifecycleAction, http.StatusBadRequest)
 				return
 			}
 		}
-		if form.Encode() != "Action="+action+"&"+want || !strings.Contains(r.Header.Get("Authorization"), "/us-east-1/"+service+"/") {
-			n.t.Errorf("a request that AWS would refuse: %s", body)
-		}
+		checkEqual(n.t, "the request to AWS", form.Encode(), "Action="+action+"&"+want)
+		contains(n.t, r.Header.Get("Authorization"), "/us-east-1/"+service+"/")
 		got.add(call)
 		fmt.Fprintf(w, "<%sResponse><%[1]sResult/></%[1]sResponse>", action)
 	})
@@ -109,16 +119,25 @@ func TestAWaitConditionGetsTheReason(t *testing.T) {
 		body, _ := io.ReadAll(r.Body)
 		var signal struct{ Status, UniqueID, Reason string }
 		_ = json.Unmarshal(body, &signal)
-		got.add(fmt.Sprintf("%s %s %q %v %s %s %.33s", r.Method, r.URL.RawQuery, r.Header["Content-Type"], len(body) < 4050, signal.Status, signal.UniqueID, signal.Reason))
+		got.add(r.Method)
+		checkEqual(t, "query", r.URL.RawQuery, "Signature=CANARY%2F1")
+		checkCount(t, "Content-Type headers", r.Header["Content-Type"], 0)
+		checkEqual(t, "status", signal.Status, "FAILURE")
+		checkEqual(t, "unique id", signal.UniqueID, world.InstanceID)
+		if want := "ScriptFailed: preinstall script 1"; !strings.HasPrefix(signal.Reason, want) {
+			t.Errorf("the reason is %q, want it to start with %q", signal.Reason, want)
+		}
+		if len(body) >= 4050 {
+			t.Errorf("the body has %d bytes, want fewer than 4050", len(body))
+		}
 	})
-	if strings.Contains(n.exits(1, "run"), "CANARY") {
-		t.Error("the handle's signature was logged")
-	}
-	got.are(t, "PUT Signature=CANARY%2F1 [] true FAILURE "+world.InstanceID+" ScriptFailed: preinstall script 1")
+	omits(t, n.exits(1, "run"), "CANARY")
+	got.are(t, http.MethodPut)
 }
 
 func TestAWarmPool(t *testing.T) {
-	n := newTrial(t, "actions: {preinstall: [{run: echo pre >>$TRACE; sleep 0.5}]}\njoin: {command: [sh, -c, echo join >>$TRACE]}")
+	n := newTrial(t, `actions: {preinstall: [{run: echo pre >>$TRACE; sleep 0.5}]}
+join: {command: [sh, -c, echo join >>$TRACE]}`)
 	n.withReporter("autoscaling: {hook: h}")
 	n.Instance.Set("meta-data/tags/instance/aws:autoscaling:groupName", "g")
 	target := func(state string) { n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", state) }
@@ -132,8 +151,9 @@ func TestAWarmPool(t *testing.T) {
 	n.exits(0, "update")
 	n.reported(bootstrap.Warm)
 	n.ran("pre")
-	if hook.are(t, "CONTINUE"); !hook.has("beat") {
-		t.Error("no heartbeat")
+	hook.are(t, "CONTINUE")
+	if !hook.has("beat") {
+		t.Error("got no heartbeat, want at least one")
 	}
 
 	target("InService")
@@ -158,15 +178,17 @@ func TestAFailureAbandonsTheLaunch(t *testing.T) {
 	hook := n.mockQueryAPIs(0)
 	n.exits(1, "run")
 	hook.are(t, "ABANDON")
-	if stored := n.Get("status/" + world.InstanceID + ".json"); !bytes.Equal(stored, n.Controller.Latest("").Body) {
-		t.Errorf("S3 has %s", stored)
-	}
+	stored := n.Get("status/" + world.InstanceID + ".json")
+	checkEqual(t, "the status in S3", string(stored), string(n.Controller.Latest("").Body))
 }
 
 func TestCloudPipeline(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: test -e $DIR/go}]}\nsecrets: {api: 'file:/token'}")
 	n.write("/token", "CANARY-jwt\n")
-	n.withReporter("cloudPipeline: {url: '@ORIGIN@/pipeline/restapi/', token: $(secret.api), runId: 42}}, {cloudPipeline: {url: 'https://a', token: none, runId: pool-1}")
+	n.write("/etc/nodeboot/config.d/report.yaml", header+`report:
+  - cloudPipeline: {url: '@ORIGIN@/pipeline/restapi/', token: $(secret.api), runId: 42}
+  - cloudPipeline: {url: 'https://a', token: none, runId: pool-1}`)
+	dateFormat := regexp.MustCompile(`^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}$`)
 	log := new(calls)
 	n.Hook("/pipeline/restapi/run/42/log", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		var entry struct {
@@ -175,11 +197,15 @@ func TestCloudPipeline(t *testing.T) {
 		}
 		decoder := json.NewDecoder(r.Body)
 		decoder.DisallowUnknownFields()
-		if decoder.Decode(&entry) != nil || r.Header.Get("Authorization") != "Bearer CANARY-jwt" ||
-			!regexp.MustCompile(`^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}$`).MatchString(entry.Date) {
-			t.Errorf("%+v", entry)
+		if err := decoder.Decode(&entry); err != nil {
+			t.Errorf("decode the log entry: %v", err)
 		}
-		if log.add(entry.Status); entry.Status == "SUCCESS" {
+		checkEqual(t, "authorization", r.Header.Get("Authorization"), "Bearer CANARY-jwt")
+		if !dateFormat.MatchString(entry.Date) {
+			t.Errorf("the date is %q, want it to match %s", entry.Date, dateFormat)
+		}
+		log.add(entry.Status)
+		if entry.Status == "SUCCESS" {
 			fmt.Fprint(w, `{"status": "ERROR", "message": "Access is denied for CANARY-jwt"}`)
 		} else {
 			fmt.Fprint(w, `{"status": "OK"}`)
@@ -199,17 +225,20 @@ func freePort(t *testing.T) string {
 }
 
 func TestThePortIsOpenOnlyWhileTheNodeIsReady(t *testing.T) {
-	n, port := newTrial(t, "actions: {preinstall: [{run: test -e $DIR/go}]}"), freePort(t)
+	n := newTrial(t, "actions: {preinstall: [{run: test -e $DIR/go}]}")
+	port := freePort(t)
 	n.withReporter("port: " + port)
 	open := func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+port)
 		return err == nil && conn.Close() == nil
 	}
-	if n.exits(1, "run"); open() {
+	n.exits(1, "run")
+	if open() {
 		t.Error("a failed node listens")
 	}
 	n.write("go", "")
-	if n.exits(0, "run", "--retry"); !open() {
+	n.exits(0, "run", "--retry")
+	if !open() {
 		t.Error("a ready node does not listen")
 	}
 	n.exits(0, "clean")

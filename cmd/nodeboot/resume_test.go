@@ -33,7 +33,7 @@ func alive(pid int) bool {
 	return err == nil && !strings.Contains(string(stat), ") Z ")
 }
 
-func TestAKilledRunGoesOnAndANewInstanceStartsOver(t *testing.T) {
+func TestAKilledRunResumesAndANewInstanceStartsOver(t *testing.T) {
 	n := newTrial(t, threeSteps)
 	first := n.start("run")
 	n.awaitTrace("1 2")
@@ -51,16 +51,17 @@ func TestAKilledRunGoesOnAndANewInstanceStartsOver(t *testing.T) {
 	n.write("go", "")
 	n.wait(second, 0)
 	n.ran("1 2 2 3")
-	if status := n.reported(bootstrap.Ready); status.Sequence <= before || status.Steps[1].Attempts != 2 {
-		t.Errorf("after sequence %d: %+v", before, status)
+	status := n.reported(bootstrap.Ready)
+	if status.Sequence <= before {
+		t.Errorf("the sequence is %d, want more than %d", status.Sequence, before)
 	}
+	checkEqual(t, "attempts of the second step", status.Steps[1].Attempts, 2)
 
 	n.Instance.SetID("i-0fedcba9876543210")
 	n.exits(0, "run")
 	n.ran("1 2 2 3 1 2 3")
-	if n.reported(bootstrap.Ready); strings.Contains(n.read(layout.EventsFile), world.InstanceID) {
-		t.Error("the events of the other instance are still there")
-	}
+	n.reported(bootstrap.Ready)
+	omits(t, n.read(layout.EventsFile), world.InstanceID)
 }
 
 func TestSIGTERMIsNoFailureButCountsTowardsTheCap(t *testing.T) {
@@ -69,8 +70,12 @@ func TestSIGTERMIsNoFailureButCountsTowardsTheCap(t *testing.T) {
 		run := n.start("run")
 		n.awaitTrace(trace)
 		must(t, run.Process.Signal(syscall.SIGTERM))
-		if n.wait(run, 3); alive(n.scriptPID()) || n.read(layout.ErrorFile) != "" {
-			t.Fatal("the script lives on, or there is an error file")
+		n.wait(run, 3)
+		if alive(n.scriptPID()) {
+			t.Fatal("the script is still running, want it stopped")
+		}
+		if file := n.read(layout.ErrorFile); file != "" {
+			t.Fatalf("the error file is %s, want none", file)
 		}
 	}
 	n.write("go", "")
@@ -81,13 +86,17 @@ func TestSIGTERMIsNoFailureButCountsTowardsTheCap(t *testing.T) {
 }
 
 func TestTheTimeoutIsSummedOverRestarts(t *testing.T) {
-	n := newTrial(t, "timeout: 6s\nactions: {preinstall: [{run: sleep 3.5, reboot: true}, {name: second, run: sleep 3.5}]}")
+	n := newTrial(t, `timeout: 6s
+actions:
+  preinstall:
+    - {run: sleep 3.5, reboot: true}
+    - {name: second, run: sleep 3.5}`)
 	n.exits(3, "run")
 	n.exits(1, "run")
 	n.failed(bootstrap.DeadlineExceeded, "(second)")
 }
 
-func TestAFailureStandsForTheBoot(t *testing.T) {
+func TestAFailureIsFinalUntilTheNextBoot(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: echo a >>$TRACE}, {script: 's3://boot/b'}]}")
 	n.Put("b", []byte("echo bad >>$TRACE; exit 1"))
 	n.exits(1, "run")
@@ -118,7 +127,10 @@ func TestReboots(t *testing.T) {
 func TestLaterBootsNeedNoServer(t *testing.T) {
 	n := newTrial(t, "include: [s3://boot/base.yaml]\nenv: {T: $(tag.t)}")
 	n.Instance.Set("meta-data/tags/instance/t", "first")
-	n.Put("base.yaml", []byte(header+"actions: {preinstall: [{script: a, args: [once]}, {script: a, args: [always], every: boot}]}"))
+	n.Put("base.yaml", []byte(header+`actions:
+  preinstall:
+    - {script: a, args: [once]}
+    - {script: a, args: [always], every: boot}`))
 	n.Put("a", []byte("echo $1-$T >>$TRACE"))
 	n.exits(0, "run")
 	n.Instance.Set("meta-data/tags/instance/t", "changed")
@@ -129,9 +141,7 @@ func TestLaterBootsNeedNoServer(t *testing.T) {
 	n.exits(0, "run")
 	n.exits(0, "run")
 	n.ran("once-first always-first always-first")
-	if status := n.reported(bootstrap.Ready); status.BootID != "second" {
-		t.Errorf("%+v", status)
-	}
+	checkEqual(t, "boot id", n.reported(bootstrap.Ready).BootID, "second")
 }
 
 func TestAStepIsKnownByItsDefinition(t *testing.T) {
@@ -155,7 +165,8 @@ func TestOneRunAtATime(t *testing.T) {
 	n := newTrial(t, threeSteps)
 	first := n.start("run")
 	n.awaitTrace("1 2")
-	second, waiter := n.start("run"), n.start("status", "--wait")
+	second := n.start("run")
+	waiter := n.start("status", "--wait")
 	n.eventually("the second run", func() bool { return strings.Contains(n.output.String(), "waiting for the run") })
 	contains(t, n.exits(3, "status"), "running")
 	n.write("go", "")
@@ -185,20 +196,27 @@ func TestADaemonOutlivesTheRunAndMayKeepWriting(t *testing.T) {
 	n.exits(0, "run")
 	n.write("go", "")
 	n.awaitTrace("survived")
-	if log := n.exits(0, "logs", "preinstall/1"); log != "one\ntwo\n" {
-		t.Errorf("%q", log)
-	}
+	checkEqual(t, "the step's log", n.exits(0, "logs", "preinstall/1"), "one\ntwo\n")
 }
 
 func TestDamagedState(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		damage func(string) string
-		words  string
+		// words are in the failure. Without any, the damage is tolerated.
+		words string
 	}{
-		"torn last line": {func(s string) string { return s + `{"sequence":99,"ru` }, ""},
-		"garbled line":   {func(s string) string { return strings.Replace(s, `"steps":[`, "\x00", 1) }, "damaged on line"},
-		"newer format":   {func(s string) string { return strings.Replace(s, `"format":1`, `"format":99`, 1) }, "format 99"},
+		"torn last line": {
+			damage: func(s string) string { return s + `{"sequence":99,"ru` },
+		},
+		"garbled line": {
+			damage: func(s string) string { return strings.Replace(s, `"steps":[`, "\x00", 1) },
+			words:  "damaged on line",
+		},
+		"newer format": {
+			damage: func(s string) string { return strings.Replace(s, `"format":1`, `"format":99`, 1) },
+			words:  "format 99",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newTrial(t, "actions: {preinstall: [{run: echo a >>$TRACE}]}")
@@ -208,9 +226,9 @@ func TestDamagedState(t *testing.T) {
 			if tc.words == "" {
 				n.exits(0, "run", "--retry")
 				n.exits(0, "run", "--retry")
-			} else if n.exits(1, "run"); n.read(layout.Journal) != damaged {
-				t.Error("the journal was changed")
 			} else {
+				n.exits(1, "run")
+				checkEqual(t, "the journal", n.read(layout.Journal), damaged)
 				n.failed(bootstrap.StateUnusable, tc.words)
 			}
 			n.ran("a")
@@ -235,15 +253,23 @@ func TestARetryKeepsLogsWithTheirStepsAndRenewsScriptsOfEveryBoot(t *testing.T) 
 	n.Put("a", []byte("echo v2 >>$TRACE"))
 	n.configure("actions: {preinstall: [{name: fix, run: touch $DIR/go}, " + steps)
 	n.exits(0, "run", "--retry")
-	if logs := n.exits(0, "logs"); logs != "==> preinstall/2 a <==\nv1\n==> preinstall/3 b <==\nb\n--- attempt 2 ---\nb\n" {
-		t.Error(logs)
-	}
+	const wantLogs = `==> preinstall/2 a <==
+v1
+==> preinstall/3 b <==
+b
+--- attempt 2 ---
+b
+`
+	checkEqual(t, "logs", n.exits(0, "logs"), wantLogs)
 	n.reboot("second")
 	n.exits(0, "run")
 	n.ran("v1 v2")
 	n.configure("actions: {preinstall: [{run: new}]}")
-	if plan := n.exits(0, "run", "--dry-run") + n.exits(0, "run", "--dry-run", "--retry"); strings.Count(plan, "(done)") != 3 || strings.Count(plan, "run: new") != 1 {
-		t.Error(plan)
+	plans := n.exits(0, "run", "--dry-run") + n.exits(0, "run", "--dry-run", "--retry")
+	for text, want := range map[string]int{"(done)": 3, "run: new": 1} {
+		if got := strings.Count(plans, text); got != want {
+			t.Errorf("got %q %d times, want %d, in:\n%s", text, got, want, plans)
+		}
 	}
 }
 
@@ -251,7 +277,8 @@ func TestTheSameRelativeSourceElsewhereIsAnotherStep(t *testing.T) {
 	n := newTrial(t, "")
 	for _, dir := range []string{"a", "b"} {
 		n.write(dir+"/setup.sh", "echo "+dir+" >>$TRACE")
-		n.exits(0, "run", "--config", n.write(dir+"/node.yaml", header+"actions: {preinstall: [{script: setup.sh}]}"))
+		config := n.write(dir+"/node.yaml", header+"actions: {preinstall: [{script: setup.sh}]}")
+		n.exits(0, "run", "--config", config)
 	}
 	n.ran("a b")
 }
@@ -269,7 +296,8 @@ func TestFailuresReachReportersThatAreHardToFind(t *testing.T) {
 	n.failed(bootstrap.MetadataUnavailable)
 }
 
-// testdata/state-1 is what the first release stored for a ready node that still owed a report. It must never be rewritten.
+// testdata/state-1 is what the first release stored for a ready node with a queued report.
+// It must never be rewritten.
 func TestStateOfFormat1OpensWhole(t *testing.T) {
 	n := newTrial(t, "")
 	must(t, os.CopyFS(string(n.root), os.DirFS("testdata/state-1")))

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/nodeboot/nodeboot/internal/testing/world"
@@ -17,7 +16,8 @@ func TestDoctorChecksEverythingAndChangesNothing(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{script: s3://boot/a}]}")
 	n.withReporter("s3: s3://boot/status")
 	n.Put("a", []byte("echo ran >>$TRACE"))
-	contains(t, n.exits(0, "doctor"), "✓ metadata: instance "+world.InstanceID, "✓ config", "✓ credentials", "✓ s3://boot/a: readable, 17 bytes",
+	contains(t, n.exits(0, "doctor"),
+		"✓ metadata: instance "+world.InstanceID, "✓ config", "✓ credentials", "✓ s3://boot/a: readable, 17 bytes",
 		"✓ webhook", "✓ s3 s3://boot/status", "✓ clock: within", "✓ disk space", "✓ work directory")
 
 	n.configure(`actions: {postupdate: [{script: "@ORIGIN@/none?sig=CANARY"}]}
@@ -29,11 +29,16 @@ network: {proxy: {http: "http://127.0.0.1:1"}}
 		next.ServeHTTP(w, r)
 	})
 	out := n.exits(1, "doctor")
-	contains(t, out, "✗ secret join", "✗ proxy 127.0.0.1:1", "/none?REDACTED: HTTP 404", "    Check the spelling", "✗ kubeadm", "✗ API server",
-		"✗ webhook http://127.0.0.1:1/", "✗ clock")
-	if _, err := os.Stat(n.root.Path("/var")); err == nil || n.trace() != "" || len(n.Controller.Reports())+len(n.Requests("PUT /boot")) > 0 || strings.Contains(out, "CANARY") {
-		t.Error("it wrote, ran, sent or showed something\n", out)
+	contains(t, out,
+		"✗ secret join", "✗ proxy 127.0.0.1:1", "/none?REDACTED: HTTP 404", "    Check the spelling",
+		"✗ kubeadm", "✗ API server", "✗ webhook http://127.0.0.1:1/", "✗ clock")
+	omits(t, out, "CANARY")
+	if _, err := os.Stat(n.root.Path("/var")); err == nil {
+		t.Error("/var exists, want nothing written")
 	}
+	n.ran("")
+	checkEqual(t, "reports", len(n.Controller.Reports()), 0)
+	checkCount(t, "uploads", n.Requests("PUT /boot"), 0)
 }
 
 func TestDoctorLooksForDisksAndPrograms(t *testing.T) {
@@ -46,7 +51,8 @@ func TestTimeline(t *testing.T) {
 	n.Put("a", []byte("sleep 0.2"))
 	n.exits(3, "timeline")
 	n.exits(1, "run")
-	contains(t, n.exits(0, "timeline"), "kernel", "config", "download for preinstall/1", "preinstall/1 <a>", "█", "✗")
+	contains(t, n.exits(0, "timeline"),
+		"kernel", "config", "download for preinstall/1", "preinstall/1 <a>", "█", "✗")
 	contains(t, n.exits(0, "timeline", "--svg"), "<svg ", "preinstall/1 &lt;a&gt;", "</svg>")
 }
 
@@ -54,7 +60,8 @@ func untar(t *testing.T, archive []byte) (all string) {
 	t.Helper()
 	plain, err := gzip.NewReader(bytes.NewReader(archive))
 	must(t, err)
-	for entries := tar.NewReader(plain); ; {
+	entries := tar.NewReader(plain)
+	for {
 		header, err := entries.Next()
 		if err != nil {
 			return all
@@ -74,11 +81,13 @@ actions: {preinstall: [{run: "echo evidence; exit 1", args: ["https://h/?t=CANAR
 	n.standIn("journalctl", "echo $1 saw CANARY-declared CANARY-env")
 	n.exits(1, "run")
 	n.exits(0, "collect", "-o", n.root.Path("/b.tar.gz"))
-	for _, archive := range [][]byte{[]byte(n.read("/b.tar.gz")), n.Get("status/" + world.InstanceID + ".tar.gz")} {
+	collected := []byte(n.read("/b.tar.gz"))
+	uploaded := n.Get("status/" + world.InstanceID + ".tar.gz")
+	for _, archive := range [][]byte{collected, uploaded} {
 		all := untar(t, archive)
-		contains(t, all, "nodeboot/status.json", "nodeboot/events.jsonl", "steps/preinstall-1.log\nevidence", `"STAGE": "prod"`, "--unit=kubelet saw REDACTED")
-		if strings.Contains(all, "CANARY") || strings.Contains(all, world.WebhookSecret) {
-			t.Error(all)
-		}
+		contains(t, all,
+			"nodeboot/status.json", "nodeboot/events.jsonl", "steps/preinstall-1.log\nevidence",
+			`"STAGE": "prod"`, "--unit=kubelet saw REDACTED")
+		omits(t, all, "CANARY", world.WebhookSecret)
 	}
 }

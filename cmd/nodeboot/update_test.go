@@ -24,16 +24,20 @@ func (n *trial) publish(keys string) { n.Put("v.yaml", []byte(n.fill(header+keys
 func (n *trial) idles(code int) {
 	n.t.Helper()
 	before := n.everything(layout.LogDir, layout.StateDir)
-	if said := n.exits(code, "update"); n.everything(layout.LogDir, layout.StateDir) != before {
-		n.t.Fatalf("an idle tick printed, wrote or reported something: %s", said)
+	printed := n.exits(code, "update")
+	if n.everything(layout.LogDir, layout.StateDir) != before {
+		n.t.Fatalf("an idle tick printed, wrote or reported something: %s", printed)
 	}
 }
 
 func (n *trial) updated(want bootstrap.UpdateState) bootstrap.Update {
 	n.t.Helper()
 	update := n.reported(bootstrap.Ready).Update
-	if update == nil || update.State != want || n.read(layout.ErrorFile) != "" {
+	if update == nil || update.State != want {
 		n.t.Fatalf("the update is %+v, want %s", update, want)
+	}
+	if file := n.read(layout.ErrorFile); file != "" {
+		n.t.Fatalf("the error file is %s, want none", file)
 	}
 	return *update
 }
@@ -41,24 +45,22 @@ func (n *trial) updated(want bootstrap.UpdateState) bootstrap.Update {
 func TestAChangeAndItsRollbackEachRunPostupdateOnce(t *testing.T) {
 	n := newReady(t)
 	n.Hook("/boot/v.yaml", world.Conditional(t.Error))
-	if n.idles(0); len(n.Requests("/boot/")) != 2 {
-		t.Errorf("%v", n.Requests("/boot/"))
-	}
+	n.idles(0)
+	checkCount(t, "requests to S3", n.Requests("/boot/"), 2)
 	n.publish("# only a comment is new\nenv: {V: one}")
 	n.exits(0, "update")
 	for _, v := range []string{"two", "one"} {
 		n.publish("env: {V: " + v + "}")
 		n.exits(0, "update")
-		if update := n.updated(bootstrap.UpdateDone); update.ConfigDigest != n.status().ConfigDigest {
-			t.Errorf("%+v", n.status())
-		}
+		update := n.updated(bootstrap.UpdateDone)
+		checkEqual(t, "the update's digest", update.ConfigDigest, n.status().ConfigDigest)
 		n.idles(0)
 	}
 	n.exits(0, "update", "--force")
 	n.ran("two one one")
 }
 
-func TestAFailedUpdateIsTriedOnTwoMoreTicks(t *testing.T) {
+func TestAFailedUpdateIsRetriedOnTwoMoreTicks(t *testing.T) {
 	n := newReady(t)
 	n.publish("env: {V: bad}")
 	for range 3 {
@@ -66,9 +68,8 @@ func TestAFailedUpdateIsTriedOnTwoMoreTicks(t *testing.T) {
 	}
 	n.idles(0)
 	n.ran("bad bad bad")
-	if update := n.updated(bootstrap.UpdateFailed); update.Error.Detail.Action != "OnNodeUpdated" {
-		t.Errorf("%+v", update)
-	}
+	update := n.updated(bootstrap.UpdateFailed)
+	checkEqual(t, "action", update.Error.Detail.Action, "OnNodeUpdated")
 	contains(t, n.exits(0, "status"), "postupdate script 1", "update --force")
 }
 
@@ -85,8 +86,9 @@ func TestAnUnusableConfigIsMentionedOnce(t *testing.T) {
 	n.Hook("/boot/v.yaml", nil)
 	n.publish("env: {V: one}")
 	n.exits(0, "update")
-	if n.ran(""); n.reported(bootstrap.Ready).Update != nil {
-		t.Error("the complaint outlives its cause")
+	n.ran("")
+	if update := n.reported(bootstrap.Ready).Update; update != nil {
+		t.Errorf("the update is %+v, want none once the config is fixed", update)
 	}
 }
 
@@ -98,8 +100,9 @@ func TestAnUpdateNamesWhatItCannotApply(t *testing.T) {
 	n.exits(0, "run")
 	n.idles(0)
 	n.ran("two")
-	if keys := n.updated(bootstrap.UpdateDone).NotApplied; !slices.Equal(keys, []string{"actions.preinstall", "node.pool"}) {
-		t.Error(keys)
+	want := []string{"actions.preinstall", "node.pool"}
+	if got := n.updated(bootstrap.UpdateDone).NotApplied; !slices.Equal(got, want) {
+		t.Errorf("the keys not applied are %q, want %q", got, want)
 	}
 }
 
@@ -112,7 +115,10 @@ func TestUpdatesCanBeSpreadAndDisabled(t *testing.T) {
 	n.idles(0)
 	n.updated(bootstrap.UpdateWaiting)
 	n.publish("env: {V: soon}\nupdate: {spread: 200ms}")
-	n.eventually("the update", func() bool { n.exits(0, "update"); return n.trace() != "" })
+	n.eventually("the update", func() bool {
+		n.exits(0, "update")
+		return n.trace() != ""
+	})
 	n.ran("soon")
 }
 
@@ -150,14 +156,15 @@ func TestAnUpdateThatKeepsBeingKilledFails(t *testing.T) {
 	for _, code := range []int{-1, -1, -1, 1} {
 		n.exits(code, "update")
 	}
-	if n.idles(0); n.updated(bootstrap.UpdateFailed).Error.Detail.Reason != bootstrap.TooManyRestarts {
-		t.Errorf("%+v", n.status())
-	}
+	n.idles(0)
+	update := n.updated(bootstrap.UpdateFailed)
+	checkEqual(t, "reason", update.Error.Detail.Reason, bootstrap.TooManyRestarts)
 }
 
 func TestAFailedLaterBootDoesNotSwallowAnUpdate(t *testing.T) {
-	n := newTrial(t, "include: [s3://boot/v.yaml]\nactions: {postupdate: [{run: echo $V >>$TRACE}]}\n"+
-		"ready: {timeout: 1s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/proc/sys/kernel/random/boot_id'}]}")
+	n := newTrial(t, `include: [s3://boot/v.yaml]
+actions: {postupdate: [{run: echo $V >>$TRACE}]}
+ready: {timeout: 1s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/proc/sys/kernel/random/boot_id'}]}`)
 	n.publish("env: {V: one}")
 	n.exits(0, "run")
 	n.publish("env: {V: two}")
