@@ -21,9 +21,9 @@ import (
 const (
 	defaultMaxSize  = 32 << 30
 	defaultMaxFiles = 500_000
-	// A download from this size on is linked into place and not copied. A smaller one is
+	// A download of at least this size is linked into place and not copied. A smaller one is
 	// copied so that, as a new file in its directory, it gets that directory's SELinux label.
-	linkFrom = 16 << 20
+	minLinkSize = 16 << 20
 )
 
 // WriteFile puts content in place atomically, with its mode and owner.
@@ -37,15 +37,16 @@ func (h Host) WriteFile(file config.File, content io.Reader) error {
 		return err
 	}
 	defer pending.Discard()
-	_, err = io.Copy(pending.File, content)
-	if err := errors.Join(err, own(pending.File, file, uid, gid)); err != nil {
+	_, copyErr := io.Copy(pending.File, content)
+	modeErr := setOwnerAndMode(pending.File, file, uid, gid)
+	if err := errors.Join(copyErr, modeErr); err != nil {
 		return err
 	}
 	return pending.Commit()
 }
 
-// own sets the owner first, since that clears setuid.
-func own(open *os.File, file config.File, uid, gid int) error {
+// setOwnerAndMode sets the owner first, since that clears setuid.
+func setOwnerAndMode(open *os.File, file config.File, uid, gid int) error {
 	mode := fs.FileMode(0o644)
 	if file.Content.HasSecret() {
 		mode = 0o600
@@ -62,7 +63,10 @@ func (h Host) InstallFile(ctx context.Context, file config.File, download string
 	path := h.Root.Path(string(file.Path))
 	if file.Unpack {
 		return archive.Unpack(ctx, download, path, archive.Options{
-			MaxSize: int64(cmp.Or(file.MaxSize, defaultMaxSize)), MaxFiles: cmp.Or(file.MaxFiles, defaultMaxFiles), UID: uid, GID: gid,
+			MaxSize:  int64(cmp.Or(file.MaxSize, defaultMaxSize)),
+			MaxFiles: cmp.Or(file.MaxFiles, defaultMaxFiles),
+			UID:      uid,
+			GID:      gid,
 		})
 	}
 	source, err := os.Open(download)
@@ -71,28 +75,46 @@ func (h Host) InstallFile(ctx context.Context, file config.File, download string
 	}
 	defer source.Close()
 	link := filepath.Join(filepath.Dir(path), ".nodeboot-"+filepath.Base(download))
-	_, _ = os.MkdirAll(filepath.Dir(path), 0o755), os.Remove(link)
-	if info, err := source.Stat(); err != nil || info.Size() < linkFrom || os.Link(download, link) != nil {
+	if !linkIfLarge(source, link) {
 		return h.WriteFile(file, source)
 	}
 	defer os.Remove(link)
-	if err := errors.Join(own(source, file, uid, gid), source.Sync()); err != nil {
+	if err := errors.Join(setOwnerAndMode(source, file, uid, gid), source.Sync()); err != nil {
 		return err
 	}
 	return errors.Join(os.Rename(link, path), atomicfile.SyncDir(filepath.Dir(path)))
 }
 
-// lookUpOwner reads USER or USER:GROUP. What is not given is -1, but a user by name brings its own group.
+// linkIfLarge makes a hard link to a large file, and reports whether it did.
+func linkIfLarge(source *os.File, link string) bool {
+	// If either of these fails, so does the link, and the caller copies the file.
+	_ = os.MkdirAll(filepath.Dir(link), 0o755)
+	_ = os.Remove(link)
+	info, err := source.Stat()
+	if err != nil || info.Size() < minLinkSize {
+		return false
+	}
+	return os.Link(source.Name(), link) == nil
+}
+
+// isName reports whether a user or a group is given by its name, and not by its number or not at all.
+func isName(id string) bool {
+	_, err := strconv.Atoi(id)
+	return id != "" && err != nil
+}
+
+// lookUpOwner reads USER or USER:GROUP. What is not given is -1, but a user name implies that user's group.
 func lookUpOwner(owner string) (uid, gid int, err error) {
 	name, group, _ := strings.Cut(owner, ":")
-	if _, err := strconv.Atoi(cmp.Or(name, "0")); err != nil {
+	if isName(name) {
 		found, err := user.Lookup(name)
 		if err != nil {
 			return 0, 0, fmt.Errorf("owner: %w", err)
 		}
-		name, group = found.Uid, cmp.Or(group, found.Gid)
+		name = found.Uid
+		group = cmp.Or(group, found.Gid)
 	}
-	if _, err := strconv.Atoi(cmp.Or(group, "0")); err != nil {
+	if isName(group) {
 		found, err := user.LookupGroup(group)
 		if err != nil {
 			return 0, 0, fmt.Errorf("owner: %w", err)

@@ -1,5 +1,5 @@
 // Package host prepares the machine: its disks, swap, files and network
-// settings. Each of its changes can be made again without harm.
+// settings. Each of its changes is idempotent.
 package host
 
 import (
@@ -20,7 +20,7 @@ import (
 // Host is the machine, as one step sees it.
 type Host struct {
 	program.Runner
-	// Note tells of something that is passed over.
+	// Note logs something that was skipped.
 	Note func(message string)
 }
 
@@ -48,42 +48,54 @@ func (h Host) editBlock(path string, edit func(lines []string) []string) (change
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
-	before, rest, hasBlock := strings.Cut(string(old), blockStart)
-	block, after, closed := strings.Cut(rest, blockEnd)
-	if hasBlock && !closed { // what follows may be anybody's
-		block, after = "", rest
-	}
-	if lines := edit(strings.FieldsFunc(block, func(r rune) bool { return r == '\n' })); len(lines) > 0 {
-		if before != "" && !strings.HasSuffix(before, "\n") {
-			before += "\n"
-		}
-		before += blockStart + strings.Join(lines, "\n") + "\n" + blockEnd
-	}
-	content, mode := []byte(before+after), fs.FileMode(0o644)
+	content := []byte(replaceBlock(string(old), edit))
 	if bytes.Equal(content, old) {
 		return false, nil
-	} else if info, err := os.Stat(path); err == nil {
+	}
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode()
 	}
-	if err = atomicfile.Write(path, content, mode); errors.Is(err, syscall.EBUSY) {
+	err = atomicfile.Write(path, content, mode)
+	if errors.Is(err, syscall.EBUSY) {
 		err = os.WriteFile(path, content, mode) // a bind mount, as in a container, cannot be replaced
 	}
 	return true, err
 }
 
-// refresh has systemd, if it runs, read its files again and restart those of the units that are running.
+// replaceBlock returns text with the lines of our block edited.
+func replaceBlock(text string, edit func(lines []string) []string) string {
+	before, rest, hasBlock := strings.Cut(text, blockStart)
+	block, after, closed := strings.Cut(rest, blockEnd)
+	if hasBlock && !closed { // without an end marker, the lines that follow may not be ours
+		block = ""
+		after = rest
+	}
+	lines := edit(strings.FieldsFunc(block, func(r rune) bool { return r == '\n' }))
+	if len(lines) == 0 {
+		return before + after
+	}
+	if before != "" && !strings.HasSuffix(before, "\n") {
+		before += "\n"
+	}
+	return before + blockStart + strings.Join(lines, "\n") + "\n" + blockEnd + after
+}
+
+// refresh reloads systemd, if it runs, and restarts those of the units that are running.
 func (h Host) refresh(ctx context.Context, units ...string) error {
 	if !h.HasSystemd() {
 		return nil
 	}
 	return h.Systemd(ctx, func(m *systemd.Manager) error {
-		err := m.Reload(ctx)
+		if err := m.Reload(ctx); err != nil {
+			return err
+		}
 		for _, unit := range units {
-			if err == nil {
-				err = h.withJournal(ctx, unit, m.Refresh(ctx, unit))
+			if err := m.Refresh(ctx, unit); err != nil {
+				return h.withJournal(ctx, unit, err)
 			}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -92,7 +104,9 @@ func (h Host) Disown(ctx context.Context) error {
 	none := func([]string) []string { return nil }
 	_, fstabErr := h.editBlock(fstab, none)
 	_, hostsErr := h.editBlock(hostsFile, none)
-	err := errors.Join(fstabErr, hostsErr, os.RemoveAll(h.Root.Path(proxyFile)), h.Trust(ctx, nil))
+	proxyErr := os.RemoveAll(h.Root.Path(proxyFile))
+	trustErr := h.Trust(ctx, nil)
+	err := errors.Join(fstabErr, hostsErr, proxyErr, trustErr)
 	for _, unit := range proxied {
 		err = errors.Join(err, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
 	}

@@ -40,10 +40,14 @@ func (h Host) SetProxy(ctx context.Context, env []string, again bool) error {
 	changed, err := h.ensure(proxyFile, content, 0o600)
 	for _, unit := range proxied {
 		added, addErr := h.ensure(proxyDropIn(unit), "[Service]\nEnvironmentFile=-"+proxyFile+"\n", 0o644)
-		changed, err = changed || added, errors.Join(err, addErr)
+		changed = changed || added
+		err = errors.Join(err, addErr)
 	}
-	if err != nil || !changed && !again {
+	if err != nil {
 		return err
+	}
+	if !changed && !again {
+		return nil
 	}
 	return h.refresh(ctx, proxied...)
 }
@@ -62,46 +66,70 @@ func (h Host) SetHosts(entries []config.HostEntry) error {
 type trustStore struct{ dir, bundle, update string }
 
 var (
-	redHat = trustStore{"/etc/pki/ca-trust/source/anchors", "/etc/pki/tls/certs/ca-bundle.crt", "update-ca-trust"}
-	debian = trustStore{"/usr/local/share/ca-certificates", "/etc/ssl/certs/ca-certificates.crt", "update-ca-certificates"}
+	redHat = trustStore{
+		dir:    "/etc/pki/ca-trust/source/anchors",
+		bundle: "/etc/pki/tls/certs/ca-bundle.crt",
+		update: "update-ca-trust",
+	}
+	debian = trustStore{
+		dir:    "/usr/local/share/ca-certificates",
+		bundle: "/etc/ssl/certs/ca-certificates.crt",
+		update: "update-ca-certificates",
+	}
 )
 
-// Trust makes these, each one certificate in PEM, the CAs that nodeboot has added to the system's store.
+// Trust sets the CAs that nodeboot adds to the system's store. Each is one certificate in PEM.
 func (h Host) Trust(ctx context.Context, certificates []string) error {
 	store := debian
 	if _, err := os.Stat(h.Root.Path("/etc/pki/ca-trust")); err == nil {
 		store = redHat
 	}
-	stale, _ := filepath.Glob(h.Root.Path(store.dir, "nodeboot-*.crt"))
-	bundle, _ := os.ReadFile(h.Root.Path(store.bundle))
-	current := true
-	for _, certificate := range certificates {
-		sum := sha256.Sum256([]byte(certificate))
-		path := fmt.Sprintf("%s/nodeboot-%x.crt", store.dir, sum[:8])
-		if _, err := h.ensure(path, certificate, 0o644); err != nil {
-			return err
-		}
-		stale = slices.DeleteFunc(stale, func(old string) bool { return old == h.Root.Path(path) })
-		current = current && strings.Contains(string(bundle), certificate)
-	}
-	for _, path := range stale {
-		if err := os.Remove(path); err != nil {
-			return err
-		}
-	}
-	if _, err := h.Find(store.update); current && len(stale) == 0 || err != nil && h.Root.Confined() {
-		return nil
-	}
-	if _, err := h.Output(ctx, store.update); err != nil || len(certificates) == 0 {
+	outdated, err := h.writeCertificates(store, certificates)
+	if err != nil || !outdated {
 		return err
+	}
+	_, findErr := h.Find(store.update)
+	installed := findErr == nil
+	if !installed && h.Root.Confined() {
+		return nil // a trial does not need the program
+	}
+	if _, err := h.Output(ctx, store.update); err != nil {
+		return err
+	}
+	if len(certificates) == 0 {
+		return nil
 	}
 	return h.refresh(ctx, runtimes...) // they read the store only when they start
 }
 
+// writeCertificates makes these our only files in a store, and reports whether its bundle must be built again.
+func (h Host) writeCertificates(store trustStore, certificates []string) (outdated bool, err error) {
+	stale, _ := filepath.Glob(h.Root.Path(store.dir, "nodeboot-*.crt"))
+	bundle, _ := os.ReadFile(h.Root.Path(store.bundle))
+	for _, certificate := range certificates {
+		sum := sha256.Sum256([]byte(certificate))
+		path := fmt.Sprintf("%s/nodeboot-%x.crt", store.dir, sum[:8])
+		if _, err := h.ensure(path, certificate, 0o644); err != nil {
+			return false, err
+		}
+		stale = slices.DeleteFunc(stale, func(old string) bool { return old == h.Root.Path(path) })
+		if !strings.Contains(string(bundle), certificate) {
+			outdated = true
+		}
+	}
+	for _, path := range stale {
+		if err := os.Remove(path); err != nil {
+			return false, err
+		}
+	}
+	return outdated || len(stale) > 0, nil
+}
+
 // TrustRegistry gives containerd and Docker the CAs of a registry.
 func (h Host) TrustRegistry(registry string, certificates []string) error {
+	bundle := strings.Join(certificates, "")
 	for _, dir := range []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"} {
-		if _, err := h.ensure(filepath.Join(dir, registry, "ca.crt"), strings.Join(certificates, ""), 0o644); err != nil {
+		if _, err := h.ensure(filepath.Join(dir, registry, "ca.crt"), bundle, 0o644); err != nil {
 			return err
 		}
 	}

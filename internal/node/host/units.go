@@ -10,7 +10,8 @@ import (
 	"github.com/nodeboot/nodeboot/systemd"
 )
 
-// startGrace is how long a service is watched after its start, which for Type=simple succeeds before the program has run.
+// startGrace is how long a service is watched after its start.
+// With Type=simple, the start succeeds before the program has run.
 const startGrace = 200 * time.Millisecond
 
 // StartUnit enables and starts a unit. A failure comes with the unit's journal.
@@ -25,8 +26,11 @@ func (h Host) StartUnit(ctx context.Context, name string) error {
 		if err := m.Enable(ctx, name); err != nil {
 			return err
 		}
-		if err := m.Start(ctx, name); err != nil || before.Active == "active" {
+		if err := m.Start(ctx, name); err != nil {
 			return h.withJournal(ctx, name, err)
+		}
+		if before.Active == "active" {
+			return nil
 		}
 		if err := retry.Sleep(ctx, startGrace); err != nil {
 			return err
