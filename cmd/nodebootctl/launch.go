@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
@@ -34,9 +33,11 @@ func launchCommand(account *account) *cobra.Command {
 	var f launchFlags
 	cmd := &cobra.Command{
 		Use:   "launch --run-id ID --config CONFIG --image AMI --type TYPE",
-		Short: "Launch one EC2 instance, and wait until it is ready or has said why not",
-		Long: `Launch one EC2 instance, and wait until it is ready or has said why not. The same run id finds the same instance.
-On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between. If the node fails or times out, it terminates the instance.
+		Short: "Launch one EC2 instance, and wait until it reports ready or failed",
+		Long: `Launch one EC2 instance, and wait until it reports ready or failed.
+The same run id finds the same instance.
+On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between.
+If the node fails or times out, it terminates the instance.
 
 Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any other failure.`,
 		Args: cobra.NoArgs,
@@ -64,9 +65,11 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.StringVar(&s.VolumeType, "volume-type", "gp3", "the `TYPE` of those volumes")
 	flags.StringVar(&s.KMSKey, "kms-key", "", "the `KEY` that encrypts them (default: the account's)")
 	flags.BoolVar(&s.Spot, "spot", false, "launch a spot instance")
-	flags.StringVar(&s.MaxPrice, "max-price", "", "the most `USD` an hour for spot (default: the price on demand)")
+	flags.StringVar(&s.MaxPrice, "max-price", "",
+		"the maximum spot price in `USD` an hour (default: the on-demand price)")
 	flags.StringVar(&s.Zone, "zone", "", "launch only in this `ZONE`")
-	flags.StringSliceVar(&s.Subnets, "subnet", nil, "the `ID` of an allowed subnet; may be repeated (default: those of the security groups' VPC)")
+	flags.StringSliceVar(&s.Subnets, "subnet", nil,
+		"the `ID` of an allowed subnet; may be repeated (default: those of the security groups' VPC)")
 	flags.StringVar(&s.Interface, "network-interface", "", "launch with the existing interface of this `ID`")
 	flags.BoolVar(&s.Dedicated, "dedicated", false, "launch on dedicated hardware")
 	flags.BoolVar(&s.EFA, "efa", false, "make the interface an Elastic Fabric Adapter")
@@ -85,16 +88,21 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 
 func (f *launchFlags) check() (err error) {
 	s := &f.spec
-	switch price, notANumber := strconv.ParseFloat(cmp.Or(s.MaxPrice, "1"), 64); {
+	switch {
 	case s.RunID == "" || len(s.RunID) > 255:
 		return cli.Usagef("--run-id must have from 1 to 255 characters")
-	case notANumber != nil || !(price > 0) || s.MaxPrice != "" && !s.Spot:
+	case s.MaxPrice != "" && (!s.Spot || !isPrice(s.MaxPrice)):
 		return cli.Usagef("--max-price needs --spot, and a price such as 0.25")
 	case s.DataGiB < 0 || s.SwapGiB < 0 || s.KMSKey != "" && s.DataGiB+s.SwapGiB == 0:
 		return cli.Usagef("a volume has a size above 0, and --kms-key needs one")
 	}
 	s.Tags, err = pairs("tag", f.tags)
 	return err
+}
+
+func isPrice(text string) bool {
+	price, err := strconv.ParseFloat(text, 64)
+	return err == nil && price > 0
 }
 
 func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
@@ -106,7 +114,8 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err != nil {
 		return err
 	}
-	f.wait.status, f.spec.Cluster = cmp.Or(f.wait.status, userData.Config.StatusPrefix()), userData.Config.Cluster.Name
+	f.wait.status = cmp.Or(f.wait.status, userData.Config.StatusPrefix())
+	f.spec.Cluster = userData.Config.Cluster.Name
 	launcher, err := account.launcher(ctx)
 	if err != nil {
 		return err
@@ -126,29 +135,37 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 		return err
 	}
 	outcome, err := f.await(ctx, launcher, waiter, instance)
-	if err = f.wait.print(cmd, outcome, err); err != nil && ctx.Err() != nil {
-		return fmt.Errorf("interrupted: %s lives on, and the same run id finds it again", outcome.InstanceID)
-	} else if err == nil || f.keep {
-		return err
-	} else if !condemned(outcome, err) {
-		return fmt.Errorf("%w; %s lives on, and the same run id finds it again", err, outcome.InstanceID)
+	f.wait.print(cmd, outcome, err)
+	result := launch.WaitResult{Err: err, State: outcome.State, Interrupted: ctx.Err() != nil, Keep: f.keep}
+	return finishLaunch(result, outcome.InstanceID, func() error { return terminate(ctx, launcher, waiter, outcome) })
+}
+
+// finishLaunch acts on the decision about the instance, and returns the command's error.
+func finishLaunch(result launch.WaitResult, instanceID string, terminate func() error) error {
+	const kept = "was not terminated, and the same run id finds it again"
+	switch launch.DecideTermination(result) {
+	case launch.Terminate:
+		return errors.Join(result.Err, terminate())
+	case launch.KeepInterrupted:
+		return fmt.Errorf("interrupted: %s %s", instanceID, kept)
+	case launch.KeepNotFailed:
+		return fmt.Errorf("%w; %s %s", result.Err, instanceID, kept)
+	case launch.KeepReady, launch.KeepRequested:
 	}
-	return errors.Join(err, discard(ctx, launcher, waiter, outcome))
+	return result.Err
 }
 
-// condemned tells the node's own failure from the controller's, such as a refused token, which must not end a node at work.
-func condemned(outcome fleet.Outcome, err error) bool {
-	return errors.Is(err, fleet.ErrFailed) || errors.Is(err, launch.ErrGone) || errors.Is(err, errNotReady) && outcome.State != bootstrap.Ready
-}
-
-// await follows the run to its other instance, if another caller has ended ours as the younger of two.
-func (f *launchFlags) await(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, instance launch.Instance) (fleet.Outcome, error) {
-	ctx, cancel := f.wait.bound(ctx)
+// await follows the run to its other instance, if another caller has terminated ours as the younger of two.
+func (f *launchFlags) await(
+	ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, instance launch.Instance,
+) (fleet.Outcome, error) {
+	ctx, cancel := f.wait.withTimeout(ctx)
 	defer cancel()
 	for {
 		note("waiting for " + instance.ID)
 		outcome, err := waiter.Wait(ctx, instance.ID)
-		if outcome.Address = cmp.Or(instance.IP, outcome.Address); err != nil && !errors.Is(err, launch.ErrGone) {
+		outcome.Address = cmp.Or(instance.IP, outcome.Address)
+		if err != nil && !errors.Is(err, launch.ErrGone) {
 			return outcome, err
 		}
 		other, _ := launcher.Find(ctx, f.spec)
@@ -159,12 +176,12 @@ func (f *launchFlags) await(ctx context.Context, launcher launch.Launcher, waite
 	}
 }
 
-func discard(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, outcome fleet.Outcome) error {
+func terminate(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, outcome fleet.Outcome) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	note("terminating " + outcome.InstanceID)
 	if err := launcher.Terminate(ctx, outcome.InstanceID); err != nil {
-		return fmt.Errorf("%s still runs: %w", outcome.InstanceID, err)
+		return fmt.Errorf("%s is still running: %w", outcome.InstanceID, err)
 	}
 	if waiter.Cluster == nil {
 		return nil
@@ -172,14 +189,19 @@ func discard(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter,
 	return waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName, outcome.Address)
 }
 
-// unset matches the lines of indented JSON for the fields of a request that are not set.
-var unset = regexp.MustCompile(`(?m)^\s*"\w+": (null|""),?\n`)
+var (
+	// unset matches the lines of indented JSON for the fields of a request that are not set.
+	unset = regexp.MustCompile(`(?m)^\s*"\w+": (null|""),?\n`)
+	// trailingComma matches the comma that is left when an object's last field is removed.
+	trailingComma = regexp.MustCompile(`,(\n\s*})`)
+)
 
 func (f *launchFlags) printRequest(cmd *cobra.Command, launcher launch.Launcher, userData *launch.UserData) error {
-	data, err := userData.Encode(cmd.Context(), f.userdata.spill, func(_ context.Context, location, _ string, _ []byte) error {
+	skipUpload := func(_ context.Context, location, _ string, _ []byte) error {
 		note("would upload " + location)
 		return nil
-	})
+	}
+	data, err := userData.Encode(cmd.Context(), f.userdata.spill, skipUpload)
 	if err != nil {
 		return err
 	}
@@ -187,8 +209,11 @@ func (f *launchFlags) printRequest(cmd *cobra.Command, launcher launch.Launcher,
 	if err != nil {
 		return err
 	}
-	request.UserData = new(fmt.Sprintf("(%d bytes, as nodebootctl userdata prints them)", len(data))) // it may hold secrets
+	// The user data may hold secrets.
+	request.UserData = new(fmt.Sprintf("(%d bytes, as nodebootctl userdata prints them)", len(data)))
 	text, err := json.MarshalIndent(request, "", "  ")
-	fmt.Fprintf(cmd.OutOrStdout(), "%s\n", regexp.MustCompile(`,(\n\s*})`).ReplaceAll(unset.ReplaceAll(text, nil), []byte("$1")))
+	text = unset.ReplaceAll(text, nil)
+	text = trailingComma.ReplaceAll(text, []byte("$1"))
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\n", text)
 	return err
 }

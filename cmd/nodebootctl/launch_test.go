@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -33,11 +34,16 @@ func (a fixture) mockEC2(refuse map[string]string) *mockEC2 {
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if body, refused := m.answer(r.Form); refused {
-			http.Error(w, "<Response><Errors><Error><Code>"+body+"</Code></Error></Errors></Response>", map[bool]int{true: 500, false: 400}[strings.HasPrefix(body, "Insufficient")])
-		} else {
+		body, refused := m.answer(r.Form)
+		if !refused {
 			fmt.Fprintf(w, "<%sResponse>%s</%[1]sResponse>", r.Form.Get("Action"), body)
+			return
 		}
+		status := http.StatusBadRequest
+		if strings.HasPrefix(body, "Insufficient") {
+			status = http.StatusInternalServerError
+		}
+		http.Error(w, "<Response><Errors><Error><Code>"+body+"</Code></Error></Errors></Response>", status)
 	})
 	return m
 }
@@ -61,19 +67,23 @@ func (m *mockEC2) instances(keep func(i int) bool) string {
 			rows = append(rows, fmt.Sprint(i, " ", state))
 		}
 	}
-	return set("instancesSet", "<instanceId>i-$1</instanceId><privateIpAddress>10.0.0.$1</privateIpAddress><instanceState><name>$2</name></instanceState>", rows...)
+	const instance = "<instanceId>i-$1</instanceId><privateIpAddress>10.0.0.$1</privateIpAddress>" +
+		"<instanceState><name>$2</name></instanceState>"
+	return set("instancesSet", instance, rows...)
 }
 
 func (m *mockEC2) answer(form url.Values) (body string, refused bool) {
 	asked := func(i int) bool { return form.Get("InstanceId.1") == fmt.Sprint("i-", i) }
 	switch form.Get("Action") {
 	case "DescribeSubnets":
-		return set("subnetSet", "<subnetId>$1</subnetId><availabilityZone>$2</availabilityZone><availableIpAddressCount>$3</availableIpAddressCount>",
-			"dear a 9", "cheap b 9", "full c 0", "unoffered d 9"), false
+		const subnet = "<subnetId>$1</subnetId><availabilityZone>$2</availabilityZone>" +
+			"<availableIpAddressCount>$3</availableIpAddressCount>"
+		return set("subnetSet", subnet, "costly a 9", "cheap b 9", "full c 0", "unoffered d 9"), false
 	case "DescribeInstanceTypeOfferings":
 		return set("instanceTypeOfferingSet", "<location>$1</location>", "a", "b", "c"), false
 	case "DescribeSpotPriceHistory":
-		return set("spotPriceHistorySet", "<availabilityZone>$1</availabilityZone><spotPrice>$2</spotPrice>", "a 0.5", "b 0.2", "c 0.1"), false
+		const price = "<availabilityZone>$1</availabilityZone><spotPrice>$2</spotPrice>"
+		return set("spotPriceHistorySet", price, "a 0.5", "b 0.2", "c 0.1"), false
 	case "DescribeInstances":
 		if !form.Has("InstanceId.1") {
 			m.hidden--
@@ -88,11 +98,17 @@ func (m *mockEC2) answer(form url.Values) (body string, refused bool) {
 		}
 		return "", false
 	}
-	if m.requests = append(m.requests, form); m.refuse[form.Get("NetworkInterface.1.SubnetId")] != "" {
-		return m.refuse[form.Get("NetworkInterface.1.SubnetId")], true
+	return m.runInstances(form)
+}
+
+func (m *mockEC2) runInstances(form url.Values) (body string, refused bool) {
+	m.requests = append(m.requests, form)
+	if code := m.refuse[form.Get("NetworkInterface.1.SubnetId")]; code != "" {
+		return code, true
 	}
-	if !strings.Contains(fmt.Sprint(m.tokens), form.Get("ClientToken")) {
-		m.tokens, m.states = append(m.tokens, form.Get("ClientToken")), append(m.states, "running")
+	if !slices.Contains(m.tokens, form.Get("ClientToken")) {
+		m.tokens = append(m.tokens, form.Get("ClientToken"))
+		m.states = append(m.states, "running")
 	}
 	return m.instances(func(i int) bool { return m.tokens[i] == form.Get("ClientToken") }), false
 }
@@ -123,21 +139,32 @@ func TestCapacity(t *testing.T) {
 		code   int
 		want   string
 	}{
-		"the cheapest zone, then the next": {"--spot", map[string]string{"cheap": none}, 0, "[cheap dear] [running]"},
-		"no spot capacity":                 {"--spot --max-price 0.3", map[string]string{"cheap": none}, 5, "[cheap] []"},
-		"all too dear":                     {"--spot --max-price 0.15", nil, 5, "[] []"},
-		"limit":                            {"--spot", map[string]string{"cheap": "VcpuLimitExceeded"}, 6, "[cheap] []"},
-		"no capacity":                      {"--zone a", map[string]string{"dear": none}, 7, "[dear] []"},
-		"another error":                    {"--spot", map[string]string{"cheap": "InvalidAMIID.NotFound"}, 1, "[cheap] []"},
-		"no usable subnet":                 {"--zone c", nil, 1, "[] []"},
-		"wrong usage":                      {"--max-price 1", nil, 2, "[] []"},
+		"the cheapest zone, then the next": {
+			flags: "--spot", refuse: map[string]string{"cheap": none}, want: "[cheap costly] [running]",
+		},
+		"no spot capacity": {
+			flags: "--spot --max-price 0.3", refuse: map[string]string{"cheap": none}, code: 5, want: "[cheap] []",
+		},
+		"limit": {
+			flags: "--spot", refuse: map[string]string{"cheap": "VcpuLimitExceeded"}, code: 6, want: "[cheap] []",
+		},
+		"no capacity": {
+			flags: "--zone a", refuse: map[string]string{"costly": none}, code: 7, want: "[costly] []",
+		},
+		"another error": {
+			flags: "--spot", refuse: map[string]string{"cheap": "InvalidAMIID.NotFound"}, code: 1, want: "[cheap] []",
+		},
+		"all too expensive": {flags: "--spot --max-price 0.15", code: 5, want: "[] []"},
+		"no usable subnet":  {flags: "--zone c", code: 1, want: "[] []"},
+		"wrong usage":       {flags: "--max-price 1", code: 2, want: "[] []"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a := setup(t)
 			ec2 := a.mockEC2(tc.refuse)
 			a.report(ready("i-0"))
-			if a.exits(tc.code, launchLine+tc.flags); ec2.seen() != tc.want {
-				t.Error(ec2.seen())
+			a.exits(tc.code, launchLine+tc.flags)
+			if got := ec2.seen(); got != tc.want {
+				t.Errorf("subnets and instances: got %s, want %s", got, tc.want)
 			}
 		})
 	}
@@ -154,8 +181,9 @@ func TestTheSameRunIDFindsTheSameInstance(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 2 {
 		callers.Go(func() {
-			if out := a.exits(0, launchLine+"--zone a"); out != "i-0\t10.0.0.0\tnode-i-0\n" {
-				t.Error(out)
+			const want = "i-0\t10.0.0.0\tnode-i-0\n"
+			if got := a.exits(0, launchLine+"--zone a"); got != want {
+				t.Errorf("got %q, want %q", got, want)
 			}
 		})
 	}
@@ -179,11 +207,11 @@ func TestAnotherClusterHasItsOwnRunIDs(t *testing.T) {
 	contains(t, ec2.seen(), "[running running]")
 }
 
-func TestTheControllersOwnFaultEndsNoInstance(t *testing.T) {
+func TestTheControllersOwnErrorTerminatesNoInstance(t *testing.T) {
 	t.Parallel()
 	a := setup(t)
 	ec2 := a.mockEC2(nil)
-	a.exits(1, launchLine+"--status s3://no-such-bucket/status", "i-0 lives on")
+	a.exits(1, launchLine+"--status s3://no-such-bucket/status", "i-0 was not terminated")
 	contains(t, ec2.seen(), "[running]")
 }
 
@@ -192,13 +220,14 @@ func TestAFailureATimeoutAndADeath(t *testing.T) {
 	a := setup(t)
 	ec2 := a.mockEC2(nil)
 	a.report(bootstrap.Status{InstanceID: "i-0", State: bootstrap.Failed, Error: &bootstrap.Event{
-		Message: "exited with code 7", Detail: bootstrap.Detail{Reason: bootstrap.ScriptFailed, Error: bootstrap.Cause{Stderr: "no export"}},
+		Message: "exited with code 7",
+		Detail:  bootstrap.Detail{Reason: bootstrap.ScriptFailed, Error: bootstrap.Cause{Stderr: "no export"}},
 	}})
 	a.exits(1, launchLine+"--keep", "ScriptFailed", "no export")
 	contains(t, ec2.seen(), "[running]")
 	a.exits(1, launchLine, "terminating i-0")
 	a.report(bootstrap.Status{InstanceID: "i-1", State: bootstrap.Running, Phase: "join"})
-	a.exits(1, launchLine+"--timeout 2s", "not ready within 2s; last heard: running join")
+	a.exits(1, launchLine+"--timeout 2s", "not ready within 2s; last status: running join")
 	contains(t, ec2.seen(), "[terminated terminated]")
 	a.exits(1, "wait i-1 --status s3://boot/status", "i-1 is terminated")
 	a.exits(2, "wait i-1", "nothing to wait on")
@@ -208,12 +237,17 @@ func TestDryRunPrintsTheRequest(t *testing.T) {
 	t.Parallel()
 	a := setup(t)
 	ec2 := a.mockEC2(nil)
-	out := a.exits(0, launchLine+"--dry-run --spot --max-price 0.3 --key k --instance-profile p --subnet cheap --security-group sg-1 --tag a=b,c "+
-		"--data-volume 50 --swap-volume 8 --kms-key kms --dedicated --efa")
-	if !json.Valid([]byte(out)) || ec2.seen() != "[] []" {
-		t.Error(out, ec2.seen())
+	out := a.exits(0, launchLine+"--dry-run --spot --max-price 0.3 --key k --instance-profile p --subnet cheap "+
+		"--security-group sg-1 --tag a=b,c --data-volume 50 --swap-volume 8 --kms-key kms --dedicated --efa")
+	if !json.Valid([]byte(out)) {
+		t.Errorf("got %s, want valid JSON", out)
 	}
-	contains(t, strings.Join(strings.Fields(out), ""), `"HttpTokens":"required"`, `"MaxPrice":"0.3"`, `"KeyName":"k"`, `"Name":"p"`, `"Groups":["sg-1"]`,
-		`"Value":"b,c"`, `"DeviceName":"/dev/sdc"`, `"Encrypted":true`, `"KmsKeyId":"kms"`, `"Tenancy":"dedicated"`, `"InterfaceType":"efa"`, `"SubnetId":"cheap"`)
+	if got, want := ec2.seen(), "[] []"; got != want {
+		t.Errorf("subnets and instances: got %s, want %s", got, want)
+	}
+	contains(t, strings.Join(strings.Fields(out), ""),
+		`"HttpTokens":"required"`, `"MaxPrice":"0.3"`, `"KeyName":"k"`, `"Name":"p"`, `"Groups":["sg-1"]`,
+		`"Value":"b,c"`, `"DeviceName":"/dev/sdc"`, `"Encrypted":true`, `"KmsKeyId":"kms"`,
+		`"Tenancy":"dedicated"`, `"InterfaceType":"efa"`, `"SubnetId":"cheap"`)
 	contains(t, a.exits(0, launchLine+"--dry-run --network-interface eni-1"), `"NetworkInterfaceId": "eni-1"`)
 }

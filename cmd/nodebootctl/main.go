@@ -1,5 +1,5 @@
 // Command nodebootctl is the controller's side of nodeboot: it launches a node,
-// waits for its word, and shows a whole fleet.
+// waits until it reports ready or failed, and shows a whole fleet.
 package main
 
 import (
@@ -21,8 +21,12 @@ import (
 
 func main() {
 	account := new(account)
-	root := &cobra.Command{Use: "nodebootctl", Short: "Launch nodes that bootstrap with nodeboot, wait for them, and see a whole fleet"}
-	root.PersistentFlags().StringVar(&account.region, "region", "", "the AWS `REGION` (default: that of the usual AWS settings)")
+	root := &cobra.Command{
+		Use:   "nodebootctl",
+		Short: "Launch nodes that bootstrap with nodeboot, wait for them, and see a whole fleet",
+	}
+	root.PersistentFlags().StringVar(&account.region, "region", "",
+		"the AWS `REGION` (default: that of the usual AWS settings)")
 	root.AddCommand(userdataCommand(account), launchCommand(account), waitCommand(account), statusCommand(account))
 	os.Exit(cli.Execute(root))
 }
@@ -35,7 +39,7 @@ type account struct {
 
 func (a *account) cloud() *cloud.Machine {
 	if a.machine == nil {
-		kind, _ := cloud.Detect(os.Getenv("NODEBOOT_CLOUD"), "") // one that is not known is none
+		kind, _ := cloud.Detect(os.Getenv("NODEBOOT_CLOUD"), "") // an unknown cloud counts as none
 		a.machine = cloud.New(kind, "", transport.New())
 		a.machine.SetRegion(a.region)
 	}
@@ -55,10 +59,10 @@ func (a *account) launcher(ctx context.Context) (launch.Launcher, error) {
 	return launch.Launcher{EC2: ec2.NewFromConfig(cfg), Note: note}, err
 }
 
-// note tells of progress on stderr, which leaves stdout to the result.
+// note reports progress on stderr, which leaves stdout to the result.
 func note(message string) { fmt.Fprintln(os.Stderr, printable.Line(message)) }
 
-// checkPrefix refuses what is not s3://BUCKET[/PREFIX]. The empty text passes.
+// checkPrefix rejects anything but s3://BUCKET[/PREFIX] or the empty string.
 func checkPrefix(prefix string) error {
 	if _, _, err := bucket.Parse(prefix); err != nil && prefix != "" {
 		return cli.Usagef("%q is not s3://BUCKET/PREFIX", prefix)
@@ -71,9 +75,10 @@ func pairs(flag string, values []string) (map[string]string, error) {
 	all := map[string]string{}
 	for _, pair := range values {
 		key, value, ok := strings.Cut(pair, "=")
-		if all[key] = value; !ok || key == "" {
+		if !ok || key == "" {
 			return nil, cli.Usagef("--%s %q is not KEY=VALUE", flag, pair)
 		}
+		all[key] = value
 	}
 	return all, nil
 }

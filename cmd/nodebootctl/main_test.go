@@ -37,7 +37,7 @@ func setup(t *testing.T) fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(w.Close)
-	return fixture{w, t, dir}
+	return fixture{World: w, t: t, dir: dir}
 }
 
 func (a fixture) write(name, content string) {
@@ -51,10 +51,12 @@ func (a fixture) exits(want int, line string, words ...string) string {
 	a.t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(a.t.Context(), "nodebootctl", strings.Fields(line)...)
-	cmd.Env, cmd.Dir, cmd.Stderr = append(a.Env(), "GORACE=atexit_sleep_ms=0"), a.dir, &stderr
+	cmd.Env = append(a.Env(), "GORACE=atexit_sleep_ms=0")
+	cmd.Dir = a.dir
+	cmd.Stderr = &stderr
 	stdout, _ := cmd.Output()
 	if cmd.ProcessState.ExitCode() != want {
-		a.t.Errorf("%s: %v\n%s", line, cmd.ProcessState, stderr.String())
+		a.t.Errorf("%s: got %v, want exit status %d\n%s", line, cmd.ProcessState, want, stderr.String())
 	}
 	contains(a.t, stderr.String(), words...)
 	return string(stdout)
@@ -81,17 +83,21 @@ func TestUserDataKeepsEveryPart(t *testing.T) {
 	a.write("payload.sh", "#!/bin/sh\n\x00\r\n")
 	a.write("notes.txt", "hello")
 	a.write("bad.yaml", header+"evn: {}")
-	out := a.exits(0, "userdata node.yaml --part cloud.yaml --part payload.sh --base64", "node.yaml:2:20: env.DB_PASSWORD is a literal secret")
+	out := a.exits(0, "userdata node.yaml --part cloud.yaml --part payload.sh --base64",
+		"node.yaml:2:20: env.DB_PASSWORD is a literal secret")
 	parts, err := userdata.Parts("out", []byte(out))
 	var got string
 	for _, part := range parts {
 		got += fmt.Sprintf("%s %q ", part.ContentType, strings.TrimRight(string(part.Raw), "\n"))
 	}
-	if want := `text/cloud-config "#cloud-config\npackages: [a]" text/x-shellscript "#!/bin/sh\n\x00\r" ` +
-		`application/vnd.nodeboot.config+yaml "apiVersion: nodeboot/v1\nenv: {DB_PASSWORD: hunter2, A: größe}" `; got != want || err != nil {
-		t.Error(got, err)
+	const want = `text/cloud-config "#cloud-config\npackages: [a]" text/x-shellscript "#!/bin/sh\n\x00\r" ` +
+		`application/vnd.nodeboot.config+yaml "apiVersion: nodeboot/v1\nenv: {DB_PASSWORD: hunter2, A: größe}" `
+	if got != want || err != nil {
+		t.Errorf("got %s (error %v), want %s", got, err, want)
 	}
-	const headers = "Content-Type: text/cloud-config\nContent-Disposition: attachment; filename=\"10-a\"\nMerge-Type: list(append)\n"
+	const headers = "Content-Type: text/cloud-config\n" +
+		"Content-Disposition: attachment; filename=\"10-a\"\n" +
+		"Merge-Type: list(append)\n"
 	a.write("merged.mime", headers+"\n#cloud-config\nruncmd: [a]\n")
 	contains(t, a.exits(0, "userdata node.yaml --part merged.mime"), headers)
 	a.write("keys.yaml", header+"env: {AWS_SECRET_ACCESS_KEY: abcdefgh, DB_PASS: abcdefgh}")
@@ -111,11 +117,20 @@ func TestUserDataIsCompressedAndThenSpilled(t *testing.T) {
 		a.Instance.Set("user-data", userData)
 		before := len(a.Controller.Reports())
 		status, err := agent.Run(t.Context(), agent.Options{Root: t.TempDir()})
-		if reports := a.Controller.Reports(); len(userData) > 16384 || err != nil || status.State != want || len(reports) == before || reports[len(reports)-1].State != want {
-			t.Errorf("%d bytes: %+v, %v", len(userData), status, err)
+		if len(userData) > 16384 {
+			t.Errorf("got %d bytes of user data, want at most 16384", len(userData))
+		}
+		if err != nil || status.State != want {
+			t.Errorf("got %+v (error %v), want state %s", status, err, want)
+		}
+		reports := a.Controller.Reports()[before:]
+		if len(reports) == 0 || reports[len(reports)-1].State != want {
+			t.Errorf("got reports %+v, want the last to be %s", reports, want)
 		}
 	}
-	config := header + "node: {pool: p}\nreport: [{webhook: '" + a.Origin + "/report?$(node.pool)'}]\nactions: {preinstall: [{run: 'true'}]}\n# "
+	config := header + "node: {pool: p}\n" +
+		"report: [{webhook: '" + a.Origin + "/report?$(node.pool)'}]\n" +
+		"actions: {preinstall: [{run: 'true'}]}\n# "
 	a.write("node.yaml", config+strings.Repeat("x", 50_000))
 	boots(a.exits(0, "userdata node.yaml"), bootstrap.Ready)
 
@@ -139,23 +154,37 @@ func TestStatusOfAFleet(t *testing.T) {
 	}
 	for _, id := range []string{"i-a", "i-b"} {
 		a.report(bootstrap.Status{
-			InstanceID: id, State: bootstrap.Failed, Steps: []bootstrap.Step{{ID: "postinstall/1", Name: "mount\x1b[2J", State: bootstrap.StepFailed}},
-			Error: &bootstrap.Event{InstanceID: "i-a", Message: "\x1b]0;x\a\u009bexited", Detail: bootstrap.Detail{Reason: bootstrap.ScriptFailed}},
+			InstanceID: id,
+			State:      bootstrap.Failed,
+			Steps:      []bootstrap.Step{{ID: "postinstall/1", Name: "mount\x1b[2J", State: bootstrap.StepFailed}},
+			Error: &bootstrap.Event{
+				InstanceID: "i-a",
+				Message:    "\x1b]0;x\a\u009bexited",
+				Detail:     bootstrap.Detail{Reason: bootstrap.ScriptFailed},
+			},
 		})
 	}
-	a.report(bootstrap.Status{InstanceID: "i-quiet", State: bootstrap.Running, Phase: "join", Updated: bootstrap.Time{Time: time.Now().Add(-time.Hour)}})
+	anHourAgo := bootstrap.Time{Time: time.Now().Add(-time.Hour)}
+	a.report(bootstrap.Status{InstanceID: "i-quiet", State: bootstrap.Running, Phase: "join", Updated: anHourAgo})
 	a.report(bootstrap.Status{InstanceID: "i-busy", State: bootstrap.Running, Updated: bootstrap.Now()})
 	a.Put("status/broken.json", []byte("{"))
 	a.Put("status/i-a.tar.gz", nil)
 	a.Put("status-other/i-c.json", nil)
 
-	out := strings.Join(strings.Fields(a.exits(0, "status s3://boot/status", "warning: s3://boot/status/broken.json")), " ")
+	out := a.exits(0, "status s3://boot/status", "warning: s3://boot/status/broken.json")
+	out = strings.Join(strings.Fields(out), " ")
 	contains(t, out, "24 nodes: 2 failed, 20 ready, 2 running", "2 × ScriptFailed at postinstall/1 mount such as i-a",
 		"Gone quiet i-quiet join for 1h", "preinstall/1 drivers 20 10s 19s")
 	var summary fleet.Summary
 	text := a.exits(0, "status s3://boot/status/ --json")
-	if err := json.Unmarshal([]byte(text), &summary); err != nil || len(summary.Quiet) != 1 || len(summary.Warnings) != 1 || strings.ContainsAny(out+text, "\x1b\a\u009b") {
-		t.Error(out, text, err)
+	if err := json.Unmarshal([]byte(text), &summary); err != nil {
+		t.Fatalf("got %s, want a summary in JSON: %v", text, err)
+	}
+	if len(summary.Quiet) != 1 || len(summary.Warnings) != 1 {
+		t.Errorf("got quiet nodes %v and warnings %q, want one of each", summary.Quiet, summary.Warnings)
+	}
+	if strings.ContainsAny(out+text, "\x1b\a\u009b") {
+		t.Errorf("got %q, want no control characters", out+text)
 	}
 	a.exits(1, "status s3://nonesuch", "NoSuchBucket")
 }

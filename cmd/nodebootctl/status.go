@@ -75,8 +75,9 @@ func printSummary(w io.Writer, s fleet.Summary) {
 		fmt.Fprintln(w, "\nFailures")
 	}
 	for _, f := range first(w, s.Failures) {
-		fmt.Fprintf(w, "  %d × %s at %s\n      such as %s: %s\n", f.Count, console.StyleFor(w).Bad(cell(string(f.Reason))), cell(f.Step),
-			cell(f.Example.InstanceID), cell(f.Example.Message))
+		reason := console.StyleFor(w).Bad(cell(string(f.Reason)))
+		fmt.Fprintf(w, "  %d × %s at %s\n", f.Count, reason, cell(f.Step))
+		fmt.Fprintf(w, "      such as %s: %s\n", cell(f.Example.InstanceID), cell(f.Example.Message))
 		if stderr := strings.TrimSpace(f.Example.Detail.Error.Stderr); stderr != "" {
 			fmt.Fprintf(w, "      │ %s\n", cell(stderr[strings.LastIndex(stderr, "\n")+1:]))
 		}
@@ -86,13 +87,15 @@ func printSummary(w io.Writer, s fleet.Summary) {
 		fmt.Fprintln(w, "\nGone quiet")
 	}
 	for _, q := range first(w, s.Quiet) {
-		fmt.Fprintf(table, "  %s\t%s\tfor %s\n", cell(q.InstanceID), cell(q.Step), printable.Duration(time.Since(q.Updated.Time)))
+		quietFor := printable.Duration(time.Since(q.Updated.Time))
+		fmt.Fprintf(table, "  %s\t%s\tfor %s\n", cell(q.InstanceID), cell(q.Step), quietFor)
 	}
 	if len(s.Steps) > 0 {
 		fmt.Fprintln(table, "\nStep\tNodes\tMedian\t95th")
 	}
 	for _, step := range s.Steps {
-		fmt.Fprintf(table, "  %s\t%d\t%s\t%s\n", cell(step.Step), step.Count, printable.Millis(step.MedianMS), printable.Millis(step.P95MS))
+		fmt.Fprintf(table, "  %s\t%d\t%s\t%s\n",
+			cell(step.Step), step.Count, printable.Millis(step.MedianMS), printable.Millis(step.P95MS))
 	}
 	_ = table.Flush()
 }

@@ -75,8 +75,10 @@ func userdataCommand(account *account) *cobra.Command {
 				return err
 			}
 			data, err := userData.Encode(cmd.Context(), flags.spill, account.upload)
+			if err != nil {
+				return err
+			}
 			switch {
-			case err != nil:
 			case encoded:
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), base64.StdEncoding.EncodeToString(data))
 			case !utf8.Valid(data) && console.IsTerminal(cmd.OutOrStdout()):

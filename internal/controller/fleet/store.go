@@ -43,7 +43,8 @@ func (s Store) read(ctx context.Context, location string) (status bootstrap.Stat
 	}
 	if err := json.Unmarshal(text, &status); err != nil {
 		return status, fmt.Errorf("it is not a Status: %w", err)
-	} else if status.State == "" {
+	}
+	if status.State == "" {
 		return status, errors.New("it is not a Status")
 	}
 	return status, nil

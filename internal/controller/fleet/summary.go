@@ -69,8 +69,18 @@ type tally struct {
 // Summarize reads every Status under the prefix.
 func (s Store) Summarize(ctx context.Context) (Summary, error) {
 	t := tally{
-		Summary: Summary{States: map[bootstrap.State]int{}, Failures: []Failure{}, Quiet: []Quiet{}, Steps: []StepTimes{}, Warnings: []string{}},
-		now:     time.Now(), failures: map[string]Failure{}, times: map[string][]int64{}, order: map[string]int{},
+		// Empty and not nil, so that the JSON has [] and not null.
+		Summary: Summary{
+			States:   map[bootstrap.State]int{},
+			Failures: []Failure{},
+			Quiet:    []Quiet{},
+			Steps:    []StepTimes{},
+			Warnings: []string{},
+		},
+		now:      time.Now(),
+		failures: map[string]Failure{},
+		times:    map[string][]int64{},
+		order:    map[string]int{},
 	}
 	var (
 		mu      sync.Mutex
@@ -82,7 +92,9 @@ func (s Store) Summarize(ctx context.Context) (Summary, error) {
 			return
 		}
 		workers.Go(func() error {
-			status, err := retry.Value(ctx, 10*time.Second, func() (bootstrap.Status, error) { return s.read(ctx, location) })
+			status, err := retry.Value(ctx, 10*time.Second, func() (bootstrap.Status, error) {
+				return s.read(ctx, location)
+			})
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
@@ -94,7 +106,10 @@ func (s Store) Summarize(ctx context.Context) (Summary, error) {
 		})
 	})
 	_ = workers.Wait()
-	return t.finish(), cmp.Or(err, context.Cause(ctx))
+	if err == nil {
+		err = context.Cause(ctx)
+	}
+	return t.finish(), err
 }
 
 func (t *tally) add(status bootstrap.Status) {
@@ -104,26 +119,38 @@ func (t *tally) add(status bootstrap.Status) {
 	if step, ok := status.Current(); ok {
 		where = step.ID + " " + step.Name
 	}
-	if event := cmp.Or(status.Error, cmp.Or(status.Update, new(bootstrap.Update)).Error); event != nil {
-		if status.Error == nil {
-			where = "update: " + cmp.Or(event.Detail.StepID, event.Detail.Phase)
-		}
-		key := string(event.Detail.Reason) + " " + where
-		group := t.failures[key]
-		if group.Count == 0 || event.Datetime.After(group.Example.Datetime.Time) {
-			group.Reason, group.Step, group.Example = event.Detail.Reason, where, *event
-		}
-		group.Count++
-		t.failures[key] = group
+	switch {
+	case status.Error != nil:
+		t.addFailure(*status.Error, where)
+	case status.Update != nil && status.Update.Error != nil:
+		event := *status.Update.Error
+		where = "update: " + cmp.Or(event.Detail.StepID, event.Detail.Phase)
+		t.addFailure(event, where)
 	}
-	if (status.State == bootstrap.Running || status.State == bootstrap.Rebooting) && t.now.Sub(status.Updated.Time) > quietAfter {
-		t.Quiet = append(t.Quiet, Quiet{status.InstanceID, where, status.Updated})
+	inProgress := status.State == bootstrap.Running || status.State == bootstrap.Rebooting
+	if inProgress && t.now.Sub(status.Updated.Time) > quietAfter {
+		t.Quiet = append(t.Quiet, Quiet{InstanceID: status.InstanceID, Step: where, Updated: status.Updated})
 	}
 	for i, step := range status.Steps {
-		if key := step.ID + " " + step.Name; step.State == bootstrap.StepDone {
-			t.times[key], t.order[key] = append(t.times[key], step.DurationMS), max(t.order[key], i)
+		if step.State == bootstrap.StepDone {
+			key := step.ID + " " + step.Name
+			t.times[key] = append(t.times[key], step.DurationMS)
+			t.order[key] = max(t.order[key], i)
 		}
 	}
+}
+
+// addFailure counts a failure in its group, and keeps the latest as the example.
+func (t *tally) addFailure(event bootstrap.Event, step string) {
+	key := string(event.Detail.Reason) + " " + step
+	group := t.failures[key]
+	if group.Count == 0 || event.Datetime.After(group.Example.Datetime.Time) {
+		group.Reason = event.Detail.Reason
+		group.Step = step
+		group.Example = event
+	}
+	group.Count++
+	t.failures[key] = group
 }
 
 func (t *tally) finish() Summary {
@@ -137,9 +164,11 @@ func (t *tally) finish() Summary {
 	for step, times := range t.times {
 		slices.Sort(times)
 		rank := func(percent int) int64 { return times[(len(times)*percent+99)/100-1] }
-		t.Steps = append(t.Steps, StepTimes{step, len(times), rank(50), rank(95)})
+		t.Steps = append(t.Steps, StepTimes{Step: step, Count: len(times), MedianMS: rank(50), P95MS: rank(95)})
 	}
-	slices.SortFunc(t.Steps, func(a, b StepTimes) int { return cmp.Or(t.order[a.Step]-t.order[b.Step], cmp.Compare(a.Step, b.Step)) })
+	slices.SortFunc(t.Steps, func(a, b StepTimes) int {
+		return cmp.Or(t.order[a.Step]-t.order[b.Step], cmp.Compare(a.Step, b.Step))
+	})
 	slices.Sort(t.Warnings)
 	return t.Summary
 }

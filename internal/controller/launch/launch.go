@@ -19,26 +19,29 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
-// The failures that a caller may want to meet with another type or market.
+// After these failures, a caller may want to try another instance type or market.
 var (
 	ErrNoSpot     = errors.New("no spot capacity")
 	ErrLimit      = errors.New("the account's instance limit is reached")
 	ErrNoCapacity = errors.New("insufficient capacity")
 )
 
-// tryElsewhere holds the errors that are about one zone or subnet.
-var tryElsewhere = []string{
+// zonalCodes are the error codes that concern one zone or subnet, so that another may work.
+var zonalCodes = []string{
 	"InsufficientInstanceCapacity", "InsufficientHostCapacity", "InsufficientCapacity", "UnfulfillableCapacity",
 	"InsufficientFreeAddressesInSubnet", "SpotMaxPriceTooLow", "Unsupported",
 }
 
-// maxGenerations bounds how often one run id can have been launched and ended while EC2 remembers its tokens.
+// limitCodes are the error codes for an account's instance limit.
+var limitCodes = []string{"InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"}
+
+// maxGenerations bounds how often one run id can have been launched and terminated while EC2 remembers its tokens.
 const maxGenerations = 50
 
 // Launcher talks to EC2.
 type Launcher struct {
 	EC2 *ec2.Client
-	// Note tells of progress.
+	// Note reports progress.
 	Note func(string)
 }
 
@@ -46,7 +49,7 @@ type Launcher struct {
 type Instance struct{ ID, IP string }
 
 func instanceOf(i types.Instance) Instance {
-	return Instance{aws.ToString(i.InstanceId), aws.ToString(i.PrivateIpAddress)}
+	return Instance{ID: aws.ToString(i.InstanceId), IP: aws.ToString(i.PrivateIpAddress)}
 }
 
 func tagOf(i types.Instance, key string) string {
@@ -58,11 +61,14 @@ func tagOf(i types.Instance, key string) string {
 	return ""
 }
 
-// call makes a call with retries. A lack of capacity comes as a 500, but is no passing fault.
-func call[In, Out any](ctx context.Context, api func(context.Context, *In, ...func(*ec2.Options)) (*Out, error), in *In) (*Out, error) {
+// call makes a call with retries. A lack of capacity comes as a 500, but is not transient.
+func call[In, Out any](
+	ctx context.Context, api func(context.Context, *In, ...func(*ec2.Options)) (*Out, error), in *In,
+) (*Out, error) {
 	return retry.Value(ctx, retry.DefaultTimeout, func() (*Out, error) {
 		out, err := api(ctx, in)
-		if err = transport.AWSError(err); slices.Contains(tryElsewhere, retry.Code(err)) {
+		err = transport.AWSError(err)
+		if slices.Contains(zonalCodes, retry.Code(err)) {
 			err = retry.Permanent(err)
 		}
 		return out, err
@@ -94,9 +100,9 @@ func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
 		case err == nil:
 			found, _ := l.Find(ctx, s) // it may not show ours yet
 			return cmp.Or(found, launched), nil
-		case code == "InstanceLimitExceeded" || code == "VcpuLimitExceeded" || code == "MaxSpotInstanceCountExceeded":
+		case slices.Contains(limitCodes, code):
 			return Instance{}, fmt.Errorf("%w: %w", ErrLimit, err)
-		case !slices.Contains(tryElsewhere, code):
+		case !slices.Contains(zonalCodes, code):
 			return Instance{}, err
 		default:
 			l.Note(fmt.Sprintf("%s: %s", cmp.Or(subnet, s.Interface), code))
@@ -104,22 +110,25 @@ func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
 	}
 	if retry.Code(err) == "Unsupported" {
 		return Instance{}, err
-	} else if s.Spot {
+	}
+	if s.Spot {
 		return Instance{}, fmt.Errorf("%w: %w", ErrNoSpot, err)
 	}
 	return Instance{}, fmt.Errorf("%w: %w", ErrNoCapacity, err)
 }
 
-// launchInto derives its client token from the run, so that EC2 answers a repeat with the same
-// instance. Where that one has ended, or was asked for in other words, the next token is tried.
+// launchInto derives its client token from the run, so that EC2 answers a repeated request with the same
+// instance. If that one is gone, or was requested with other parameters, the next token is tried.
 func (l Launcher) launchInto(ctx context.Context, s Spec, subnet string) (Instance, error) {
 	in := s.request(subnet)
 	for generation := range maxGenerations {
-		in.ClientToken = aws.String(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, subnet, generation))))
+		token := sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, subnet, generation))
+		in.ClientToken = aws.String(fmt.Sprintf("%x", token))
 		out, err := call(ctx, l.EC2.RunInstances, in)
-		if err == nil && len(out.Instances) > 0 && ending(out.Instances[0]) == "" {
+		if err == nil && len(out.Instances) > 0 && goneState(out.Instances[0]) == "" {
 			return instanceOf(out.Instances[0]), nil
-		} else if err != nil && !strings.HasPrefix(retry.Code(err), "Idempotent") {
+		}
+		if err != nil && !strings.HasPrefix(retry.Code(err), "Idempotent") {
 			return Instance{}, err
 		}
 		if found, err := l.Find(ctx, s); err != nil || found.ID != "" {
@@ -129,25 +138,22 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, subnet string) (Instan
 	return Instance{}, fmt.Errorf("the run id has been used %d times: choose another", maxGenerations)
 }
 
-// Find returns the living instance of a run, or none. EC2 keeps client tokens for each zone,
-// so two callers may each have launched one. All then keep the oldest, and end the others.
+// Find returns the pending or running instance of a run, or none. EC2 keeps client tokens for each zone,
+// so two callers may each have launched one. All then keep the oldest, and terminate the others.
 func (l Launcher) Find(ctx context.Context, s Spec) (Instance, error) {
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(s.RunID)
 	found, err := l.describe(ctx, &ec2.DescribeInstancesInput{Filters: []types.Filter{
 		filter("tag:"+runTag, literal), filter("instance-state-name", "pending", "running"),
 	}})
-	found = slices.DeleteFunc(found, func(i types.Instance) bool { return tagOf(i, clusterTag) != s.Cluster })
-	if err != nil || len(found) == 0 {
+	if err != nil {
 		return Instance{}, err
 	}
-	slices.SortFunc(found, func(a, b types.Instance) int {
-		return cmp.Or(aws.ToTime(a.LaunchTime).Compare(aws.ToTime(b.LaunchTime)), cmp.Compare(*a.InstanceId, *b.InstanceId))
-	})
-	for _, twin := range found[1:] {
-		l.Note("terminating " + *twin.InstanceId + ", a second instance of this run")
-		err = errors.Join(err, l.Terminate(ctx, *twin.InstanceId))
+	keep, duplicates := chooseInstance(found, s.Cluster)
+	for _, id := range duplicates {
+		l.Note("terminating " + id + ", a second instance of this run")
+		err = errors.Join(err, l.Terminate(ctx, id))
 	}
-	return instanceOf(found[0]), err
+	return keep, err
 }
 
 func (l Launcher) describe(ctx context.Context, in *ec2.DescribeInstancesInput) (found []types.Instance, err error) {
@@ -161,12 +167,16 @@ func (l Launcher) describe(ctx context.Context, in *ec2.DescribeInstancesInput) 
 	return found, nil
 }
 
-// ending says how an instance is going or gone, or "" if it is not.
-func ending(i types.Instance) string {
-	if i.State == nil || i.State.Name == types.InstanceStateNamePending || i.State.Name == types.InstanceStateNameRunning {
+// goneState returns the state and reason of an instance that is neither pending nor running, or else "".
+func goneState(i types.Instance) string {
+	if i.State == nil {
 		return ""
 	}
-	return strings.TrimSuffix(string(i.State.Name)+": "+aws.ToString(cmp.Or(i.StateReason, new(types.StateReason)).Message), ": ")
+	if i.State.Name == types.InstanceStateNamePending || i.State.Name == types.InstanceStateNameRunning {
+		return ""
+	}
+	reason := cmp.Or(i.StateReason, new(types.StateReason))
+	return strings.TrimSuffix(string(i.State.Name)+": "+aws.ToString(reason.Message), ": ")
 }
 
 // ErrGone is wrapped by the error for an instance that has stopped or been terminated.
@@ -176,22 +186,24 @@ var ErrGone = errors.New("the instance is gone")
 func (l Launcher) AwaitEnd(ctx context.Context, id string) error {
 	// EC2 may not know a new instance at first.
 	const unknownFor = time.Minute
-	for began := time.Now(); ctx.Err() == nil; _ = retry.Sleep(ctx, 3*time.Second) {
+	began := time.Now()
+	for ctx.Err() == nil {
 		found, err := l.describe(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
 		switch unknown := retry.Code(err) == "InvalidInstanceID.NotFound"; {
-		case len(found) > 0 && ending(found[0]) != "":
-			return fmt.Errorf("%w: %s is %s", ErrGone, id, ending(found[0]))
+		case len(found) > 0 && goneState(found[0]) != "":
+			return fmt.Errorf("%w: %s is %s", ErrGone, id, goneState(found[0]))
 		case unknown && time.Since(began) > unknownFor:
 			return fmt.Errorf("%w: EC2 does not know %s", ErrGone, id)
 		case err != nil && !unknown && ctx.Err() == nil:
-			l.Note(fmt.Sprintf("cannot tell whether the instance lives: %v", err))
+			l.Note(fmt.Sprintf("cannot tell whether the instance is running: %v", err))
 			<-ctx.Done()
 		}
+		_ = retry.Sleep(ctx, 3*time.Second) // the loop checks ctx
 	}
 	return nil
 }
 
-// Terminate ends an instance.
+// Terminate terminates an instance.
 func (l Launcher) Terminate(ctx context.Context, id string) error {
 	return retry.Do(ctx, 30*time.Second, func() error {
 		_, err := call(ctx, l.EC2.TerminateInstances, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})

@@ -46,16 +46,18 @@ type Spec struct {
 // request is the call that launches the instance into a subnet, which is empty for a given interface.
 func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 	in := &ec2.RunInstancesInput{
-		MinCount: aws.Int32(1), MaxCount: aws.Int32(1), ImageId: &s.Image, InstanceType: types.InstanceType(s.Type), KeyName: transport.Optional(s.Key),
-		UserData: aws.String(base64.StdEncoding.EncodeToString(s.UserData)),
-		// The second hop is for containers.
-		MetadataOptions:   &types.InstanceMetadataOptionsRequest{HttpTokens: "required", HttpPutResponseHopLimit: aws.Int32(2), InstanceMetadataTags: "enabled"},
-		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{{DeviceIndex: aws.Int32(0), NetworkInterfaceId: transport.Optional(s.Interface)}},
-	}
-	if card := &in.NetworkInterfaces[0]; s.Interface == "" {
-		if card.SubnetId, card.Groups, card.DeleteOnTermination = &subnet, s.SecurityGroups, aws.Bool(true); s.EFA {
-			card.InterfaceType = aws.String("efa")
-		}
+		MinCount:     aws.Int32(1),
+		MaxCount:     aws.Int32(1),
+		ImageId:      &s.Image,
+		InstanceType: types.InstanceType(s.Type),
+		KeyName:      transport.Optional(s.Key),
+		UserData:     aws.String(base64.StdEncoding.EncodeToString(s.UserData)),
+		MetadataOptions: &types.InstanceMetadataOptionsRequest{
+			HttpTokens:              "required",
+			HttpPutResponseHopLimit: aws.Int32(2), // the second hop is for containers
+			InstanceMetadataTags:    "enabled",
+		},
+		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{s.networkInterface(subnet)},
 	}
 	if strings.HasPrefix(s.Profile, "arn:") {
 		in.IamInstanceProfile = &types.IamInstanceProfileSpecification{Arn: &s.Profile}
@@ -67,22 +69,49 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 	}
 	if s.Spot {
 		in.InstanceMarketOptions = &types.InstanceMarketOptionsRequest{
-			MarketType: types.MarketTypeSpot, SpotOptions: &types.SpotMarketOptions{MaxPrice: transport.Optional(s.MaxPrice), SpotInstanceType: types.SpotInstanceTypeOneTime},
+			MarketType: types.MarketTypeSpot,
+			SpotOptions: &types.SpotMarketOptions{
+				MaxPrice:         transport.Optional(s.MaxPrice),
+				SpotInstanceType: types.SpotInstanceTypeOneTime,
+			},
 		}
 	}
-	for i, size := range []int32{s.DataGiB, s.SwapGiB} {
-		if size > 0 {
-			in.BlockDeviceMappings = append(in.BlockDeviceMappings, types.BlockDeviceMapping{
-				DeviceName: aws.String([]string{"/dev/sdb", "/dev/sdc"}[i]),
-				Ebs: &types.EbsBlockDevice{
-					VolumeSize: &size, VolumeType: types.VolumeType(s.VolumeType), DeleteOnTermination: aws.Bool(true),
-					Encrypted: aws.Bool(true), KmsKeyId: transport.Optional(s.KMSKey),
-				},
-			})
-		}
+	if s.DataGiB > 0 {
+		in.BlockDeviceMappings = append(in.BlockDeviceMappings, s.volume("/dev/sdb", s.DataGiB))
+	}
+	if s.SwapGiB > 0 {
+		in.BlockDeviceMappings = append(in.BlockDeviceMappings, s.volume("/dev/sdc", s.SwapGiB))
 	}
 	s.tag(in)
 	return in
+}
+
+func (s Spec) networkInterface(subnet string) types.InstanceNetworkInterfaceSpecification {
+	nic := types.InstanceNetworkInterfaceSpecification{DeviceIndex: aws.Int32(0)}
+	if s.Interface != "" {
+		nic.NetworkInterfaceId = &s.Interface
+		return nic
+	}
+	nic.SubnetId = &subnet
+	nic.Groups = s.SecurityGroups
+	nic.DeleteOnTermination = aws.Bool(true)
+	if s.EFA {
+		nic.InterfaceType = aws.String("efa")
+	}
+	return nic
+}
+
+func (s Spec) volume(device string, gib int32) types.BlockDeviceMapping {
+	return types.BlockDeviceMapping{
+		DeviceName: &device,
+		Ebs: &types.EbsBlockDevice{
+			VolumeSize:          &gib,
+			VolumeType:          types.VolumeType(s.VolumeType),
+			DeleteOnTermination: aws.Bool(true),
+			Encrypted:           aws.Bool(true),
+			KmsKeyId:            transport.Optional(s.KMSKey),
+		},
+	}
 }
 
 var metadataTagKey = regexp.MustCompile(`^[\w+=,.:@-]+$`)
@@ -91,14 +120,19 @@ func (s Spec) tag(in *ec2.RunInstancesInput) {
 	all := map[string]string{"Name": s.RunID}
 	maps.Copy(all, s.Tags)
 	all[runTag] = s.RunID
-	if delete(all, clusterTag); s.Cluster != "" {
+	delete(all, clusterTag)
+	if s.Cluster != "" {
 		all[clusterTag] = s.Cluster
 	}
 	var tags []types.Tag
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if tags = append(tags, types.Tag{Key: &key, Value: aws.String(all[key])}); !metadataTagKey.MatchString(key) {
+		tags = append(tags, types.Tag{Key: &key, Value: aws.String(all[key])})
+		if !metadataTagKey.MatchString(key) {
 			in.MetadataOptions.InstanceMetadataTags = "disabled" // EC2 would refuse the launch
 		}
 	}
-	in.TagSpecifications = []types.TagSpecification{{ResourceType: types.ResourceTypeInstance, Tags: tags}, {ResourceType: types.ResourceTypeVolume, Tags: tags}}
+	in.TagSpecifications = []types.TagSpecification{
+		{ResourceType: types.ResourceTypeInstance, Tags: tags},
+		{ResourceType: types.ResourceTypeVolume, Tags: tags},
+	}
 }

@@ -36,30 +36,52 @@ func (l Launcher) subnets(ctx context.Context, s Spec) ([]string, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the zones that offer %s: %w", s.Type, err)
 	}
-	usable := slices.DeleteFunc(slices.Clone(allowed), func(subnet types.Subnet) bool {
-		zone := aws.ToString(subnet.AvailabilityZone)
-		return aws.ToInt32(subnet.AvailableIpAddressCount) == 0 || cmp.Or(s.Zone, zone) != zone ||
-			!slices.ContainsFunc(offered.InstanceTypeOfferings, func(o types.InstanceTypeOffering) bool { return aws.ToString(o.Location) == zone })
-	})
+	usable := usableSubnets(allowed, offered.InstanceTypeOfferings, s.Zone)
 	if len(usable) == 0 {
-		return nil, fmt.Errorf("none of the %d allowed subnets has a free address in %s that offers %s", len(allowed), cmp.Or(s.Zone, "a zone"), s.Type)
+		return nil, fmt.Errorf("none of the %d allowed subnets has a free address in %s that offers %s",
+			len(allowed), cmp.Or(s.Zone, "a zone"), s.Type)
 	}
 	prices, err := l.spotPrices(ctx, s)
 	if err != nil {
 		return nil, fmt.Errorf("read the spot prices: %w", err)
 	}
+	return rankSubnets(usable, prices, s)
+}
+
+// usableSubnets returns those with a free address, in a zone that offers the type. onlyZone may be empty.
+func usableSubnets(allowed []types.Subnet, offerings []types.InstanceTypeOffering, onlyZone string) []types.Subnet {
+	var usable []types.Subnet
+	for _, subnet := range allowed {
+		zone := aws.ToString(subnet.AvailabilityZone)
+		if onlyZone != "" && zone != onlyZone {
+			continue
+		}
+		offered := slices.ContainsFunc(offerings, func(o types.InstanceTypeOffering) bool {
+			return aws.ToString(o.Location) == zone
+		})
+		if offered && aws.ToInt32(subnet.AvailableIpAddressCount) != 0 {
+			usable = append(usable, subnet)
+		}
+	}
+	return usable
+}
+
+// rankSubnets sorts by price and then by a hash of the run id, and drops the subnets above the maximum price.
+func rankSubnets(usable []types.Subnet, prices map[string]float64, s Spec) ([]string, error) {
 	price := func(subnet types.Subnet) float64 {
 		return cmp.Or(prices[aws.ToString(subnet.AvailabilityZone)], math.Inf(1))
 	}
-	lot := func(subnet types.Subnet) string {
+	hash := func(subnet types.Subnet) string {
 		return fmt.Sprintf("%x", sha256.Sum256([]byte(s.RunID+*subnet.SubnetId)))
 	}
 	slices.SortFunc(usable, func(a, b types.Subnet) int {
-		return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(lot(a), lot(b)))
+		return cmp.Or(cmp.Compare(price(a), price(b)), cmp.Compare(hash(a), hash(b)))
 	})
+	limit, err := strconv.ParseFloat(s.MaxPrice, 64)
+	unlimited := err != nil
 	var ids []string
 	for _, subnet := range usable {
-		if limit, err := strconv.ParseFloat(s.MaxPrice, 64); err != nil || prices[aws.ToString(subnet.AvailabilityZone)] <= limit {
+		if unlimited || prices[aws.ToString(subnet.AvailabilityZone)] <= limit {
 			ids = append(ids, *subnet.SubnetId)
 		}
 	}
@@ -75,9 +97,13 @@ func (l Launcher) allowed(ctx context.Context, s Spec) ([]types.Subnet, error) {
 		in.Filters = []types.Filter{filter("default-for-az", "true")}
 	}
 	if len(s.Subnets) == 0 && len(s.SecurityGroups) > 0 {
-		groups, err := call(ctx, l.EC2.DescribeSecurityGroups, &ec2.DescribeSecurityGroupsInput{GroupIds: s.SecurityGroups[:1]})
-		if err != nil || len(groups.SecurityGroups) == 0 {
-			return nil, cmp.Or(err, errors.New("there is no security group "+s.SecurityGroups[0]))
+		firstGroup := &ec2.DescribeSecurityGroupsInput{GroupIds: s.SecurityGroups[:1]}
+		groups, err := call(ctx, l.EC2.DescribeSecurityGroups, firstGroup)
+		if err != nil {
+			return nil, err
+		}
+		if len(groups.SecurityGroups) == 0 {
+			return nil, errors.New("there is no security group " + s.SecurityGroups[0])
 		}
 		in.Filters = []types.Filter{filter("vpc-id", aws.ToString(groups.SecurityGroups[0].VpcId))}
 	}
@@ -88,19 +114,23 @@ func (l Launcher) allowed(ctx context.Context, s Spec) ([]types.Subnet, error) {
 	return out.Subnets, nil
 }
 
-// spotPrices returns the present price in each zone, and nothing for an instance on demand.
+// spotPrices returns the current price in each zone, and nothing for an on-demand instance.
 func (l Launcher) spotPrices(ctx context.Context, s Spec) (map[string]float64, error) {
 	prices := map[string]float64{}
 	if !s.Spot {
 		return prices, nil
 	}
 	out, err := call(ctx, l.EC2.DescribeSpotPriceHistory, &ec2.DescribeSpotPriceHistoryInput{
-		InstanceTypes: []types.InstanceType{types.InstanceType(s.Type)}, ProductDescriptions: []string{"Linux/UNIX"}, StartTime: aws.Time(time.Now()),
+		InstanceTypes:       []types.InstanceType{types.InstanceType(s.Type)},
+		ProductDescriptions: []string{"Linux/UNIX"},
+		StartTime:           aws.Time(time.Now()),
 	})
 	if err != nil {
 		return nil, err
 	}
-	slices.SortFunc(out.SpotPriceHistory, func(a, b types.SpotPrice) int { return aws.ToTime(a.Timestamp).Compare(aws.ToTime(b.Timestamp)) })
+	slices.SortFunc(out.SpotPriceHistory, func(a, b types.SpotPrice) int {
+		return aws.ToTime(a.Timestamp).Compare(aws.ToTime(b.Timestamp))
+	})
 	for _, quote := range out.SpotPriceHistory {
 		prices[aws.ToString(quote.AvailabilityZone)], _ = strconv.ParseFloat(aws.ToString(quote.SpotPrice), 64)
 	}

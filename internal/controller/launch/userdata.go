@@ -46,11 +46,14 @@ func NewUserData(files ...File) (*UserData, error) {
 	)
 	for i, file := range files {
 		found, _, err := config.Split(file.Name, "", file.Data)
-		if docs = append(docs, found...); err != nil {
+		if err != nil {
 			return nil, err
-		} else if i == 0 && len(docs) == 0 {
+		}
+		docs = append(docs, found...)
+		if i == 0 && len(docs) == 0 {
 			return nil, fmt.Errorf("%s holds no document with apiVersion: %s", file.Name, config.APIVersion)
-		} else if err := u.keepOthers(file); err != nil {
+		}
+		if err := u.keepOthers(file); err != nil {
 			return nil, err
 		}
 	}
@@ -60,37 +63,56 @@ func NewUserData(files ...File) (*UserData, error) {
 		}
 		u.ours += strings.TrimSuffix(doc.Text, "\n") + "\n"
 	}
-	docs, err := config.Gather(context.Background(), docs, nil, func(context.Context, *config.Config, config.Source) ([]byte, error) {
+	skipInclude := func(context.Context, *config.Config, config.Source) ([]byte, error) {
 		return nil, config.ErrSkip // only the node may be able to read it
-	})
-	cfg, invalid := config.Merge(docs, nil)
+	}
+	docs, gatherErr := config.Gather(context.Background(), docs, nil, skipInclude)
+	cfg, err := config.Merge(docs, nil)
 	u.Config = cfg
-	return &u, cmp.Or(invalid, err)
+	if err != nil {
+		return &u, err
+	}
+	return &u, gatherErr
 }
 
-// partTypes are how cloud-init and nodeadm know a part, by its start.
-var partTypes = [][2]string{
-	{"#!", "text/x-shellscript"}, {"#cloud-config-archive", "text/cloud-config-archive"}, {"#cloud-config", "text/cloud-config"},
-	{"#cloud-boothook", "text/cloud-boothook"}, {"#include", "text/x-include-url"}, {"#part-handler", "text/part-handler"},
+// partTypes are how cloud-init recognises a part, by its start. The first match wins.
+var partTypes = []struct{ prefix, contentType string }{
+	{"#!", "text/x-shellscript"},
+	{"#cloud-config-archive", "text/cloud-config-archive"},
+	{"#cloud-config", "text/cloud-config"},
+	{"#cloud-boothook", "text/cloud-boothook"},
+	{"#include", "text/x-include-url"},
+	{"#part-handler", "text/part-handler"},
 	{"## template: jinja", "text/jinja2"},
 }
 
+// detectContentType returns the type under which cloud-init or nodeadm reads a part, or "".
+func detectContentType(text string) string {
+	for _, t := range partTypes {
+		if strings.HasPrefix(text, t.prefix) {
+			return t.contentType
+		}
+	}
+	if strings.Contains(text, "node.eks.aws/") {
+		return "application/node.eks.aws"
+	}
+	return ""
+}
+
 func (u *UserData) keepOthers(file File) error {
-	parts, _ := userdata.Parts(file.Name, file.Data) // Split has told of its error
+	parts, _ := userdata.Parts(file.Name, file.Data) // Split has already returned this error
 	for _, part := range parts {
-		if ours, others, _ := config.Split(part.Name, "", []byte(part.Text)); len(others) == 0 {
+		ours, others, _ := config.Split(part.Name, "", []byte(part.Text))
+		if len(others) == 0 {
 			continue
-		} else if len(ours) > 0 {
+		}
+		if len(ours) > 0 {
 			return fmt.Errorf("%s also holds %s: give that a file of its own", part.Name, others[0])
 		}
 		if !utf8.ValidString(part.Text) || strings.Contains(part.Text, "\x00") {
-			part.Text = string(part.Raw) // a payload, whose line ends are not ours to mend
+			part.Text = string(part.Raw) // a binary payload, whose line ends must not change
 		}
-		if i := slices.IndexFunc(partTypes, func(t [2]string) bool { return strings.HasPrefix(part.Text, t[0]) }); i >= 0 {
-			part.ContentType = cmp.Or(part.ContentType, partTypes[i][1])
-		} else if strings.Contains(part.Text, "node.eks.aws/") {
-			part.ContentType = cmp.Or(part.ContentType, "application/node.eks.aws")
-		}
+		part.ContentType = cmp.Or(part.ContentType, detectContentType(part.Text))
 		if part.ContentType == "" {
 			return fmt.Errorf("%s: cloud-init would ignore it, since it starts with neither #! nor #cloud-config", part.Name)
 		}
@@ -102,18 +124,24 @@ func (u *UserData) keepOthers(file File) error {
 // Upload writes the object at an s3:// URL.
 type Upload func(ctx context.Context, location, contentType string, body []byte) error
 
-// Encode returns user data that fits EC2's limit: plain, or else compressed, or else with the config under the prefix spill.
+// Encode returns user data that fits EC2's limit: plain, or else compressed,
+// or else with the config uploaded under the prefix spill.
 func (u *UserData) Encode(ctx context.Context, spill string, upload Upload) ([]byte, error) {
 	data := u.pack(u.ours)
 	if len(data) <= maxUserData {
 		return data, nil
-	} else if spill == "" {
-		return nil, fmt.Errorf("the user data is %d bytes after compression, and EC2 takes %d: keep the config in S3 with --spill s3://PREFIX", len(data), maxUserData)
+	}
+	if spill == "" {
+		return nil, fmt.Errorf("the user data is %d bytes after compression, and EC2 takes %d: "+
+			"keep the config in S3 with --spill s3://PREFIX", len(data), maxUserData)
 	}
 	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(u.ours)))
 	location := bucket.Join(spill, sum+".yaml")
-	if data = u.pack(string(u.Config.Stub(config.Source{Source: config.Text(location), SHA256: sum}))); len(data) > maxUserData {
-		return nil, fmt.Errorf("even without the config, the user data is %d bytes after compression, and EC2 takes %d", len(data), maxUserData)
+	stub := u.Config.Stub(config.Source{Source: config.Text(location), SHA256: sum})
+	data = u.pack(string(stub))
+	if len(data) > maxUserData {
+		return nil, fmt.Errorf("even without the config, the user data is %d bytes after compression, and EC2 takes %d",
+			len(data), maxUserData)
 	}
 	if err := upload(ctx, location, "application/yaml", []byte(u.ours)); err != nil {
 		return nil, errors.Join(errors.New("cannot upload "+location), err)
@@ -138,7 +166,8 @@ func (u *UserData) pack(ours string) []byte {
 			data = append(base64.StdEncoding.AppendEncode(data, line), '\n')
 		}
 	}
-	if data = fmt.Appendf(data, "\n--%s--\n", boundary); len(data) <= maxUserData {
+	data = fmt.Appendf(data, "\n--%s--\n", boundary)
+	if len(data) <= maxUserData {
 		return data
 	}
 	var packed bytes.Buffer
