@@ -1,5 +1,5 @@
 // Package kube is nodeboot's side of the Kubernetes API: it waits for things by
-// watching them, and says why they do not come.
+// watching them, and explains why a wait has failed.
 package kube
 
 import (
@@ -51,27 +51,38 @@ var silence = sync.OnceFunc(func() { klog.SetSlogLogger(slog.New(slog.DiscardHan
 // Open returns a client for the current context of a kubeconfig. proxy may be nil.
 func Open(kubeconfig string, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
 	silence()
-	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}).Load()
-	var cfg *rest.Config
-	if err == nil {
-		cfg, err = clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
-	}
-	client := new(Client)
-	if err == nil {
-		cfg.UserAgent, cfg.QPS, cfg.WarningHandler = "nodeboot/"+version.String(), -1, rest.NoWarnings{}
-		if client.server = strings.TrimSuffix(cfg.Host, "/"); cfg.Proxy == nil {
-			cfg.Proxy = proxy
-		}
-		client.http, err = rest.HTTPClientFor(cfg)
-	}
-	if err == nil {
-		client.api, err = dynamic.NewForConfigAndClient(cfg, client.http)
-	}
+	client, err := newClient(kubeconfig, proxy)
 	if err != nil {
 		return nil, bootstrap.Failf(bootstrap.CredentialsUnavailable, "the kubeconfig %s: %w", kubeconfig, err).
 			WithHint("Check that the join, or an earlier step, has written this kubeconfig.")
 	}
 	return client, nil
+}
+
+func newClient(kubeconfig string, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}).Load()
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	cfg.UserAgent = "nodeboot/" + version.String()
+	cfg.QPS = -1 // no client-side rate limit
+	cfg.WarningHandler = rest.NoWarnings{}
+	if cfg.Proxy == nil {
+		cfg.Proxy = proxy
+	}
+	httpClient, err := rest.HTTPClientFor(cfg)
+	if err != nil {
+		return nil, err
+	}
+	api, err := dynamic.NewForConfigAndClient(cfg, httpClient)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{api: api, http: httpClient, server: strings.TrimSuffix(cfg.Host, "/")}, nil
 }
 
 // Server returns the URL of the API server.
@@ -98,7 +109,7 @@ func (c *Client) explain(err error) error {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return &bootstrap.Failure{Reason: bootstrap.KubernetesDenied, Err: err}
 	case status == 0:
-		err = retry.Transient(err) // HTTP/2 has many words for a connection that broke
+		err = retry.Transient(err) // HTTP/2 has many different errors for a broken connection
 	case !retry.IsTransient(err):
 		return err
 	}
@@ -112,8 +123,31 @@ func (c *Client) call(ctx context.Context, request func(context.Context) error) 
 	return c.explain(request(ctx))
 }
 
+// get reads a path for which the dynamic client has no method.
+func (c *Client) get(ctx context.Context, path string) (body []byte, err error) {
+	err = c.call(ctx, func(ctx context.Context) error {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.server+path, nil)
+		if err != nil {
+			return err
+		}
+		body, err = transport.Call(c.http, req)
+		return err
+	})
+	return body, err
+}
+
+// ignoreStatus returns nil for an error with this HTTP status, and any other error as it is.
+func ignoreStatus(status int, err error) error {
+	if retry.Status(err) == status {
+		return nil
+	}
+	return err
+}
+
 // create makes one attempt to create an object from a value that encodes as one.
-func create[T any](ctx context.Context, c *Client, resource dynamic.ResourceInterface, value T) (created *unstructured.Unstructured, err error) {
+func create[T event | json.RawMessage](
+	ctx context.Context, c *Client, resource dynamic.ResourceInterface, value T,
+) (created *unstructured.Unstructured, err error) {
 	object := new(unstructured.Unstructured)
 	if err := object.UnmarshalJSON(encode(value)); err != nil {
 		return nil, err

@@ -24,7 +24,8 @@ func (o Object) String() string {
 	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
 }
 
-// ParseManifest reads YAML or JSON documents, and Lists. expand, unless it is nil, is applied to each string value.
+// ParseManifest reads YAML or JSON documents, and Lists.
+// expand, unless it is nil, is applied to each string value.
 func ParseManifest(text []byte, expand func(string) (string, error)) ([]Object, error) {
 	var objects []Object
 	decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(userdata.ToUTF8(text)))
@@ -47,27 +48,40 @@ func ParseManifest(text []byte, expand func(string) (string, error)) ([]Object, 
 }
 
 func appendObjects(objects []Object, document []byte, expand func(string) (string, error)) ([]Object, error) {
-	var (
-		o    Object
-		list struct {
-			Items []runtime.RawExtension `json:"items"`
+	var o Object
+	if err := json.Unmarshal(document, &o.Object); err != nil {
+		return nil, err
+	}
+	if o.IsList() {
+		return appendItems(objects, document, expand)
+	}
+	if expand != nil {
+		if _, err := expandValues(o.Object, expand); err != nil {
+			return nil, err
 		}
-	)
-	err := json.Unmarshal(document, &o.Object)
-	if err == nil && o.IsList() {
-		err = json.Unmarshal(document, &list)
-		for i := 0; i < len(list.Items) && err == nil; i++ {
-			objects, err = appendObjects(objects, list.Items[i].Raw, expand)
+	}
+	if o.GetAPIVersion() == "" || o.GetKind() == "" || o.GetName() == "" {
+		return nil, errors.New("an object needs apiVersion, kind and metadata.name")
+	}
+	return append(objects, o), nil
+}
+
+// appendItems appends the objects of a List.
+func appendItems(objects []Object, document []byte, expand func(string) (string, error)) ([]Object, error) {
+	var list struct {
+		Items []runtime.RawExtension `json:"items"`
+	}
+	err := json.Unmarshal(document, &list)
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range list.Items {
+		objects, err = appendObjects(objects, item.Raw, expand)
+		if err != nil {
+			return nil, err
 		}
-		return objects, err
 	}
-	if err == nil && expand != nil {
-		_, err = expandValues(o.Object, expand)
-	}
-	if err == nil && (o.GetAPIVersion() == "" || o.GetKind() == "" || o.GetName() == "") {
-		err = errors.New("an object needs apiVersion, kind and metadata.name")
-	}
-	return append(objects, o), err
+	return objects, nil
 }
 
 // expandValues walks parsed JSON, the form in which the dynamic client takes objects.
@@ -76,15 +90,17 @@ func expandValues(value any, expand func(string) (string, error)) (_ any, err er
 	case string:
 		return expand(v)
 	case []any:
-		for i := 0; i < len(v) && err == nil; i++ {
-			v[i], err = expandValues(v[i], expand)
+		for i := range v {
+			if v[i], err = expandValues(v[i], expand); err != nil {
+				return nil, err
+			}
 		}
 	case map[string]any:
 		for key := range v {
 			if v[key], err = expandValues(v[key], expand); err != nil {
-				break
+				return nil, err
 			}
 		}
 	}
-	return value, err
+	return value, nil
 }

@@ -29,13 +29,13 @@ type condition struct {
 	Transition time.Time `json:"lastTransitionTime,omitzero"`
 }
 
-func (c condition) holds() bool { return c.Status == "True" }
+func (c condition) isTrue() bool { return c.Status == "True" }
 
 func (c condition) String() string { return strings.Trim(c.Reason+": "+c.Message, ": ") }
 
 type conditions []condition
 
-// of finds a condition by its type, never by its place. It is empty where there is none.
+// of finds a condition by its type, never by its index. It is empty if there is none.
 func (cs conditions) of(kind string) condition {
 	if i := slices.IndexFunc(cs, func(c condition) bool { return c.Type == kind }); i >= 0 {
 		return cs[i]
@@ -94,7 +94,8 @@ func (s podSpec) imagesAreIn(other podSpec) bool {
 
 // isFor reports whether a pod runs on a node, or is pinned to it as a DaemonSet's are.
 func (p pod) isFor(node string) bool {
-	for _, term := range p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+	required := p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	for _, term := range required.NodeSelectorTerms {
 		if len(term.MatchFields) > 0 && slices.Contains(term.MatchFields[0].Values, node) {
 			return true
 		}

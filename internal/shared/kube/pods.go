@@ -12,50 +12,64 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
-// pullPatience covers the kubelet's first retry of a pull, which comes after 10 s.
-const pullPatience = 20 * time.Second
+// pullRetryTimeout covers the kubelet's first retry of a pull, which comes after 10 s.
+const pullRetryTimeout = 20 * time.Second
 
 // AwaitSystemPods waits until the pods of kube-system on a node are ready.
-// A container that started before notBefore is the word of an earlier boot.
+// A container that started before notBefore is a stale status from an earlier boot.
 func (c *Client) AwaitSystemPods(ctx context.Context, name string, notBefore time.Time) error {
 	pulls := failingPulls{}
-	return await(ctx, c, c.api.Resource(pods).Namespace("kube-system"), metav1.ListOptions{FieldSelector: "spec.nodeName=" + name},
-		func(found []pod) error { return judgeSystemPods(found, pulls, notBefore) })
+	onNode := metav1.ListOptions{FieldSelector: "spec.nodeName=" + name}
+	return await(ctx, c, c.api.Resource(pods).Namespace("kube-system"), onNode, func(found []pod) error {
+		return checkSystemPods(found, pulls, notBefore)
+	})
 }
 
-func judgeSystemPods(found []pod, pulls failingPulls, notBefore time.Time) (verdict error) {
+// checkSystemPods returns a failed pull of any pod, or else notYet for the first pod that is not ready.
+func checkSystemPods(found []pod, pulls failingPulls, notBefore time.Time) error {
+	var waiting error
 	for _, p := range found {
 		if err := pulls.check(p); err != nil {
 			return err
+		}
+		if waiting != nil || p.ended() {
+			continue
 		}
 		stale := slices.ContainsFunc(p.Status.ContainerStatuses, func(c container) bool {
 			return c.Ready && c.State.Running.StartedAt.Before(notBefore.Truncate(time.Second))
 		})
 		switch {
-		case verdict != nil || p.ended():
 		case stale:
-			verdict = notYet{bootstrap.Failf(bootstrap.NodeNotReady, "%s has not started since this boot", p)}
+			waiting = notYet{bootstrap.Failf(bootstrap.NodeNotReady, "%s has not started since this boot", p)}
 		case !p.ready():
-			verdict = notYet{bootstrap.Failf(bootstrap.NodeNotReady, "%s is not ready: %s", p, p.trouble())}
+			waiting = notYet{bootstrap.Failf(bootstrap.NodeNotReady, "%s is not ready: %s", p, p.whyNotReady())}
 		}
 	}
-	return verdict
+	return waiting
 }
 
-func (p pod) ready() bool { return p.Status.Conditions.of("Ready").holds() }
+func (p pod) ready() bool { return p.Status.Conditions.of("Ready").isTrue() }
 
 func (p pod) ended() bool {
 	return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" || p.Metadata.Deleted != ""
 }
 
-// trouble says what keeps a pod from being ready.
-func (p pod) trouble() string {
+// isCrashLooping reports whether a container has crashed too often to wait for it any longer.
+func (p pod) isCrashLooping() bool {
+	return !p.ended() && slices.ContainsFunc(p.containers(), func(c container) bool {
+		return c.RestartCount >= maxRestarts && c.State.Waiting.Reason == "CrashLoopBackOff"
+	})
+}
+
+// whyNotReady says what keeps a pod from being ready.
+func (p pod) whyNotReady() string {
 	if scheduled := p.Status.Conditions.of("PodScheduled"); scheduled.Status == "False" {
 		return "it cannot be scheduled: " + scheduled.Message
 	}
 	for _, c := range p.containers() {
 		if end := cmp.Or(c.State.Terminated, c.LastState.Terminated); end.ExitCode != 0 && !c.Ready {
-			return fmt.Sprintf("container %s exited with code %d (%s) after %d restarts", c.Name, end.ExitCode, end.Reason, c.RestartCount)
+			return fmt.Sprintf("container %s exited with code %d (%s) after %d restarts",
+				c.Name, end.ExitCode, end.Reason, c.RestartCount)
 		}
 		if waiting := c.State.Waiting; waiting.Reason != "" {
 			return fmt.Sprintf("container %s: %s", c.Name, condition{Reason: waiting.Reason, Message: waiting.Message})
@@ -73,20 +87,23 @@ type failingPull struct {
 }
 
 // check returns the failure for an image that keeps failing. The kubelet's
-// reason alternates between two words, and only one of them has the cause.
+// reason alternates between ErrImagePull and ImagePullBackOff, and only the first has the cause.
 func (f failingPulls) check(p pod) error {
 	for _, c := range p.containers() {
-		key, waiting := p.Metadata.UID+"/"+c.Name, c.State.Waiting
-		hopeless := waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"
-		if p.ended() || !hopeless && waiting.Reason != "ErrImagePull" && waiting.Reason != "ImagePullBackOff" {
+		key := p.Metadata.UID + "/" + c.Name
+		waiting := c.State.Waiting
+		permanent := waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"
+		failing := permanent || waiting.Reason == "ErrImagePull" || waiting.Reason == "ImagePullBackOff"
+		if p.ended() || !failing {
 			delete(f, key)
 			continue
 		}
-		pull := cmp.Or(f[key], failingPull{time.Now(), waiting.Message})
+		pull := cmp.Or(f[key], failingPull{since: time.Now(), why: waiting.Message})
 		if waiting.Reason == "ErrImagePull" {
 			pull.why = waiting.Message
 		}
-		if f[key] = pull; hopeless || time.Since(pull.since) >= pullPatience {
+		f[key] = pull
+		if permanent || time.Since(pull.since) >= pullRetryTimeout {
 			return bootstrap.Failf(bootstrap.ImagePullFailure, "%s cannot pull %s: %s", p, c.Image, pull.why)
 		}
 	}

@@ -31,7 +31,7 @@ type Probe struct {
 	config.PodCheck
 	Client *Client
 	Node   string
-	// Note tells of a pod that is replaced.
+	// Note reports a pod that is replaced.
 	Note func(string)
 }
 
@@ -41,8 +41,8 @@ func (p Probe) pods() dynamic.ResourceInterface {
 	return p.Client.api.Resource(pods).Namespace(p.namespace())
 }
 
-// mark stands for the node's name, which may be too long for a label.
-func (p Probe) mark() string {
+// nodeHash stands for the node's name, which may be too long for a label.
+func (p Probe) nodeHash() string {
 	sum := sha256.Sum256([]byte(p.Node))
 	return fmt.Sprintf("%x", sum[:8])
 }
@@ -52,8 +52,8 @@ func (p Probe) Run(ctx context.Context) error {
 	var backoff retry.Backoff
 	for left := p.Retries; ; left-- {
 		replace, err := p.runOne(ctx)
-		if unswept := p.Sweep(ctx); unswept != nil {
-			p.Note(fmt.Sprintf("cannot delete the pod: %v", unswept))
+		if sweepErr := p.Sweep(ctx); sweepErr != nil {
+			p.Note(fmt.Sprintf("cannot delete the pod: %v", sweepErr))
 		}
 		if !replace || left == 0 || backoff.Wait(ctx) != nil {
 			return err
@@ -68,11 +68,17 @@ func (p Probe) Sweep(ctx context.Context) error {
 	defer cancel()
 	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		return p.Client.call(ctx, func(ctx context.Context) error {
-			left, err := p.pods().List(ctx, metav1.ListOptions{LabelSelector: probeLabel + "=" + p.mark()})
-			for i := 0; err == nil && i < len(left.Items); i++ {
-				err = p.pods().Delete(ctx, left.Items[i].GetName(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
+			found, err := p.pods().List(ctx, metav1.ListOptions{LabelSelector: probeLabel + "=" + p.nodeHash()})
+			if err != nil {
+				return err
 			}
-			return err
+			immediately := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+			for _, item := range found.Items {
+				if err := p.pods().Delete(ctx, item.GetName(), immediately); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	})
 }
@@ -84,40 +90,50 @@ func (p Probe) manifest(name string) json.RawMessage {
 		"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms":
 			[{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [%s]}]}]}}},
 		"containers": [{"name": "probe", "image": %s, "command": %s, "resources": {"limits": %s}}]}}`,
-		name, probeLabel, p.mark(), encode(p.Node), encode(p.Image), encode(p.Command), encode(p.Resources))
+		name, probeLabel, p.nodeHash(), encode(p.Node), encode(p.Image), encode(p.Command), encode(p.Resources))
 }
 
 func (p Probe) runOne(ctx context.Context) (replace bool, err error) {
 	name := "nodeboot-probe-" + strings.ToLower(rand.Text()[:10])
 	if err := retry.Do(ctx, retry.DefaultTimeout, func() error {
 		_, err := create(ctx, p.Client, p.pods(), p.manifest(name))
-		return unless(http.StatusConflict, err) // our own earlier request
+		return ignoreStatus(http.StatusConflict, err) // our own earlier request
 	}); err != nil {
 		return false, fmt.Errorf("create the pod: %w", err)
 	}
 	var last []pod
-	began, pulls, pending := time.Now(), failingPulls{}, cmp.Or(p.Pending, defaultPending)
-	err = await(ctx, p.Client, p.pods(), named(name), func(found []pod) error {
-		if last = found; len(found) == 0 {
-			replace = true
-			return bootstrap.Failf(bootstrap.CheckFailed, "the pod was deleted")
-		}
-		switch phase, took := found[0].Status.Phase, time.Since(began); {
-		case phase == "Succeeded":
-			return nil
-		case phase == "Failed":
-			replace = true
-			return bootstrap.Failf(bootstrap.CheckFailed, "the pod failed")
-		case phase == "Pending" && took > pending:
-			return bootstrap.Failf(bootstrap.CheckFailed, "the pod is still Pending after %v", pending)
-		case p.Timeout > 0 && took > p.Timeout:
-			replace = phase != "Pending"
-			return bootstrap.Failf(bootstrap.CheckFailed, "the pod did not finish within %v", p.Timeout)
-		}
-		return cmp.Or(pulls.check(found[0]), error(notYet{bootstrap.Failf(bootstrap.CheckFailed, "the pod has not finished")}))
+	began := time.Now()
+	pulls := failingPulls{}
+	err = await(ctx, p.Client, p.pods(), named(name), func(found []pod) (err error) {
+		last = found
+		replace, err = p.checkPod(found, time.Since(began), pulls)
+		return err
 	})
 	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok && failure.Reason == bootstrap.CheckFailed {
-		err = p.Client.explainWorkload(ctx, failure, p.namespace(), name, last)
+		err = explainWorkload(ctx, p.Client, failure, p.namespace(), name, last)
 	}
 	return replace, err
+}
+
+// checkPod returns nil for a pod that has succeeded, notYet for one that still may,
+// and otherwise its failure and whether a new pod is worth trying.
+func (p Probe) checkPod(found []pod, elapsed time.Duration, pulls failingPulls) (replace bool, err error) {
+	if len(found) == 0 {
+		return true, bootstrap.Failf(bootstrap.CheckFailed, "the pod was deleted")
+	}
+	pendingTimeout := cmp.Or(p.Pending, defaultPending)
+	switch phase := found[0].Status.Phase; {
+	case phase == "Succeeded":
+		return false, nil
+	case phase == "Failed":
+		return true, bootstrap.Failf(bootstrap.CheckFailed, "the pod failed")
+	case phase == "Pending" && elapsed > pendingTimeout:
+		return false, bootstrap.Failf(bootstrap.CheckFailed, "the pod is still Pending after %v", pendingTimeout)
+	case p.Timeout > 0 && elapsed > p.Timeout:
+		return phase != "Pending", bootstrap.Failf(bootstrap.CheckFailed, "the pod did not finish within %v", p.Timeout)
+	}
+	if err := pulls.check(found[0]); err != nil {
+		return false, err
+	}
+	return false, notYet{bootstrap.Failf(bootstrap.CheckFailed, "the pod has not finished")}
 }

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 )
 
 const (
-	// maxRestarts ends the wait for a container that keeps crashing, after about three minutes of the kubelet's back-off.
+	// maxRestarts ends the wait for a crashing container, after about three minutes of the kubelet's back-off.
 	maxRestarts = 5
 	// placementLag is how long the DaemonSet controller is given to notice this node.
 	placementLag = 3 * time.Second
@@ -44,16 +43,25 @@ type workload struct {
 	}
 }
 
+func (w workload) wantedReplicas() int {
+	if w.Spec.Replicas == nil {
+		return 1
+	}
+	return *w.Spec.Replicas
+}
+
 func (t target) isAwaited() bool {
 	return slices.Contains([]string{
-		"customresourcedefinitions.apiextensions.k8s.io", "deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch",
+		"customresourcedefinitions.apiextensions.k8s.io",
+		"deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch",
 	}, t.resource.GroupResource().String())
 }
 
 // rollout is the wait for one object.
 type rollout struct {
 	target
-	stage Stage
+	client *Client
+	stage  Stage
 	// pods is the last that was seen of the object's pods, and nil before that.
 	pods atomic.Pointer[[]pod]
 	// node is this node's Node, if there is one and the object is a DaemonSet.
@@ -61,99 +69,159 @@ type rollout struct {
 	absentSince time.Time
 }
 
-// awaitUp waits for an object, and beside that watches its pods for the reason why it does not come up.
-func (c *Client) awaitUp(ctx context.Context, t target, stage Stage) error {
-	if !t.isAwaited() {
-		return nil
-	}
-	r := &rollout{target: t, stage: stage}
-	var watchers sync.WaitGroup
+// wait waits for the object, and in parallel watches its pods for the reason why it does not come up.
+func (r *rollout) wait(ctx context.Context) error {
+	var (
+		watchers sync.WaitGroup
+		started  sync.Once
+	)
 	watching, stop := context.WithCancelCause(ctx)
-	var started sync.Once
-	err := await(watching, c, c.of(t), named(t.GetName()), func(found []workload) error {
+	err := await(watching, r.client, r.api(r.client), named(r.GetName()), func(found []workload) error {
 		if len(found) == 0 {
-			return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s has been deleted", t)}
+			return r.pending("has been deleted")
 		}
 		started.Do(func() {
-			watchers.Go(func() { c.watchPods(watching, r, found[0], stop) })
-			watchers.Go(func() { c.watchOwnNode(watching, r) })
+			watchers.Go(func() { r.watchPods(watching, found[0], stop) })
+			watchers.Go(func() { r.watchOwnNode(watching) })
 		})
-		return r.judge(found[0])
+		return r.check(found[0])
 	})
-	if certain, ok := errors.AsType[podVerdict](context.Cause(watching)); ok && err != nil {
-		err = certain.error
+	if fatal, ok := errors.AsType[podFailure](context.Cause(watching)); ok && err != nil {
+		err = fatal.error
 	}
 	stop(nil)
 	watchers.Wait()
-	if failure := bootstrap.AsFailure(err, ""); err != nil && failure.Reason == bootstrap.WorkloadFailed {
-		suspects := slices.DeleteFunc(*cmp.Or(r.pods.Load(), new([]pod)), func(p pod) bool { return p.ready() || p.Status.Phase == "Succeeded" })
-		return c.explainWorkload(ctx, failure, t.GetNamespace(), t.GetName(), suspects)
+	if err == nil {
+		return nil
 	}
-	return err
+	failure := bootstrap.AsFailure(err, "")
+	if failure.Reason != bootstrap.WorkloadFailed {
+		return err
+	}
+	return explainWorkload(ctx, r.client, failure, r.GetNamespace(), r.GetName(), r.suspectPods())
 }
 
-// podVerdict is what a workload's pods have made certain.
-type podVerdict struct{ error }
+// suspectPods returns the pods that are neither ready nor complete.
+func (r *rollout) suspectPods() []pod {
+	all := r.pods.Load()
+	if all == nil {
+		return nil
+	}
+	return slices.DeleteFunc(*all, func(p pod) bool { return p.ready() || p.Status.Phase == "Succeeded" })
+}
 
-func (c *Client) watchPods(ctx context.Context, r *rollout, w workload, stop context.CancelCauseFunc) {
+// podFailure is a failure of a pod that ends the wait for its workload.
+type podFailure struct{ error }
+
+func (r *rollout) watchPods(ctx context.Context, w workload, stop context.CancelCauseFunc) {
 	if w.Spec.Selector == nil {
 		return
 	}
 	pulls := failingPulls{}
 	which := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(w.Spec.Selector)}
-	_ = await(ctx, c, c.api.Resource(pods).Namespace(r.GetNamespace()), which, func(found []pod) error {
+	_ = await(ctx, r.client, r.client.api.Resource(pods).Namespace(r.GetNamespace()), which, func(found []pod) error {
 		r.pods.Store(&found)
 		for _, p := range found {
-			// The trouble of a pod that is being replaced, or of another node's, is not this rollout's.
-			if !w.Spec.Template.Spec.imagesAreIn(p.Spec) || r.GetKind() == "DaemonSet" && !p.isFor(r.stage.Node) {
-				continue
-			}
-			if err := pulls.check(p); err != nil {
-				stop(podVerdict{fmt.Errorf("%s: %w", r.target, err)})
-			} else if !p.ended() && slices.ContainsFunc(p.containers(), func(c container) bool {
-				return c.RestartCount >= maxRestarts && c.State.Waiting.Reason == "CrashLoopBackOff"
-			}) && r.GetKind() != "Job" {
-				stop(podVerdict{bootstrap.Failf(bootstrap.WorkloadFailed, "%s keeps crashing", r.target)})
+			if err := r.checkPod(w, p, pulls); err != nil {
+				stop(podFailure{err})
 			}
 		}
 		return notYet{context.Canceled}
 	})
 }
 
-func (c *Client) watchOwnNode(ctx context.Context, r *rollout) {
-	if r.GetKind() == "DaemonSet" { // credentials that may not see Nodes only lose a refinement
-		_ = await(ctx, c, c.api.Resource(nodes), named(r.stage.Node), func(found []node) error {
-			r.node.Store(&found)
-			return notYet{context.Canceled}
-		})
+// checkPod returns an error if a pod shows that the rollout cannot succeed.
+func (r *rollout) checkPod(w workload, p pod, pulls failingPulls) error {
+	beingReplaced := !w.Spec.Template.Spec.imagesAreIn(p.Spec)
+	onAnotherNode := r.GetKind() == "DaemonSet" && !p.isFor(r.stage.Node)
+	if beingReplaced || onAnotherNode {
+		return nil
 	}
+	if err := pulls.check(p); err != nil {
+		return fmt.Errorf("%s: %w", r.target, err)
+	}
+	if r.GetKind() != "Job" && p.isCrashLooping() {
+		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s keeps crashing", r.target)
+	}
+	return nil
 }
 
-func (r *rollout) judge(w workload) error {
-	waiting := func(format string, args ...any) error {
-		return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s %s", r.target, fmt.Sprintf(format, args...))}
+func (r *rollout) watchOwnNode(ctx context.Context) {
+	if r.GetKind() != "DaemonSet" {
+		return
 	}
-	status, want := w.Status, *cmp.Or(w.Spec.Replicas, new(1))
+	// The error is ignored: without permission to see Nodes, only the check for the not-ready taint is lost.
+	_ = await(ctx, r.client, r.client.api.Resource(nodes), named(r.stage.Node), func(found []node) error {
+		r.node.Store(&found)
+		return notYet{context.Canceled}
+	})
+}
+
+// pending continues the wait, with the object's current state as the error for a timeout.
+func (r *rollout) pending(format string, args ...any) error {
+	return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s %s", r.target, fmt.Sprintf(format, args...))}
+}
+
+// check returns nil if the object is up, notYet if it may still come up, and otherwise its failure.
+func (r *rollout) check(w workload) error {
 	switch kind := r.GetKind(); {
-	case kind == crdKind && !status.Conditions.of("Established").holds():
-		return waiting("is not established: %s", status.Conditions.of("NamesAccepted"))
-	case kind == "Job" && status.Conditions.of("Failed").holds():
-		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s has failed: %s", r.target, status.Conditions.of("Failed"))
-	case kind == "Job" && !status.Conditions.of("Complete").holds():
-		return waiting("is not complete")
-	case kind == crdKind || kind == "Job":
-		return nil
-	case status.ObservedGeneration < w.Metadata.Generation:
-		return waiting("has not been seen by its controller")
+	case kind == crdKind:
+		return r.checkCRD(w)
+	case kind == "Job":
+		return r.checkJob(w)
+	case w.Status.ObservedGeneration < w.Metadata.Generation:
+		return r.pending("has not been seen by its controller")
 	case kind == "DaemonSet":
-		if !r.readyHere(w) {
-			return waiting("is not ready on %s", r.stage.Node)
-		}
-	case kind == "Deployment" && (status.UpdatedReplicas < want || status.Replicas > status.UpdatedReplicas || status.AvailableReplicas < want):
-		return waiting("has %d of %d replicas up to date and available", min(status.UpdatedReplicas, status.AvailableReplicas), want)
-	case kind == "StatefulSet" && (status.ReadyReplicas < want ||
-		w.Spec.UpdateStrategy.Type != "OnDelete" && status.UpdatedReplicas < want-w.Spec.UpdateStrategy.RollingUpdate.Partition):
-		return waiting("has %d of %d replicas up to date and ready", min(status.UpdatedReplicas, status.ReadyReplicas), want)
+		return r.checkDaemonSet(w)
+	case kind == "Deployment":
+		return r.checkDeployment(w)
+	case kind == "StatefulSet":
+		return r.checkStatefulSet(w)
+	}
+	return nil
+}
+
+func (r *rollout) checkCRD(w workload) error {
+	if !w.Status.Conditions.of("Established").isTrue() {
+		return r.pending("is not established: %s", w.Status.Conditions.of("NamesAccepted"))
+	}
+	return nil
+}
+
+func (r *rollout) checkJob(w workload) error {
+	if failed := w.Status.Conditions.of("Failed"); failed.isTrue() {
+		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s has failed: %s", r.target, failed)
+	}
+	if !w.Status.Conditions.of("Complete").isTrue() {
+		return r.pending("is not complete")
+	}
+	return nil
+}
+
+func (r *rollout) checkDaemonSet(w workload) error {
+	if !r.readyHere(w) {
+		return r.pending("is not ready on %s", r.stage.Node)
+	}
+	return nil
+}
+
+func (r *rollout) checkDeployment(w workload) error {
+	want := w.wantedReplicas()
+	done := min(w.Status.UpdatedReplicas, w.Status.AvailableReplicas)
+	oldReplicasRemain := w.Status.Replicas > w.Status.UpdatedReplicas
+	if done < want || oldReplicasRemain {
+		return r.pending("has %d of %d replicas up to date and available", done, want)
+	}
+	return nil
+}
+
+func (r *rollout) checkStatefulSet(w workload) error {
+	want := w.wantedReplicas()
+	strategy := w.Spec.UpdateStrategy
+	updated := strategy.Type == "OnDelete" || w.Status.UpdatedReplicas >= want-strategy.RollingUpdate.Partition
+	if w.Status.ReadyReplicas < want || !updated {
+		done := min(w.Status.UpdatedReplicas, w.Status.ReadyReplicas)
+		return r.pending("has %d of %d replicas up to date and ready", done, want)
 	}
 	return nil
 }
@@ -166,14 +234,12 @@ func (r *rollout) readyHere(w workload) bool {
 	}
 	if i := slices.IndexFunc(*all, func(p pod) bool { return p.isFor(r.stage.Node) }); i >= 0 {
 		p := (*all)[i]
-		current := p.Metadata.Labels["pod-template-generation"] == w.Metadata.Annotations["deprecated.daemonset.template.generation"]
+		generation := w.Metadata.Annotations["deprecated.daemonset.template.generation"]
+		current := p.Metadata.Labels["pod-template-generation"] == generation
 		r.absentSince = time.Time{}
 		return p.ready() && !p.ended() && (current || w.Spec.UpdateStrategy.Type == "OnDelete")
 	}
-	// A node that is not yet Ready has a taint that keeps most DaemonSets off it, for now.
-	own := *cmp.Or(r.node.Load(), new([]node))
-	starting := len(own) > 0 && slices.ContainsFunc(own[0].Spec.Taints, func(t taint) bool { return t.Key == "node.kubernetes.io/not-ready" })
-	if starting || len(*all) < w.Status.DesiredNumberScheduled || r.absentSince.IsZero() {
+	if r.nodeIsStarting() || len(*all) < w.Status.DesiredNumberScheduled || r.absentSince.IsZero() {
 		r.absentSince = time.Now()
 	}
 	if time.Since(r.absentSince) < placementLag {
@@ -181,4 +247,14 @@ func (r *rollout) readyHere(w workload) bool {
 	}
 	r.stage.Note(fmt.Sprintf("%s has no pod for %s, by its selector or tolerations", r.target, r.stage.Node))
 	return true
+}
+
+// nodeIsStarting reports whether this node has the not-ready taint, which keeps most DaemonSets off it for now.
+func (r *rollout) nodeIsStarting() bool {
+	own := r.node.Load()
+	if own == nil || len(*own) == 0 {
+		return false
+	}
+	taints := (*own)[0].Spec.Taints
+	return slices.ContainsFunc(taints, func(t taint) bool { return t.Key == "node.kubernetes.io/not-ready" })
 }

@@ -1,0 +1,33 @@
+package kube
+
+import "testing"
+
+func TestShouldDeleteNode(t *testing.T) {
+	const (
+		ourAddress   = `{"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.1"}]}}`
+		otherAddress = `{"metadata": {"name": "worker"},
+			"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.2"}]}}`
+		ourCondition = `{"metadata": {"name": "worker"},
+			"status": {"conditions": [{"type": "NodeBootstrapped", "message": "ready (instance i-1)"}]}}`
+		otherCondition = `{"metadata": {"name": "i-1"},
+			"status": {"conditions": [{"type": "NodeBootstrapped", "message": "ready (instance i-2)"}]}}`
+	)
+	for name, tc := range map[string]struct {
+		node, address string
+		want          bool
+	}{
+		"our name":                      {`{"metadata": {"name": "i-1"}}`, "10.0.0.1", true},
+		"our provider id":               {`{"spec": {"providerID": "aws:///zone/i-1"}}`, "10.0.0.1", true},
+		"another provider id":           {`{"spec": {"providerID": "aws:///zone/i-12"}}`, "10.0.0.1", false},
+		"our address":                   {ourAddress, "10.0.0.1", true},
+		"another address":               {otherAddress, "10.0.0.1", false},
+		"no address on either side":     {`{"metadata": {"name": "worker"}}`, "", false},
+		"our condition":                 {ourCondition, "10.0.0.1", true},
+		"our name, another's condition": {otherCondition, "10.0.0.1", false},
+	} {
+		n := parse[node](t, tc.node)[0]
+		if got := shouldDeleteNode(n, "i-1", tc.address); got != tc.want {
+			t.Errorf("%s: got %v, want %v", name, got, tc.want)
+		}
+	}
+}
