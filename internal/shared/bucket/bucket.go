@@ -49,7 +49,8 @@ type Client struct {
 func NewClient(cfg aws.Config) (*Client, error) {
 	api := s3.NewFromConfig(cfg, func(o *s3.Options) {
 		// Other implementations of S3 seldom have a DNS name for each bucket, or regions.
-		if o.UsePathStyle = o.BaseEndpoint != nil; o.UsePathStyle && o.Region == "" {
+		o.UsePathStyle = o.BaseEndpoint != nil
+		if o.UsePathStyle && o.Region == "" {
 			o.Region = "us-east-1"
 		}
 		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
@@ -77,7 +78,8 @@ func (c *Client) Put(ctx context.Context, location, contentType string, body []b
 		return err
 	}
 	return c.inRegion(name, func(region func(*s3.Options)) error {
-		_, err := c.api.PutObject(ctx, &s3.PutObjectInput{Bucket: &name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)}, region)
+		in := &s3.PutObjectInput{Bucket: &name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)}
+		_, err := c.api.PutObject(ctx, in, region)
 		return err
 	})
 }
@@ -85,23 +87,33 @@ func (c *Client) Put(ctx context.Context, location, contentType string, body []b
 // List calls visit with the URL of each object directly under a prefix. Unlike the other calls, it retries.
 func (c *Client) List(ctx context.Context, prefix string, visit func(location string)) error {
 	name, key, err := Parse(prefix)
-	in := &s3.ListObjectsV2Input{Bucket: &name, Prefix: &key, Delimiter: aws.String("/")}
-	for more := true; more && err == nil; {
-		err = retry.Do(ctx, retry.DefaultTimeout, func() error {
-			return c.inRegion(name, func(region func(*s3.Options)) error {
-				page, err := c.api.ListObjectsV2(ctx, in, region)
-				if err != nil {
-					return err
-				}
-				for _, object := range page.Contents {
-					visit("s3://" + name + "/" + aws.ToString(object.Key))
-				}
-				in.ContinuationToken, more = page.NextContinuationToken, aws.ToBool(page.IsTruncated)
-				return nil
-			})
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	in := &s3.ListObjectsV2Input{Bucket: &name, Prefix: &key, Delimiter: aws.String("/")}
+	for {
+		page, err := retry.Value(ctx, retry.DefaultTimeout, func() (*s3.ListObjectsV2Output, error) {
+			return c.listPage(ctx, in)
+		})
+		if err != nil {
+			return err
+		}
+		for _, object := range page.Contents {
+			visit("s3://" + name + "/" + aws.ToString(object.Key))
+		}
+		if !aws.ToBool(page.IsTruncated) {
+			return nil
+		}
+		in.ContinuationToken = page.NextContinuationToken
+	}
+}
+
+func (c *Client) listPage(ctx context.Context, in *s3.ListObjectsV2Input) (page *s3.ListObjectsV2Output, err error) {
+	err = c.inRegion(*in.Bucket, func(region func(*s3.Options)) error {
+		page, err = c.api.ListObjectsV2(ctx, in, region)
+		return err
+	})
+	return page, err
 }
 
 // inRegion makes a call, and makes it once more if S3 answers that the bucket is elsewhere.
@@ -116,17 +128,17 @@ func (c *Client) inRegion(name string, call func(func(*s3.Options)) error) error
 		used = o.Region
 	}
 	err := call(region)
-	if right := rightRegion(err); right != "" && right != used {
+	if actual := redirectRegion(err); actual != "" && actual != used {
 		c.mu.Lock()
-		c.regions[name] = right
+		c.regions[name] = actual
 		c.mu.Unlock()
 		err = call(region)
 	}
 	return transport.AWSError(err)
 }
 
-// rightRegion reads the region from a wrong-region reply. It becomes part of a host name, so it is checked.
-func rightRegion(err error) string {
+// redirectRegion reads the region from a wrong-region reply. It becomes part of a host name, so it is checked.
+func redirectRegion(err error) string {
 	reply, ok := errors.AsType[*smithyhttp.ResponseError](err)
 	if status := retry.Status(err); !ok || status < http.StatusMovedPermanently || status > http.StatusBadRequest {
 		return ""

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -38,20 +37,13 @@ func (f Finder) aks(ctx context.Context, c config.AKSCluster) (*api.Config, erro
 	if err != nil {
 		return nil, err
 	}
-	facts, _ := f.Machine.Facts(ctx) // they were read when the run began
-	resource := fmt.Sprintf("%s/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s",
-		cmp.Or(os.Getenv("NODEBOOT_AZURE_MANAGEMENT_ENDPOINT"), management),
-		url.PathEscape(cmp.Or(c.Subscription, facts.Account)), url.PathEscape(cmp.Or(c.ResourceGroup, facts.Group)), url.PathEscape(c.Name))
+	resource := f.aksResource(ctx, c)
 	cluster, err := call[aksCluster](ctx, f, http.MethodGet, resource+aksVersion, token)
-	switch state := cluster.Properties.ProvisioningState; {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case state == "Creating" || state == "Starting":
-		return nil, notYet(c.Name, state)
-	case slices.Contains([]string{"Failed", "Canceled", "Deleting", "Stopping"}, state):
-		return nil, unusable(c.Name, state)
-	case cluster.Properties.PowerState.Code == "Stopped":
-		return nil, unusable(c.Name, "Stopped")
+	}
+	if err := cluster.checkState(c.Name); err != nil {
+		return nil, err
 	}
 	action := "/listClusterUserCredential"
 	if c.Admin {
@@ -60,7 +52,8 @@ func (f Finder) aks(ctx context.Context, c config.AKSCluster) (*api.Config, erro
 	credentials, err := call[aksCredentials](ctx, f, http.MethodPost, resource+action+aksVersion, token)
 	if err != nil {
 		return nil, err
-	} else if len(credentials.Kubeconfigs) == 0 {
+	}
+	if len(credentials.Kubeconfigs) == 0 {
 		return nil, unusable(c.Name, "without credentials")
 	}
 	kubeconfig, err := clientcmd.Load(credentials.Kubeconfigs[0].Value)
@@ -68,11 +61,36 @@ func (f Finder) aks(ctx context.Context, c config.AKSCluster) (*api.Config, erro
 		return nil, err
 	}
 	for name, user := range kubeconfig.AuthInfos {
-		if user.Exec != nil || user.AuthProvider != nil { // it would call kubelogin, and that would ask for a person
+		// Such a user would call kubelogin, which asks for an interactive login.
+		if user.Exec != nil || user.AuthProvider != nil {
 			if kubeconfig.AuthInfos[name], err = f.user("aks"); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return kubeconfig, nil
+}
+
+// aksResource returns the URL of a cluster in the management API.
+func (f Finder) aksResource(ctx context.Context, c config.AKSCluster) string {
+	facts, _ := f.Machine.Facts(ctx) // they were read when the run began
+	return fmt.Sprintf("%s/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s",
+		cmp.Or(os.Getenv("NODEBOOT_AZURE_MANAGEMENT_ENDPOINT"), management),
+		url.PathEscape(cmp.Or(c.Subscription, facts.Account)),
+		url.PathEscape(cmp.Or(c.ResourceGroup, facts.Group)),
+		url.PathEscape(c.Name))
+}
+
+// checkState returns nil for a cluster that can be used now.
+func (c aksCluster) checkState(name string) error {
+	switch state := c.Properties.ProvisioningState; state {
+	case "Creating", "Starting":
+		return notYet(name, state)
+	case "Failed", "Canceled", "Deleting", "Stopping":
+		return unusable(name, state)
+	}
+	if c.Properties.PowerState.Code == "Stopped" {
+		return unusable(name, "Stopped")
+	}
+	return nil
 }

@@ -20,8 +20,12 @@ import (
 
 func (f Finder) eks(ctx context.Context, c config.EKSCluster) (*api.Config, error) {
 	cfg, err := f.Machine.AWS(ctx)
-	if cfg.Region = cmp.Or(c.Region, cfg.Region); err != nil || cfg.Region == "" {
-		return nil, cmp.Or(err, transport.ErrNoRegion)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Region = cmp.Or(c.Region, cfg.Region)
+	if cfg.Region == "" {
+		return nil, transport.ErrNoRegion
 	}
 	out, err := eks.NewFromConfig(cfg).DescribeCluster(ctx, &eks.DescribeClusterInput{Name: &c.Name})
 	if err != nil {
@@ -35,24 +39,32 @@ func (f Finder) eks(ctx context.Context, c config.EKSCluster) (*api.Config, erro
 	default:
 		return nil, unusable(c.Name, string(cluster.Status))
 	}
-	ca, err := base64.StdEncoding.DecodeString(aws.ToString(cmp.Or(cluster.CertificateAuthority, new(types.Certificate)).Data))
+	authority := cmp.Or(cluster.CertificateAuthority, new(types.Certificate))
+	ca, err := base64.StdEncoding.DecodeString(aws.ToString(authority.Data))
 	if err != nil {
 		return nil, err
 	}
 	return f.kubeconfig(c.Name, aws.ToString(cluster.Endpoint), ca, "eks", c.Name, cfg.Region)
 }
 
-// eksToken is a presigned call to STS, which the cluster makes to learn who we are. It lasts 15 minutes whatever it says.
+// eksToken is a presigned call to STS, which the cluster makes to learn who we are.
+// It is valid for 15 minutes, whatever X-Amz-Expires says.
 func eksToken(ctx context.Context, machine *cloud.Machine, name, region string) (cloud.Token, error) {
 	machine.SetRegion(region)
 	cfg, err := machine.RegionalAWS(ctx)
 	if err != nil {
 		return cloud.Token{}, err
 	}
-	client := sts.NewFromConfig(cfg, sts.WithAPIOptions(smithyhttp.SetHeaderValue("X-K8s-Aws-Id", name), smithyhttp.SetHeaderValue("X-Amz-Expires", "60")))
+	client := sts.NewFromConfig(cfg, sts.WithAPIOptions(
+		smithyhttp.SetHeaderValue("X-K8s-Aws-Id", name),
+		smithyhttp.SetHeaderValue("X-Amz-Expires", "60"),
+	))
 	presigned, err := sts.NewPresignClient(client).PresignGetCallerIdentity(ctx, nil)
 	if err != nil {
 		return cloud.Token{}, transport.AWSError(err)
 	}
-	return cloud.Token{Value: "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(presigned.URL)), Expires: time.Now().Add(15 * time.Minute)}, nil
+	return cloud.Token{
+		Value:   "k8s-aws-v1." + base64.RawURLEncoding.EncodeToString([]byte(presigned.URL)),
+		Expires: time.Now().Add(15 * time.Minute),
+	}, nil
 }

@@ -32,30 +32,47 @@ func (f Finder) gke(ctx context.Context, c config.GKECluster) (*api.Config, erro
 	}
 	facts, _ := f.Machine.Facts(ctx) // they were read when the run began
 	get := func(location string) (gkeCluster, error) {
-		return call[gkeCluster](ctx, f, http.MethodGet, fmt.Sprintf("%s/v1/projects/%s/locations/%s/clusters/%s",
+		resource := fmt.Sprintf("%s/v1/projects/%s/locations/%s/clusters/%s",
 			cmp.Or(os.Getenv("NODEBOOT_GKE_ENDPOINT"), "https://container.googleapis.com"),
-			url.PathEscape(cmp.Or(c.Project, facts.Account)), url.PathEscape(location), url.PathEscape(c.Name)), token)
+			url.PathEscape(cmp.Or(c.Project, facts.Account)), url.PathEscape(location), url.PathEscape(c.Name))
+		return call[gkeCluster](ctx, f, http.MethodGet, resource, token)
 	}
 	cluster, err := get(cmp.Or(c.Region, facts.Region))
 	if c.Region == "" && retry.Status(err) == http.StatusNotFound {
 		cluster, err = get(facts.Zone)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case cluster.Status == "STOPPING" || cluster.Status == "ERROR":
-		return nil, unusable(c.Name, strings.TrimSuffix(cluster.Status+": "+cluster.StatusMessage, ": "))
-	case cluster.Status != "RUNNING" && cluster.Status != "RECONCILING" && cluster.Status != "DEGRADED":
-		return nil, notYet(c.Name, cmp.Or(cluster.Status, "STATUS_UNSPECIFIED"))
 	}
-	endpoints, host, ca := cluster.ControlPlaneEndpointsConfig, cluster.Endpoint, cluster.MasterAuth.ClusterCACertificate
-	if c.Private {
-		host = endpoints.IPEndpointsConfig.PrivateEndpoint
-	} else if dns := endpoints.DNSEndpointConfig.Endpoint; host == "" || host == dns {
-		host, ca = dns, nil // that one has a public certificate
+	if err := cluster.checkState(c.Name); err != nil {
+		return nil, err
 	}
+	host, ca := cluster.endpoint(c.Private)
 	if host == "" {
 		return nil, unusable(c.Name, "without such an endpoint")
 	}
 	return f.kubeconfig(c.Name, "https://"+host, ca, "gke")
+}
+
+// checkState returns nil for a cluster that can be used now.
+func (c gkeCluster) checkState(name string) error {
+	switch c.Status {
+	case "RUNNING", "RECONCILING", "DEGRADED":
+		return nil
+	case "STOPPING", "ERROR":
+		return unusable(name, strings.TrimSuffix(c.Status+": "+c.StatusMessage, ": "))
+	}
+	return notYet(name, cmp.Or(c.Status, "STATUS_UNSPECIFIED"))
+}
+
+// endpoint returns the API server's host, or "" if it has none of that kind, and the CA to trust.
+func (c gkeCluster) endpoint(private bool) (host string, ca []byte) {
+	endpoints := c.ControlPlaneEndpointsConfig
+	if private {
+		return endpoints.IPEndpointsConfig.PrivateEndpoint, c.MasterAuth.ClusterCACertificate
+	}
+	if dns := endpoints.DNSEndpointConfig.Endpoint; c.Endpoint == "" || c.Endpoint == dns {
+		return dns, nil // the DNS endpoint has a public certificate
+	}
+	return c.Endpoint, c.MasterAuth.ClusterCACertificate
 }

@@ -2,7 +2,6 @@
 package managed
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -30,7 +29,7 @@ type Finder struct {
 	HTTP    *http.Client
 }
 
-// provisioning is a cluster that will be there.
+// provisioning is the error for a cluster that is still being created or started.
 type provisioning struct{ error }
 
 func notYet(name, status string) error {
@@ -59,16 +58,21 @@ func (f Finder) Kubeconfig(ctx context.Context, c config.Credentials) ([]byte, e
 	)
 	for {
 		kubeconfig, err := retry.Value(ctx, retry.DefaultTimeout, describe)
+		if err == nil {
+			return clientcmd.Write(*kubeconfig)
+		}
 		if state, ok := errors.AsType[provisioning](err); ok {
 			waiting = state.error
-		} else if err == nil {
-			return clientcmd.Write(*kubeconfig)
 		} else if ctx.Err() == nil {
 			return nil, err
 		}
-		if backoff.Wait(ctx) != nil {
-			return nil, cmp.Or(waiting, err)
+		if backoff.Wait(ctx) == nil {
+			continue
 		}
+		if waiting != nil {
+			return nil, waiting // it says more than the timeout does
+		}
+		return nil, err
 	}
 }
 
@@ -84,9 +88,10 @@ func (f Finder) user(args ...string) (*api.AuthInfo, error) {
 func (f Finder) kubeconfig(name, server string, ca []byte, tokenArgs ...string) (*api.Config, error) {
 	user, err := f.user(tokenArgs...)
 	return &api.Config{
-		Clusters:  map[string]*api.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
-		AuthInfos: map[string]*api.AuthInfo{name: user},
-		Contexts:  map[string]*api.Context{name: {Cluster: name, AuthInfo: name}}, CurrentContext: name,
+		Clusters:       map[string]*api.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
+		AuthInfos:      map[string]*api.AuthInfo{name: user},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
 	}, err
 }
 
@@ -103,7 +108,10 @@ func ExecCredential(ctx context.Context, machine *cloud.Machine, args []string) 
 		}
 		return cloud.Token{}, errors.New("it takes eks NAME REGION, gke or aks")
 	})
-	status, _ := json.Marshal(map[string]string{"token": token.Value, "expirationTimestamp": token.Expires.Add(-time.Minute).UTC().Format(time.RFC3339)})
+	status, _ := json.Marshal(map[string]string{
+		"token":               token.Value,
+		"expirationTimestamp": token.Expires.Add(-time.Minute).UTC().Format(time.RFC3339),
+	})
 	return fmt.Appendf(nil, `{"apiVersion":%q,"kind":"ExecCredential","status":%s}`+"\n", execAPI, status), err
 }
 
@@ -116,9 +124,9 @@ func call[T any](ctx context.Context, f Finder, method, url string, token cloud.
 	req.Header.Set("Authorization", "Bearer "+token.Value)
 	body, err := transport.Call(f.HTTP, req)
 	if refusal, ok := errors.AsType[*transport.StatusError](err); ok {
-		var said struct{ Error struct{ Message string } } // both Google's form and Azure's
-		_ = json.Unmarshal(body, &said)
-		refusal.Message = said.Error.Message
+		var details struct{ Error struct{ Message string } } // both Google's form and Azure's
+		_ = json.Unmarshal(body, &details)
+		refusal.Message = details.Error.Message
 	}
 	if err != nil {
 		return reply, err

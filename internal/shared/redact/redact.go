@@ -1,6 +1,6 @@
 // Package redact removes secrets from text that is about to leave the program.
 //
-// It hides the values that it was told of, and the query and password of
+// It hides the values that were registered, and the query and password of
 // anything that looks like a URL.
 package redact
 
@@ -21,13 +21,14 @@ type Redactor struct {
 	secrets [][]byte
 }
 
-// Add declares a secret. Its URL encodings are hidden too, and so are its
+// Add registers a secret. Its URL encodings are hidden too, and so are its
 // longer lines, since a program may print one of them alone.
 func (r *Redactor) Add(secret string) {
 	secret = strings.TrimSpace(secret)
 	forms := []string{secret, url.QueryEscape(secret), url.PathEscape(secret)}
 	for line := range strings.Lines(secret) {
-		if line = strings.TrimSpace(line); len(line) >= 8 {
+		line = strings.TrimSpace(line)
+		if len(line) >= 8 {
 			forms = append(forms, line)
 		}
 	}
@@ -41,7 +42,7 @@ func (r *Redactor) Add(secret string) {
 	}
 }
 
-// AddURL declares the credentials in a URL, so that they stay hidden when
+// AddURL registers the credentials in a URL, so that they stay hidden when
 // something prints them without the rest of it. A short password or a plain
 // value such as ref=production is hidden only in the URL, or it would vanish from every path.
 func (r *Redactor) AddURL(location string) {

@@ -34,8 +34,9 @@ func TestString(t *testing.T) {
 }
 
 func TestURLHidesAQueryWithSpaces(t *testing.T) {
-	if got := URL("https://u:p@h/a b?x=1 2"); got != "https://u:REDACTED@h/a b?REDACTED" {
-		t.Error(got)
+	const want = "https://u:REDACTED@h/a b?REDACTED"
+	if got := URL("https://u:p@h/a b?x=1 2"); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
@@ -47,7 +48,7 @@ func TestLogger(t *testing.T) {
 	r.Add("hunter2")
 	r.Logger(slog.New(slog.NewTextHandler(&out, nil))).With("a", "hunter2").Info("is hunter2", "b", []string{"hunter2"})
 	if got := out.String(); strings.Count(got, mark) != 3 || strings.Contains(got, "hunter2") {
-		t.Error(got)
+		t.Errorf("got %q, want the secret redacted three times", got)
 	}
 }
 
@@ -58,8 +59,8 @@ func TestWriterPassesOnAPromptAtOnce(t *testing.T) {
 	)
 	r.Add("hunter2")
 	_, _ = r.Writer(&out).Write([]byte("working... hun"))
-	if got := out.String(); got != "working... " {
-		t.Errorf("passed on %q", got)
+	if got, want := out.String(), "working... "; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

@@ -25,13 +25,16 @@ func urlSpans(text []byte) []span {
 		offset := at
 		for part := range bytes.SplitSeq(base, urlStart) {
 			authority, _, _ := bytes.Cut(part, []byte("/"))
-			colon, sign := bytes.IndexByte(authority, ':'), bytes.LastIndexByte(authority, '@')
+			colon := bytes.IndexByte(authority, ':')
+			sign := bytes.LastIndexByte(authority, '@')
 			if colon >= 0 && colon+1 < sign {
 				found = append(found, span{offset + colon + 1, offset + sign})
 			}
 			offset += len(part) + len(urlStart)
 		}
-		if query = bytes.TrimRight(query, `.,:;)'\`); len(query) > 0 { // punctuation belongs to the sentence, and a backslash to the quote after it
+		// Punctuation belongs to the sentence, and a backslash to the quote after it.
+		query = bytes.TrimRight(query, `.,:;)'\`)
+		if len(query) > 0 {
 			start := at + len(base) + 1
 			found = append(found, span{start, start + len(query)})
 		}

@@ -30,7 +30,8 @@ func (w *Writer) Write(p []byte) (int, error) {
 		before = cut
 		cut = unfinishedURL(w.held[:cut])
 		for last := len(spans) - 1; last >= 0 && spans[last].end > cut; last-- {
-			cut, spans = min(cut, spans[last].start), spans[:last]
+			cut = min(cut, spans[last].start)
+			spans = spans[:last]
 		}
 	}
 	if len(w.held)-cut > maxHeld {

@@ -4,7 +4,6 @@ package retry
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -17,7 +16,7 @@ const (
 	maxPause   = 5 * time.Second
 )
 
-// Do calls try until it succeeds, fails for good, or has failed for the whole timeout.
+// Do calls try until it succeeds, fails permanently, or has failed for the whole timeout.
 // The error is that of the last attempt that was not cut short by ctx, since
 // that one says what was wrong.
 func Do(ctx context.Context, timeout time.Duration, try func() error) error {
@@ -38,7 +37,8 @@ func Do(ctx context.Context, timeout time.Duration, try func() error) error {
 			giveUp = time.Now().Add(timeout)
 			notify(ctx, err)
 		}
-		if last = err; !time.Now().Before(giveUp) || backoff.Wait(ctx) != nil {
+		last = err
+		if !time.Now().Before(giveUp) || backoff.Wait(ctx) != nil {
 			return err
 		}
 	}
@@ -55,12 +55,12 @@ func Value[T any](ctx context.Context, timeout time.Duration, try func() (T, err
 }
 
 // Poll calls check until it succeeds, returns a Permanent error, or ctx ends. It is
-// for waiting on this machine, so it asks often, and any error is worth another try.
+// for waiting on this machine, so it polls often, and retries any other error.
 func Poll(ctx context.Context, check func() error) error {
 	var last error
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := check()
-		if v, ok := errors.AsType[marked](err); err == nil || ok && !v.transient {
+		if err == nil || isMarkedPermanent(err) {
 			return err
 		}
 		if ctx.Err() == nil || last == nil {
@@ -93,7 +93,7 @@ func Sleep(ctx context.Context, d time.Duration) error {
 
 type noticeKey struct{}
 
-// WithNotice has every Do under ctx tell of the first fault that it retries.
+// WithNotice makes every Do under ctx call notice with the first error that it retries.
 func WithNotice(ctx context.Context, notice func(error)) context.Context {
 	return context.WithValue(ctx, noticeKey{}, notice)
 }

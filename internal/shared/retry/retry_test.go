@@ -33,36 +33,38 @@ func TestIsTransient(t *testing.T) {
 		&tls.CertificateVerificationError{Err: x509.CertificateInvalidError{Reason: x509.Expired}}: true,
 	} {
 		if got := IsTransient(err); got != want {
-			t.Errorf("IsTransient(%#v) = %v", err, got)
+			t.Errorf("IsTransient(%#v) = %v, want %v", err, got, want)
 		}
 	}
 }
 
 func TestDoGivesUpAfterItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		start, calls, notices := time.Now(), 0, 0
+		start := time.Now()
+		var calls, notices int
 		ctx := WithNotice(t.Context(), func(error) { notices++ })
 		err := Do(ctx, DefaultTimeout, func() error { calls++; return status(503) })
 		if took := time.Since(start); Status(err) != 503 || took < DefaultTimeout || took > DefaultTimeout+maxPause {
-			t.Errorf("gave up after %v with %v", took, err)
+			t.Errorf("gave up after %v with %v, want status 503 after about %v", took, err, DefaultTimeout)
 		}
 		if calls < 24 || calls > 110 || notices != 1 {
-			t.Errorf("%d calls, %d notices", calls, notices)
+			t.Errorf("got %d calls and %d notices, want 24 to 110 calls and 1 notice", calls, notices)
 		}
 	})
 }
 
-func TestDoKeepsTheFaultWhenTheContextEnds(t *testing.T) {
+func TestDoKeepsTheLastErrorWhenTheContextEnds(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	calls := 0
 	err := Do(ctx, DefaultTimeout, func() error {
-		if calls++; calls == 1 {
+		calls++
+		if calls == 1 {
 			return status(503)
 		}
 		cancel()
 		return ctx.Err()
 	})
 	if !errors.Is(err, status(503)) {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want status 503", err)
 	}
 }

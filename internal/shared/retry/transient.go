@@ -11,7 +11,7 @@ import (
 	"slices"
 )
 
-// marked overrules what IsTransient would make of an error.
+// marked overrides how IsTransient classifies an error.
 type marked struct {
 	error
 	transient bool
@@ -29,7 +29,12 @@ func mark(err error, transient bool) error {
 	if err == nil {
 		return nil
 	}
-	return marked{err, transient}
+	return marked{error: err, transient: transient}
+}
+
+func isMarkedPermanent(err error) bool {
+	v, ok := errors.AsType[marked](err)
+	return ok && !v.transient
 }
 
 // transientCodes are the errors that AWS sends with a 4xx although they are transient.
@@ -47,11 +52,7 @@ func IsTransient(err error) bool {
 	if slices.Contains(transientCodes, Code(err)) {
 		return true
 	}
-	// The AWS SDK says so of an expired metadata token, and of a signature made with a wrong clock.
-	if sdk, ok := errors.AsType[interface {
-		error
-		RetryableError() bool
-	}](err); ok && sdk.RetryableError() {
+	if isRetryableBySDK(err) {
 		return true
 	}
 	if status := Status(err); status >= http.StatusMultipleChoices {
@@ -62,11 +63,30 @@ func IsTransient(err error) bool {
 		invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
 		return ok && invalid.Reason == x509.Expired
 	}
-	_, network := errors.AsType[*net.OpError](err)
-	_, dns := errors.AsType[*net.DNSError](err)
-	timeout, ok := errors.AsType[net.Error](err)
-	return network || dns || ok && timeout.Timeout() ||
-		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
+	return isNetworkError(err)
+}
+
+// isRetryableBySDK recognises what the AWS SDK would retry, such as
+// an expired metadata token or a signature made with a wrong clock.
+func isRetryableBySDK(err error) bool {
+	sdk, ok := errors.AsType[interface {
+		error
+		RetryableError() bool
+	}](err)
+	return ok && sdk.RetryableError()
+}
+
+func isNetworkError(err error) bool {
+	if _, ok := errors.AsType[*net.OpError](err); ok {
+		return true
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return true
+	}
+	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
+		return true
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // Status returns the HTTP status that err carries, or 0.
@@ -80,7 +100,7 @@ func Status(err error) int {
 	return 0
 }
 
-// Code returns a service's own word for err, or "".
+// Code returns the service's error code in err, or "".
 func Code(err error) string {
 	if reply, ok := errors.AsType[interface {
 		error

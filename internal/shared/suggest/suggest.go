@@ -11,9 +11,11 @@ import (
 func Nearest(word string, known []string) string {
 	fold := strings.NewReplacer("_", "", "-", "")
 	word = strings.ToLower(fold.Replace(word[:min(len(word), 64)]))
-	best, bestDistance := "", max(2, len(word)/3)+1
+	best := ""
+	bestDistance := max(2, len(word)/3) + 1
 	for _, candidate := range known {
-		if d := levenshtein.ComputeDistance(word, strings.ToLower(fold.Replace(candidate))); d < bestDistance {
+		d := levenshtein.ComputeDistance(word, strings.ToLower(fold.Replace(candidate)))
+		if d < bestDistance {
 			best, bestDistance = candidate, d
 		}
 	}

@@ -29,7 +29,8 @@ func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client) (aws.Con
 		metadata = imds.New(imds.Options{ClientEnableState: imds.ClientDisabled})
 	}
 	own := awshttp.NewBuildableClient().WithTransportOptions(func(tr *http.Transport) {
-		tr.Proxy, tr.ResponseHeaderTimeout = t.Proxy, replyTimeout
+		tr.Proxy = t.Proxy
+		tr.ResponseHeaderTimeout = replyTimeout
 	})
 	cfg, err := config.LoadDefaultConfig(ctx,
 		config.WithHTTPClient(own),
@@ -41,7 +42,8 @@ func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client) (aws.Con
 		return cfg, bootstrap.Failf(bootstrap.CredentialsUnavailable, "read the AWS settings: %w", err)
 	}
 	// The SDK's own client stays only where AWS_CA_BUNDLE gave it CAs of its own.
-	if built, ok := cfg.HTTPClient.(*awshttp.BuildableClient); !ok || built.GetTransport().TLSClientConfig.RootCAs == nil {
+	built, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
+	if !ok || built.GetTransport().TLSClientConfig.RootCAs == nil {
 		cfg.HTTPClient = t.Client()
 	}
 	chain := cfg.Credentials
@@ -69,7 +71,7 @@ func credentialsError(err error, onEC2 bool) error {
 }
 
 // AWSError strips an error of the SDK down to what went wrong: a
-// *bootstrap.Failure of the credentials, a *StatusError, or a fault of the network.
+// *bootstrap.Failure of the credentials, a *StatusError, or a network error.
 func AWSError(err error) error {
 	if err == nil {
 		return nil
@@ -83,10 +85,11 @@ func AWSError(err error) error {
 	}
 	// The SDK keeps only the text of a failure to get a metadata token. 403 is a service that is turned off.
 	if _, cause, ok := strings.Cut(err.Error(), "ec2imds: getToken, "); ok {
-		if mark = retry.Transient; strings.Contains(cause, "StatusCode: 403") {
-			mark = retry.Permanent
+		tokenErr := errors.New("no IMDSv2 token: " + cause)
+		if strings.Contains(cause, "StatusCode: 403") {
+			return retry.Permanent(tokenErr)
 		}
-		return mark(errors.New("no IMDSv2 token: " + cause))
+		return retry.Transient(tokenErr)
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return mark(wrapped.Err)
@@ -109,7 +112,7 @@ func AWSError(err error) error {
 var ErrNoRegion = retry.Permanent(bootstrap.Failf(bootstrap.ConfigInvalid, "no AWS region is known").
 	WithHint("Set cluster.region in the config, or AWS_REGION in the environment."))
 
-// Optional returns nil for the empty text, which is how the AWS SDK leaves a field out.
+// Optional returns nil for the empty string, which is how the AWS SDK leaves a field out.
 func Optional(text string) *string {
 	if text == "" {
 		return nil

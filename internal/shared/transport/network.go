@@ -14,7 +14,7 @@ import (
 // Proxy settings, as the usual variables hold them.
 type Proxy struct{ HTTP, HTTPS, NoProxy string }
 
-// SetProxy puts a proxy in place of the environment's, or with nil brings that back.
+// SetProxy overrides the environment's proxy settings. nil restores them.
 func (t *Transport) SetProxy(proxy *Proxy) {
 	settings := httpproxy.FromEnvironment()
 	if proxy != nil {
@@ -25,7 +25,7 @@ func (t *Transport) SetProxy(proxy *Proxy) {
 	t.proxy = settings.ProxyFunc()
 }
 
-// Env returns the variables that have other programs use the proxy. Some read only one case or the other.
+// Env returns the variables that make other programs use the proxy. Some read only one case or the other.
 func (p *Proxy) Env() []string {
 	if p == nil {
 		return nil
@@ -87,7 +87,8 @@ func (t *Transport) Trust(certificates []string) {
 	defer t.trustMu.Unlock()
 	for _, certificate := range certificates {
 		if !strings.Contains(t.extra, certificate) {
-			t.extra, t.secure = t.extra+certificate, nil
+			t.extra += certificate
+			t.secure = nil // rebuilt on its next use
 		}
 	}
 }

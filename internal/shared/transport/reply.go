@@ -16,7 +16,7 @@ type StatusError struct {
 	Status int
 	// Reason is the phrase of the status line.
 	Reason string
-	// Code and Message are the service's own words, where it has any.
+	// Code and Message are the service's error code and message, if it sends any.
 	Code, Message string
 }
 
@@ -55,7 +55,7 @@ func Do(client *http.Client, req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// closedEarly recognises the passing faults for which net/http exports no error value.
+// closedEarly recognises the transient errors for which net/http exports no error value.
 func closedEarly(err error) bool {
 	text := err.Error()
 	return strings.Contains(text, "server closed idle connection") || strings.Contains(text, "connection broken")

@@ -24,8 +24,8 @@ const (
 	replyTimeout = 20 * time.Second
 )
 
-// Transport is an http.RoundTripper. It speaks HTTP/1.1 only: over HTTP/2,
-// parallel requests would share one connection's rate, and a retry its fate.
+// Transport is an http.RoundTripper. It uses HTTP/1.1 only:
+// HTTP/2 would put all ranges and retries on one TCP connection.
 type Transport struct {
 	plain *http.Transport
 
@@ -103,7 +103,8 @@ func (t *Transport) tls(allCAs bool) *http.Transport {
 	if t.secure == nil || allCAs && !t.allCAs {
 		roots := loadRoots(allCAs)
 		roots.AppendCertsFromPEM([]byte(t.extra))
-		t.secure, t.allCAs = t.build(roots), allCAs
+		t.secure = t.build(roots)
+		t.allCAs = allCAs
 	}
 	return t.secure
 }
@@ -142,13 +143,17 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 	}
 	first := t.tls(false)
 	resp, err := first.RoundTrip(req)
-	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); !unknown || t.tls(true) == first {
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); !unknown {
+		return resp, err
+	}
+	withAllCAs := t.tls(true)
+	if withAllCAs == first {
 		return resp, err
 	}
 	if req.Body != nil && req.Body != http.NoBody {
-		return nil, retry.Transient(err) // the body is closed, so the caller has to send it anew
+		return nil, retry.Transient(err) // the body is closed, so the caller has to send it again
 	}
-	return t.tls(true).RoundTrip(req)
+	return withAllCAs.RoundTrip(req)
 }
 
 // Direct returns a client for a metadata service: never through a proxy, and quick to give up.

@@ -1,4 +1,5 @@
-// Package uri tells a URL from a path, in the same way for the config that checks a source and for the client that fetches it.
+// Package uri distinguishes a URL from a path, in the same way for the
+// config that checks a source and for the client that fetches it.
 package uri
 
 import "strings"

@@ -15,22 +15,33 @@ import (
 type header map[string]string
 
 // splitHeader ends the header at a blank line, or at the first line that is none.
+const (
+	maxHeaderSize = 4 << 10
+	maxHeaders    = 100
+)
+
+// splitHeader ends the header at a blank line, or at the first line that is not a header.
 func splitHeader(data []byte) (header, []byte) {
-	h, last := header{}, ""
+	h := header{}
+	last := "" // the name of the header that a folded line continues
 	for line := range bytes.Lines(data) {
-		if len(line) > 4<<10 {
+		if len(line) > maxHeaderSize {
 			break
 		}
 		text := strings.TrimRight(string(line), " \t\r\n")
-		name, value, ok := strings.Cut(text, ":")
-		switch name = strings.ToLower(strings.TrimRight(name, " ")); {
-		case text == "":
+		if text == "" {
 			return h, data[len(line):]
-		case last != "" && (text[0] == ' ' || text[0] == '\t') && len(h[last]) < 4<<10:
+		}
+		name, value, ok := strings.Cut(text, ":")
+		name = strings.ToLower(strings.TrimRight(name, " "))
+		folded := text[0] == ' ' || text[0] == '\t'
+		switch {
+		case folded && last != "" && len(h[last]) < maxHeaderSize:
 			h[last] += text
 		case len(h) == 0 && strings.HasPrefix(text, "From "): // a mailbox's separator, which Python writes
-		case ok && isHeaderName(name) && len(h) < 100:
-			h[name], last = strings.TrimSpace(value), name
+		case ok && isHeaderName(name) && len(h) < maxHeaders:
+			h[name] = strings.TrimSpace(value)
+			last = name
 		default:
 			return h, data
 		}
@@ -39,7 +50,7 @@ func splitHeader(data []byte) (header, []byte) {
 	return h, data
 }
 
-// isHeaderName tells a header from the first key of a YAML body that follows without a blank line.
+// isHeaderName distinguishes a header from the first key of a YAML body that follows without a blank line.
 func isHeaderName(name string) bool {
 	if strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" || strings.HasPrefix(name, "-") {
 		return false
@@ -99,7 +110,9 @@ func (h header) decode(body []byte) []byte {
 // pieces. Text after the last one counts too, since people append parts there.
 func splitMultipart(body []byte, boundary string, limit int) [][]byte {
 	var pieces [][]byte
-	start, at, delimiter := -1, 0, []byte("--"+boundary)
+	delimiter := []byte("--" + boundary)
+	start := -1 // of the current piece; -1 before the first boundary
+	at := 0
 	finish := func() {
 		if start >= 0 && len(bytes.TrimSpace(body[start:at])) > 0 {
 			pieces = append(pieces, body[start:at])
@@ -108,7 +121,8 @@ func splitMultipart(body []byte, boundary string, limit int) [][]byte {
 	for line := range bytes.Lines(body) {
 		rest, ok := bytes.CutPrefix(bytes.TrimRight(line, " \t\r\n"), delimiter)
 		if ok && boundary != "" && (len(rest) == 0 || string(rest) == "--") {
-			if finish(); len(pieces) >= limit {
+			finish()
+			if len(pieces) >= limit {
 				return pieces
 			}
 			start = at + len(line)

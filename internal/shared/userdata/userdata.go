@@ -30,7 +30,7 @@ type Part struct {
 	// Name is the name of the whole, followed by the part's number where there are several.
 	Name        string
 	ContentType string
-	// Headers are the lines of those others that cloud-init acts on.
+	// Headers are the lines of the other headers that cloud-init acts on.
 	Headers string
 	// Text has LF line ends and no BOM. It is not always text.
 	Text string
@@ -77,7 +77,8 @@ func (w *walker) content(part Part, data []byte, depth int) {
 
 // entity adds the parts of a body that came with MIME headers.
 func (w *walker) entity(part Part, header header, body []byte, depth int) {
-	part.ContentType, part.Headers = header.mediaType(), header.lines("Content-Disposition", "Merge-Type", "X-Merge-Type", "Launch-Index")
+	part.ContentType = header.mediaType()
+	part.Headers = header.lines("Content-Disposition", "Merge-Type", "X-Merge-Type", "Launch-Index")
 	if depth > maxDepth {
 		w.fail(part, fmt.Errorf("MIME is nested deeper than the limit of %d", maxDepth))
 		return
@@ -91,7 +92,8 @@ func (w *walker) entity(part Part, header header, body []byte, depth int) {
 		w.content(part, body, depth) // as cloud-init does when the boundary never comes
 	}
 	for i, piece := range pieces {
-		if w.seen++; w.seen > maxParts {
+		w.seen++
+		if w.seen > maxParts {
 			w.fail(part, fmt.Errorf("it has more parts than the limit of %d", maxParts))
 			return
 		}
@@ -129,9 +131,11 @@ func isGzip(data []byte) bool { return bytes.HasPrefix(data, []byte{0x1f, 0x8b})
 // gunzip measures first, so that a bomb costs no memory.
 func (w *walker) gunzip(data []byte) ([]byte, error) {
 	size, err := inflate(io.Discard, data, w.budget)
-	if w.budget -= size; w.budget < 0 {
+	w.budget -= size
+	if w.budget < 0 {
 		return nil, errTooLarge
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("its gzip data is damaged: %w", err)
 	}
 	out := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
@@ -139,18 +143,24 @@ func (w *walker) gunzip(data []byte) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// inflate stops just past limit. Tools add a newline after the stream, so what follows a member counts only if it is another.
+// inflate stops just past limit. Tools add a newline after the stream,
+// so what follows a gzip member is ignored unless it is another member.
 func inflate(to io.Writer, data []byte, limit int) (size int, err error) {
-	for in := bytes.NewReader(data); err == nil && size <= limit && isGzip(data[len(data)-in.Len():]); {
-		var member *gzip.Reader
-		if member, err = gzip.NewReader(in); err == nil {
-			member.Multistream(false)
-			var n int64
-			n, err = io.Copy(to, io.LimitReader(member, int64(limit-size)+1))
-			size += int(n)
+	in := bytes.NewReader(data)
+	unread := func() []byte { return data[len(data)-in.Len():] }
+	for size <= limit && isGzip(unread()) {
+		member, err := gzip.NewReader(in)
+		if err != nil {
+			return size, err
+		}
+		member.Multistream(false)
+		n, err := io.Copy(to, io.LimitReader(member, int64(limit-size)+1))
+		size += int(n)
+		if err != nil {
+			return size, err
 		}
 	}
-	return size, err
+	return size, nil
 }
 
 func decodeBase64(data []byte) ([]byte, bool) {
@@ -168,7 +178,7 @@ func decodeBase64(data []byte) ([]byte, bool) {
 	return out, err == nil && len(out) > 0
 }
 
-// ToUTF8 drops a BOM and converts UTF-16, which it also knows by its zero bytes.
+// ToUTF8 drops a BOM and converts UTF-16, which it also detects by its zero bytes.
 func ToUTF8(data []byte) []byte {
 	var order unicode.Endianness
 	switch {
