@@ -26,7 +26,7 @@ type Options struct {
 }
 
 // Unpack adds the entries of an archive to a directory, over those of the same
-// name. It knows the format by its first bytes. An archive that is refused changes nothing.
+// name. It detects the format by its first bytes. An archive that is refused changes nothing.
 func Unpack(ctx context.Context, archive, dir string, options Options) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -59,7 +59,7 @@ func Unpack(ctx context.Context, archive, dir string, options Options) error {
 // compressions maps first bytes to go-getter's names.
 var compressions = map[string]string{"\x1f\x8b": "gz", "\xfd7zXZ": "xz", "BZh": "bz2", "\x28\xb5\x2f\xfd": "zst"}
 
-// read stages the entries. go-getter undoes only the compression: its own readers of tar and zip turn links into files.
+// read stages the entries. go-getter only decompresses: its own readers of tar and zip turn links into files.
 func (u *unpacker) read(ctx context.Context, archive, plain string) error {
 	file, err := os.Open(archive)
 	if err != nil {
@@ -95,9 +95,10 @@ func (u *unpacker) decompress(ctx context.Context, name, from, to string) error 
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case err := <-done:
-		if info, _ := os.Stat(to); err != nil {
+		if err != nil {
 			return fmt.Errorf("undo %s: %w", name, err)
-		} else if info.Size() >= limit { // go-getter stops there without a word
+		}
+		if info, _ := os.Stat(to); info.Size() >= limit { // go-getter silently truncates there
 			return u.tooLarge()
 		}
 		return nil
@@ -115,7 +116,14 @@ func (u *unpacker) readTar(ctx context.Context, from io.Reader) error {
 		case header.Typeflag == tar.TypeXGlobalHeader:
 			continue
 		}
-		e := entry{header.Name, header.FileInfo().Mode(), header.ModTime, header.Size, header.Linkname, header.Typeflag == tar.TypeLink}
+		e := entry{
+			name:     header.Name,
+			mode:     header.FileInfo().Mode(),
+			modified: header.ModTime,
+			size:     header.Size,
+			target:   header.Linkname,
+			hardLink: header.Typeflag == tar.TypeLink,
+		}
 		if err := u.add(e, reader); err != nil {
 			return fmt.Errorf("entry %q: %w", e.name, err)
 		}
@@ -132,7 +140,8 @@ func (u *unpacker) readZip(ctx context.Context, archive string) error {
 	for _, file := range reader.File {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		} else if err := u.addZipped(file); err != nil {
+		}
+		if err := u.addZipped(file); err != nil {
 			return fmt.Errorf("entry %q: %w", file.Name, err)
 		}
 	}
@@ -145,18 +154,27 @@ func (u *unpacker) addZipped(file *zip.File) error {
 		return err
 	}
 	defer content.Close()
-	e := entry{name: file.Name, mode: file.Mode(), modified: file.Modified, size: int64(min(file.UncompressedSize64, 1<<62))}
-	if system := file.CreatorVersion >> 8; system != 3 && system != 19 { // neither Unix nor macOS: it has no real modes, and may have backslashes
-		e.name, e.mode = strings.ReplaceAll(e.name, `\`, "/"), 0o644
+	size := int64(min(file.UncompressedSize64, 1<<62))
+	e := entry{name: file.Name, mode: file.Mode(), modified: file.Modified, size: size}
+	if !madeOnUnix(file) { // it has no real modes, and may have backslashes
+		e.name = strings.ReplaceAll(e.name, `\`, "/")
+		e.mode = 0o644
 		if strings.HasSuffix(e.name, "/") {
 			e.mode = fs.ModeDir | 0o755
 		}
 	}
 	if e.mode&fs.ModeSymlink != 0 {
 		target, err := io.ReadAll(io.LimitReader(content, 4096))
-		if e.target = string(target); err != nil {
+		if err != nil {
 			return err
 		}
+		e.target = string(target)
 	}
 	return u.add(e, content)
+}
+
+func madeOnUnix(file *zip.File) bool {
+	const creatorUnix, creatorMacOS = 3, 19
+	creator := file.CreatorVersion >> 8
+	return creator == creatorUnix || creator == creatorMacOS
 }

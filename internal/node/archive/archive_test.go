@@ -24,8 +24,10 @@ func tarOf(entries ...string) []byte {
 	w := tar.NewWriter(&out)
 	for _, e := range entries {
 		words := append(strings.Fields(e), "")
-		h := &tar.Header{Name: words[0], Typeflag: map[string]byte{"->": tar.TypeSymlink, "=>": tar.TypeLink, "fifo": tar.TypeFifo}[words[1]]}
-		if _, _ = fmt.Sscanf(words[1], "%o", &h.Mode); h.Typeflag == 0 {
+		typeflags := map[string]byte{"->": tar.TypeSymlink, "=>": tar.TypeLink, "fifo": tar.TypeFifo}
+		h := &tar.Header{Name: words[0], Typeflag: typeflags[words[1]]}
+		_, _ = fmt.Sscanf(words[1], "%o", &h.Mode)
+		if h.Typeflag == 0 {
 			h.Size = int64(len(words[2]))
 		} else {
 			h.Linkname = words[2]
@@ -66,7 +68,8 @@ func gzipped(data []byte) []byte {
 
 // unpack unpacks into "in", beside a file "secret", and lists all that is there afterwards.
 func unpack(t *testing.T, archives ...[]byte) (listing string, err error) {
-	top, file := t.TempDir(), filepath.Join(t.TempDir(), "archive")
+	top := t.TempDir()
+	file := filepath.Join(t.TempDir(), "archive")
 	_ = os.WriteFile(top+"/secret", []byte("s"), 0o600)
 	for _, archive := range archives {
 		_ = os.WriteFile(file, archive, 0o600)
@@ -92,8 +95,12 @@ const untouched = "secret -rw------- s; "
 
 func TestEveryFormatKeepsModesAndLinks(t *testing.T) {
 	plain := tarOf("./bin/ 750", "./bin/a 4755 one", "bin/b -> a", "bin/c => bin/a", "python -> /usr/bin/python3")
-	const want = "in/bin drwxr-x--- ; in/bin/a urwxr-xr-x one; in/bin/b Lrwxrwxrwx a; in/bin/c urwxr-xr-x one; in/python Lrwxrwxrwx /usr/bin/python3; "
-	bz2, _ := base64.StdEncoding.DecodeString("QlpoOTFBWSZTWcj0KUIAAGz7gMmAAADAAG+AAADiAZ4ACAggAFRCAANA0aCKmoGgaNAH28yEQraiJp1SZTPHBBJBI1gYkJWEJmCXPK3jnvDQ0RJCIgHxdyRThQkMj0KUIA==") // Go cannot write this format
+	const want = "in/bin drwxr-x--- ; in/bin/a urwxr-xr-x one; in/bin/b Lrwxrwxrwx a; in/bin/c urwxr-xr-x one; " +
+		"in/python Lrwxrwxrwx /usr/bin/python3; "
+	// Go cannot write this format.
+	bz2, _ := base64.StdEncoding.DecodeString("QlpoOTFBWSZTWcj0KUIAAGz7gMmAAADAAG+AAADiAZ4ACAggAFRCAANA0aCKmoGg" +
+		"aNAH28yEQraiJp1SZTPHBBJBI1gYkJWEJmCXPK3jnvDQ0RJCIgHxdyRThQkMj0KUIA==")
+	zipped := zipOf(map[string]fs.FileMode{"tool": 0o755, "link": fs.ModeSymlink | 0o777})
 	for name, tc := range map[string]struct {
 		archive []byte
 		want    string
@@ -103,22 +110,28 @@ func TestEveryFormatKeepsModesAndLinks(t *testing.T) {
 		"xz":  {compressed(plain, xz.NewWriter), want},
 		"zst": {compressed(plain, func(w io.Writer) (*zstd.Encoder, error) { return zstd.NewWriter(w) }), want},
 		"bz2": {bz2, "in/a -rwxr-xr-x one; "},
-		"zip": {zipOf(map[string]fs.FileMode{"tool": 0o755, "link": fs.ModeSymlink | 0o777}), "in/link Lrwxrwxrwx tool; in/tool -rwxr-xr-x tool; "},
+		"zip": {zipped, "in/link Lrwxrwxrwx tool; in/tool -rwxr-xr-x tool; "},
 		"dos": {zipOf(map[string]fs.FileMode{`.\tool`: 0}), "in/tool -rw-r--r-- tool; "},
 	} {
 		if got, err := unpack(t, tc.archive); got != tc.want+untouched || err != nil {
-			t.Errorf("%s: %s%v", name, got, err)
+			t.Errorf("%s: got %q (error %v), want %q", name, got, err, tc.want+untouched)
 		}
 	}
 }
 
 func TestASecondArchiveIsLaidOverTheFirst(t *testing.T) {
-	got, err := unpack(t, tarOf("d/ 700", "d/a 600 old", "d/b 600 kept", "out -> ../secret"), tarOf("d/ 755", "d/a 644 new", "out 644 x"))
-	if want := "in/d drwx------ ; in/d/a -rw-r--r-- new; in/d/b -rw------- kept; in/out -rw-r--r-- x; " + untouched; got != want || err != nil {
-		t.Errorf("%s%v", got, err)
+	first := tarOf("d/ 700", "d/a 600 old", "d/b 600 kept", "out -> ../secret")
+	second := tarOf("d/ 755", "d/a 644 new", "out 644 x")
+	const want = "in/d drwx------ ; in/d/a -rw-r--r-- new; in/d/b -rw------- kept; in/out -rw-r--r-- x; " + untouched
+	if got, err := unpack(t, first, second); got != want || err != nil {
+		t.Errorf("got %q (error %v), want %q", got, err, want)
 	}
-	if got, err := unpack(t, tarOf("up -> .."), tarOf("a 644 a", "up/secret 644 x")); got != "in/up Lrwxrwxrwx ..; "+untouched || err == nil {
-		t.Errorf("%s%v", got, err)
+}
+
+func TestASecondArchiveCannotWriteThroughALinkOfTheFirst(t *testing.T) {
+	const want = "in/up Lrwxrwxrwx ..; " + untouched
+	if got, err := unpack(t, tarOf("up -> .."), tarOf("a 644 a", "up/secret 644 x")); got != want || err == nil {
+		t.Errorf("got %q (error %v), want %q and an error", got, err, want)
 	}
 }
 
@@ -139,7 +152,7 @@ var refused = map[string][]byte{
 func TestARefusedArchiveChangesNothing(t *testing.T) {
 	for want, archive := range refused {
 		if got, err := unpack(t, archive); got != untouched || !strings.Contains(fmt.Sprint(err), want) {
-			t.Errorf("%s: %s%v", want, got, err)
+			t.Errorf("got %q (error %v), want %q and an error with %q", got, err, untouched, want)
 		}
 	}
 }
@@ -150,8 +163,10 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Add(tarOf("d/ 755", "d/l -> ..", "d/l/a 644 a"))
 	f.Fuzz(func(t *testing.T, archive []byte) {
-		if got, _ := unpack(t, archive); got != untouched && (!strings.HasPrefix(got, "in/") || !strings.HasSuffix(got, untouched)) {
-			t.Error(got)
+		got, _ := unpack(t, archive)
+		onlyInside := strings.HasPrefix(got, "in/") && strings.HasSuffix(got, untouched)
+		if got != untouched && !onlyInside {
+			t.Errorf("got %q, want no change outside in/", got)
 		}
 	})
 }

@@ -47,7 +47,8 @@ func (u *unpacker) tooLarge() error {
 
 func (u *unpacker) add(e entry, content io.Reader) error {
 	name := path.Clean(e.name)
-	u.files, u.size = u.files+1, u.size+min(e.size, u.MaxSize+1)
+	u.files++
+	u.size += min(e.size, u.MaxSize+1)
 	switch {
 	case u.files > u.MaxFiles:
 		return fmt.Errorf("the archive has more entries than the limit of %d (maxFiles)", u.MaxFiles)
@@ -64,7 +65,8 @@ func (u *unpacker) add(e entry, content io.Reader) error {
 	if err := u.mkdir(path.Dir(name)); err != nil {
 		return err
 	}
-	_ = u.stage.Remove(name) // of two entries with one name the later wins, and never by writing through the earlier
+	// Of two entries with one name the later wins, and it must not be written through the earlier.
+	_ = u.stage.Remove(name)
 	switch {
 	case e.hardLink:
 		return u.stage.Link(path.Clean(e.target), name)
@@ -73,18 +75,30 @@ func (u *unpacker) add(e entry, content io.Reader) error {
 	case !e.mode.IsRegular():
 		return errors.New("it is a device or a pipe")
 	}
+	return u.writeFile(name, e, content)
+}
+
+func (u *unpacker) writeFile(name string, e entry, content io.Reader) error {
 	file, err := u.stage.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content) // both readers refuse more than the size that they gave
-	return errors.Join(err, file.Chown(u.UID, u.GID), file.Chmod(e.mode), file.Close(), u.stage.Chtimes(name, e.modified, e.modified))
+	return errors.Join(
+		err,
+		file.Chown(u.UID, u.GID),
+		file.Chmod(e.mode),
+		file.Close(),
+		u.stage.Chtimes(name, e.modified, e.modified),
+	)
 }
 
 func (u *unpacker) mkdir(name string) error {
-	if info, err := u.stage.Stat(name); err == nil && info.IsDir() {
+	info, err := u.stage.Stat(name)
+	if err == nil && info.IsDir() {
 		return nil
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(errors.New(name+" is no directory within the archive"), err)
 	}
 	if err := u.mkdir(path.Dir(name)); err != nil {
@@ -132,26 +146,29 @@ func (u *unpacker) moves(dir string) ([]string, error) {
 	var moves []string
 	for _, staged := range entries {
 		name := path.Join(dir, staged.Name())
-		present, missing := u.root.Lstat(name)
-		if missing == nil && staged.IsDir() {
+		present, err := u.root.Lstat(name)
+		exists := err == nil
+		if exists && staged.IsDir() {
 			present, _ = u.root.Stat(name) // a link to a directory within is as good, like /bin on most systems
 		}
 		switch {
-		case missing != nil || !staged.IsDir() && !present.IsDir():
+		case !exists || !staged.IsDir() && !present.IsDir():
 			moves = append(moves, name)
 		case present == nil || present.IsDir() != staged.IsDir():
-			return nil, fmt.Errorf("%s is in the way: only one of it and the archive's entry is a directory here", name)
+			return nil, fmt.Errorf(
+				"%s is in the way: only one of it and the archive's entry is a directory here", name)
 		default:
 			inner, err := u.moves(name)
-			if moves = append(moves, inner...); err != nil {
+			if err != nil {
 				return nil, err
 			}
+			moves = append(moves, inner...)
 		}
 	}
 	return moves, nil
 }
 
-// readDir goes around io/fs, which refuses names that are not UTF-8.
+// readDir avoids io/fs, which refuses names that are not UTF-8.
 func readDir(root *os.Root, name string) ([]fs.DirEntry, error) {
 	dir, err := root.Open(name)
 	if err != nil {

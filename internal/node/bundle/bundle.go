@@ -1,4 +1,4 @@
-// Package bundle packs a node's evidence into one archive of bounded size, with nothing secret in it.
+// Package bundle packs a node's logs and state into one archive of bounded size, with nothing secret in it.
 package bundle
 
 import (
@@ -43,13 +43,16 @@ func (b *Bundle) AddFile(name, path string) {
 
 // Add redacts content, and only then cuts it.
 func (b *Bundle) Add(name string, content []byte) {
-	text, keep := b.redactor.String(string(content)), maxFile
+	text := b.redactor.String(string(content))
+	keep := maxFile
 	if b.total > maxTotal {
 		keep = tail.Size
 	}
 	text = text[max(0, len(text)-keep):]
-	if b.total += len(text); b.err == nil {
-		b.err = b.tar.WriteHeader(&tar.Header{Name: "nodeboot/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()})
+	b.total += len(text)
+	if b.err == nil {
+		header := &tar.Header{Name: "nodeboot/" + name, Mode: 0o600, Size: int64(len(text)), ModTime: time.Now()}
+		b.err = b.tar.WriteHeader(header)
 	}
 	if b.err == nil {
 		_, b.err = io.WriteString(b.tar, text)

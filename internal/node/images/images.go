@@ -32,7 +32,13 @@ type Puller struct {
 	Env []string
 }
 
-// Pull pulls an image. It retries, since the runtime may still be starting, unless the registry has said no.
+// permanentErrors are the phrases in a client's error after which a retry cannot help.
+var permanentErrors = []string{
+	"not found", "manifest unknown", "unauthorized", "denied", "forbidden",
+	"authorization failed", "x509", "invalid reference",
+}
+
+// Pull pulls an image. It retries, since the runtime may still be starting, unless the registry rejects the pull.
 func (p Puller) Pull(ctx context.Context, image, username, password string) error {
 	return retry.Do(ctx, time.Minute, func() error {
 		cmd, cleanUp, err := p.command(ctx, image, username, password)
@@ -41,32 +47,50 @@ func (p Puller) Pull(ctx context.Context, image, username, password string) erro
 		}
 		defer cleanUp()
 		var stderr tail.Buffer
-		cmd.Env, cmd.Stderr, cmd.WaitDelay = slices.Concat(p.Env, cmd.Env), &stderr, time.Second
-		if err = cmd.Run(); err == nil || ctx.Err() != nil {
+		cmd.Env = slices.Concat(p.Env, cmd.Env)
+		cmd.Stderr = &stderr
+		cmd.WaitDelay = time.Second
+		err = cmd.Run()
+		if err == nil || ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		lines := strings.Split(strings.TrimSpace(stderr.String()), "\n")
-		err = errors.New(cmp.Or(lines[len(lines)-1], err.Error()))
-		if slices.ContainsFunc([]string{"not found", "manifest unknown", "unauthorized", "denied", "forbidden", "authorization failed", "x509", "invalid reference"},
-			func(words string) bool { return strings.Contains(strings.ToLower(err.Error()), words) }) {
-			return retry.Permanent(err)
-		}
-		return retry.Transient(err)
+		return pullError(err, stderr.String())
 	})
 }
 
-func (p Puller) command(ctx context.Context, image, username, password string) (cmd *exec.Cmd, cleanUp func(), err error) {
-	client := "docker"
-	if _, err := p.Find("crictl"); !p.Docker {
-		if client = "crictl"; err != nil {
-			client = "ctr"
+// pullError describes a failed pull by the last line of the client's stderr, and marks it as transient or permanent.
+func pullError(runErr error, stderr string) error {
+	lines := strings.Split(strings.TrimSpace(stderr), "\n")
+	message := cmp.Or(lines[len(lines)-1], runErr.Error())
+	for _, phrase := range permanentErrors {
+		if strings.Contains(strings.ToLower(message), phrase) {
+			return retry.Permanent(errors.New(message))
 		}
 	}
+	return retry.Transient(errors.New(message))
+}
+
+// client returns the name of the program that pulls.
+func (p Puller) client() string {
+	if p.Docker {
+		return "docker"
+	}
+	if _, err := p.Find("crictl"); err == nil {
+		return "crictl"
+	}
+	return "ctr"
+}
+
+func (p Puller) command(
+	ctx context.Context, image, username, password string,
+) (cmd *exec.Cmd, cleanUp func(), err error) {
+	client := p.client()
 	program, err := p.Find(client)
 	if err != nil {
 		return nil, nil, err
 	}
-	cmd, cleanUp = exec.CommandContext(ctx, program, "pull", image), func() {}
+	cmd = exec.CommandContext(ctx, program, "pull", image)
+	cleanUp = func() {}
 	switch {
 	case client == "ctr":
 		cmd.Args = []string{program, "-n", "k8s.io", "images", "pull", "--hosts-dir", "/etc/containerd/certs.d"}
@@ -75,7 +99,7 @@ func (p Puller) command(ctx context.Context, image, username, password string) (
 			cleanUp, err = typeAtPrompt(cmd, password)
 		}
 		cmd.Args = append(cmd.Args, qualify(image))
-	case username == "":
+	case username == "": // an anonymous pull
 	case client == "crictl":
 		cmd.Env = []string{"CRICTL_CREDS=" + username + ":" + password}
 	default:
@@ -108,28 +132,41 @@ func (p Puller) dockerLogin(cmd *exec.Cmd, image, credentials string) (func(), e
 		registry = "https://index.docker.io/v1/"
 	}
 	cmd.Env = []string{"DOCKER_CONFIG=" + dir}
-	config := fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, registry, base64.StdEncoding.EncodeToString([]byte(credentials)))
+	auth := base64.StdEncoding.EncodeToString([]byte(credentials))
+	config := fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, registry, auth)
 	return func() { _ = os.RemoveAll(dir) }, os.WriteFile(dir+"/config.json", config, 0o600)
 }
 
-// typeAtPrompt gives ctr a terminal with the password typed ahead, its only way in but the command line.
+// typeAtPrompt gives ctr a terminal with the password typed ahead. ctr takes it only there or on the command line.
 func typeAtPrompt(cmd *exec.Cmd, password string) (func(), error) {
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
-	fd := int(keyboard.Fd())
-	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	var terminal *os.File
-	if err = errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err == nil {
-		terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	terminal, err := openTerminal(keyboard)
+	if err != nil {
+		_ = keyboard.Close()
+		return nil, err
 	}
-	if err == nil {
-		_, err = keyboard.WriteString(password + "\n")
+	cleanUp := func() {
+		_ = terminal.Close()
+		_ = keyboard.Close()
 	}
-	cleanUp := func() { _, _ = terminal.Close(), keyboard.Close() }
-	if cmd.Stdin = terminal; err != nil {
+	if _, err := keyboard.WriteString(password + "\n"); err != nil {
 		cleanUp()
+		return nil, err
 	}
-	return cleanUp, err
+	cmd.Stdin = terminal
+	return cleanUp, nil
+}
+
+// openTerminal unlocks and opens the other end of a pseudo-terminal.
+func openTerminal(ptmx *os.File) (*os.File, error) {
+	fd := int(ptmx.Fd())
+	number, numberErr := unix.IoctlGetInt(fd, unix.TIOCGPTN)
+	unlockErr := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)
+	if err := errors.Join(numberErr, unlockErr); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 }

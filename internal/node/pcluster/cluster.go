@@ -29,7 +29,8 @@ func readCluster(path string) (cluster, error) {
 	text, err := io.ReadAll(io.LimitReader(file, maxConfig+1))
 	if err != nil {
 		return cluster{}, err
-	} else if len(text) > maxConfig {
+	}
+	if len(text) > maxConfig {
 		return cluster{}, fmt.Errorf("%s is larger than the limit of 16 MiB", path)
 	}
 	var document yaml.Node
@@ -39,7 +40,7 @@ func readCluster(path string) (cluster, error) {
 	if len(document.Content) == 0 {
 		return cluster{path: path}, nil
 	}
-	return cluster{path, document.Content[0]}, nil
+	return cluster{path: path, root: document.Content[0]}, nil
 }
 
 // customActions finds the CustomActions of the node that the flags describe. It may be nil.
@@ -52,15 +53,18 @@ func (c cluster) customActions(f *flags) *yaml.Node {
 	case headNode:
 		return get(c.root, "HeadNode", "CustomActions")
 	case loginNode:
-		groups, name = items(get(c.root, "LoginNodes", "Pools")), f.pool
+		groups = items(get(c.root, "LoginNodes", "Pools"))
+		name = f.pool
 	default:
 		// Each scheduler has a key of its own for its queues.
 		for _, pair := range pairs(get(c.root, "Scheduling")) {
-			groups, name = append(groups, items(resolve(pair[1]))...), f.queue
+			groups = append(groups, items(resolve(pair[1]))...)
 		}
+		name = f.queue
 	}
 	for _, group := range groups {
-		own, found := get(group, "Name"), get(group, "CustomActions")
+		own := get(group, "Name")
+		found := get(group, "CustomActions")
 		if name != nil && own != nil && own.Value == *name && !isEmpty(found) {
 			return found
 		}
@@ -68,28 +72,41 @@ func (c cluster) customActions(f *flags) *yaml.Node {
 	return nil
 }
 
-// scripts returns the scripts of one phase. Args is nil where the config has none, as against an empty list.
+// scripts returns the scripts of one phase. Args is nil if the config has none, which differs from an empty list.
 func (c cluster) scripts(customActions *yaml.Node, phase actions.Phase) ([]actions.Call, error) {
 	if !isEmpty(customActions) && customActions.Kind != yaml.MappingNode {
 		return nil, c.malformed(customActions, "CustomActions", "must be a mapping")
 	}
-	event, place := get(customActions, phase.Action()), phase.Action()
-	entries := []*yaml.Node{event}
-	switch sequence := get(event, "Sequence"); {
+	place := phase.Action()
+	event := get(customActions, place)
+	sequence := get(event, "Sequence")
+	switch {
 	case isEmpty(event):
 		return nil, nil
-	case get(event, "Script") != nil:
-	case sequence != nil && sequence.Kind != yaml.SequenceNode:
-		return nil, c.malformed(sequence, place+".Sequence", "must be a list")
+	case get(event, "Script") != nil: // a Script wins over a Sequence
 	case sequence != nil:
-		entries = items(sequence)
+		return c.sequence(sequence, event, place)
 	case len(event.Content) == 2 && event.Content[0].Value == "Sequence":
-		return nil, nil
+		return nil, nil // nothing but a Sequence that is null
 	}
+	call, err := c.script(event, place)
+	if err != nil {
+		return nil, err
+	}
+	return []actions.Call{call}, nil
+}
+
+// sequence returns the scripts in the Sequence of an event.
+func (c cluster) sequence(sequence, event *yaml.Node, action string) ([]actions.Call, error) {
+	if sequence.Kind != yaml.SequenceNode {
+		return nil, c.malformed(sequence, action+".Sequence", "must be a list")
+	}
+	entries := items(sequence)
 	calls := make([]actions.Call, len(entries))
+	place := action
 	for i, entry := range entries {
-		if entry != event {
-			place = fmt.Sprintf("%s.Sequence[%d]", phase.Action(), i)
+		if entry != event { // an alias can make the event its own entry
+			place = fmt.Sprintf("%s.Sequence[%d]", action, i)
 		}
 		var err error
 		if calls[i], err = c.script(entry, place); err != nil {
@@ -100,14 +117,16 @@ func (c cluster) scripts(customActions *yaml.Node, phase actions.Phase) ([]actio
 }
 
 func (c cluster) script(entry *yaml.Node, place string) (actions.Call, error) {
-	url, args := get(entry, "Script"), get(entry, "Args")
+	url := get(entry, "Script")
 	if url == nil || url.Kind != yaml.ScalarNode {
 		return actions.Call{}, c.malformed(entry, place, "must have a Script that is a URL")
 	}
 	call := actions.Call{URL: url.Value}
+	args := get(entry, "Args")
 	if args == nil {
 		return call, nil
-	} else if args.Kind != yaml.SequenceNode {
+	}
+	if args.Kind != yaml.SequenceNode {
 		return call, c.malformed(args, place+".Args", "must be a list")
 	}
 	call.Args = []string{}
@@ -162,8 +181,10 @@ func pairs(n *yaml.Node) [][]*yaml.Node {
 		seen[n] = true
 		var merged []*yaml.Node
 		for _, pair := range slices.Backward(slices.Collect(slices.Chunk(n.Content, 2))) {
-			if value := resolve(pair[1]); pair[0].ShortTag() == "!!merge" {
-				merged = append(append(merged, value), items(value)...)
+			if pair[0].ShortTag() == "!!merge" {
+				value := resolve(pair[1]) // one mapping, or a list of them
+				merged = append(merged, value)
+				merged = append(merged, items(value)...)
 			} else {
 				all = append(all, pair)
 			}

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"maps"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/nodeboot/nodeboot/actions"
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 	"github.com/nodeboot/nodeboot/internal/shared/tail"
@@ -38,7 +34,8 @@ func (e *Executor) execute(ctx context.Context, scripts []actions.Call) error {
 	if err := e.downloadAll(ctx, scripts, path); err != nil {
 		return err
 	}
-	env, calls := actions.BaseEnv(), maps.Clone(e.first)
+	env := actions.BaseEnv()
+	calls := maps.Clone(e.first)
 	for i, script := range scripts {
 		if e.flags.verbose {
 			e.note("running %s script %d %s", e.flags.phase.Action(), i+1, redact.URL(script.URL))
@@ -50,7 +47,8 @@ func (e *Executor) execute(ctx context.Context, scripts []actions.Call) error {
 			Path: path(i), Args: script.Args, Env: append(env, actions.LegacyEnv(calls)...),
 			Stdout: e.Stdout, Stderr: io.MultiWriter(redacted, e.Stderr),
 		}.Run(ctx)
-		if _ = redacted.Close(); err != nil {
+		_ = redacted.Close()
+		if err != nil {
 			return e.runFailure(i+1, script, err, end.String())
 		}
 	}
@@ -61,7 +59,8 @@ func (e *Executor) execute(ctx context.Context, scripts []actions.Call) error {
 func (e *Executor) privateDir() (dir string, err error) {
 	parents := []string{e.Root.Path("/var/lib"), cmp.Or(os.Getenv("HOME"), os.TempDir()), os.TempDir()}
 	if chosen := os.Getenv("NODEBOOT_WORK_DIR"); chosen != "" {
-		parents, _ = []string{chosen}, os.MkdirAll(chosen, 0o700)
+		_ = os.MkdirAll(chosen, 0o700) // MkdirTemp reports a failure
+		parents = []string{chosen}
 	}
 	for _, parent := range parents {
 		if dir, err = os.MkdirTemp(parent, ".nodeboot-"); err == nil {
@@ -78,7 +77,8 @@ func (e *Executor) downloadAll(ctx context.Context, scripts []actions.Call, path
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	client := fetch.New(fetch.Options{Transport: e.transport, AWS: e.machine.AWS})
-	queue, results := make(chan int, len(scripts)), make([]chan error, len(scripts))
+	queue := make(chan int, len(scripts))
+	results := make([]chan error, len(scripts))
 	for i := range scripts {
 		results[i] = make(chan error, 1)
 		queue <- i
@@ -101,11 +101,15 @@ func (e *Executor) downloadAll(ctx context.Context, scripts []actions.Call, path
 
 func download(ctx context.Context, client *fetch.Client, url, path string) error {
 	url = strings.TrimSpace(url)
-	switch _, rest, _ := strings.Cut(url, "://"); schemeOf(url) {
+	switch schemeOf(url) {
 	case "https":
 	case "s3":
 		// As Python's urlparse has it: the key ends at ? or #, and starts after all slashes.
-		bucket, key, _ := strings.Cut(rest[:strings.IndexAny(rest+"?", "?#")], "/")
+		_, rest, _ := strings.Cut(url, "://")
+		if end := strings.IndexAny(rest, "?#"); end >= 0 {
+			rest = rest[:end]
+		}
+		bucket, key, _ := strings.Cut(rest, "/")
 		url = "s3://" + bucket + "/" + strings.TrimLeft(key, "/")
 	default:
 		return errScheme
@@ -121,59 +125,4 @@ func schemeOf(url string) string {
 		return strings.ToLower(scheme)
 	}
 	return ""
-}
-
-// The wording below is the original's: metric filters and people's searches depend on it.
-
-func (e *Executor) downloadFailure(step int, script actions.Call, err error) *failure {
-	start := fmt.Sprintf("Failed to download %s script %d", e.flags.phase.Action(), step)
-	withURL, cause := start+" "+redact.URL(script.URL), bootstrap.AsFailure(err, bootstrap.DownloadFailed)
-	f, status := &failure{step: step, stage: "downloading", cause: err}, cause.Cause.StatusCode
-	switch {
-	case errors.Is(err, errScheme):
-		f.message, f.withoutURL = withURL+", URL must be an s3 or HTTPs.", start+", URL must be an s3 or HTTPs."
-	case schemeOf(script.URL) == "s3":
-		why := withoutSource(err)
-		if cause.Reason == bootstrap.CredentialsUnavailable {
-			why = "Unable to locate credentials"
-		} else if status != 0 { // boto3 asks with HEAD first, whose reply has no code but its status
-			why = fmt.Sprintf("An error occurred (%d) when calling the HeadObject operation: %s", status, http.StatusText(status))
-		}
-		f.message, f.withoutURL = withURL+" using aws s3, cause: "+why+".", start+" using aws s3."
-		f.detail = encode(e.redactor.String(why))
-	case status != 0:
-		f.message, f.withoutURL = fmt.Sprintf("%s, HTTP status code %d.", withURL, status), start+" via HTTP."
-		f.detail = encode(httpDetail{status, e.redactor.String(cause.Cause.StatusReason)})
-	default:
-		f.message, f.withoutURL = withURL+" via HTTP, cause: "+withoutSource(err)+".", start+" via HTTP."
-		f.detail = encode(e.redactor.String(withoutSource(err)))
-	}
-	return f
-}
-
-// withoutSource takes the URL off the front of an error of package fetch, since the error file must not have it.
-func withoutSource(err error) string {
-	if source, rest, ok := strings.Cut(err.Error(), ": "); ok && strings.Contains(source, "://") {
-		return rest
-	}
-	return err.Error()
-}
-
-func (e *Executor) runFailure(step int, script actions.Call, err error, stderr string) *failure {
-	f := &failure{step: step, stage: "executing"}
-	code := 126 // what a shell says of a script that it cannot start
-	if exit, ok := errors.AsType[*actions.ExitError](err); ok {
-		code = exit.Code
-	} else {
-		if errors.Is(err, fs.ErrNotExist) {
-			code = 127
-		} else if errors.Is(err, context.Canceled) {
-			code = -15
-		}
-		f.cause, stderr = fmt.Errorf("script %d: %w", step, err), stderr+e.redactor.String(err.Error())+"\n"
-	}
-	start, end := fmt.Sprintf("Failed to execute %s script %d", e.flags.phase.Action(), step), fmt.Sprintf(", return code: %d.", code)
-	f.message, f.withoutURL = start+" "+redact.URL(script.URL)+end, start+end
-	f.detail = encode(exitDetail{code, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(stderr)})
-	return f
 }

@@ -73,7 +73,8 @@ func parseFlags(args []string) (*flags, error) {
 		matches := lookUp(options, word)
 		if len(matches) == 0 {
 			return nil, fmt.Errorf("unrecognized argument %q", word)
-		} else if len(matches) > 1 {
+		}
+		if len(matches) > 1 {
 			return nil, fmt.Errorf("%s is ambiguous: it could be %s or %s", word, matches[0].name, matches[1].name)
 		}
 		var err error
@@ -106,9 +107,10 @@ func lookUp(options []option, word string) []match {
 	if hasValue {
 		value = &after
 	}
+	long := word[1] == '-'
 	for _, o := range options {
 		for _, name := range o.names {
-			switch long := word[1] == '-'; {
+			switch {
 			case name == before:
 				return []match{{o, name, value}}
 			case long && strings.HasPrefix(name, before):
@@ -144,17 +146,28 @@ func (f *flags) take(options []option, m match, rest []string) ([]string, error)
 	if m.attached == nil {
 		return rest, nil
 	}
-	// -vd is -v -d, and -vqNAME is -v -q NAME.
-	if more := *m.attached; len(m.name) == 2 && more != "" {
-		if i := slices.IndexFunc(options, func(o option) bool { return o.names[0] == "-"+more[:1] }); i >= 0 {
-			next := match{option: options[i], name: options[i].names[0]}
-			if len(more) > 1 {
-				next.attached = new(more[1:])
-			}
-			return f.take(options, next, rest)
-		}
+	if next, ok := nextInGroup(options, m); ok {
+		return f.take(options, next, rest)
 	}
 	return nil, fmt.Errorf("%s takes no value", m.name)
+}
+
+// nextInGroup reads the text attached to a short flag as more short flags: -vd is -v -d, and -vqNAME is -v -q NAME.
+func nextInGroup(options []option, m match) (match, bool) {
+	more := *m.attached
+	if len(m.name) != 2 || more == "" {
+		return match{}, false
+	}
+	name := "-" + more[:1]
+	i := slices.IndexFunc(options, func(o option) bool { return o.names[0] == name })
+	if i < 0 {
+		return match{}, false
+	}
+	next := match{option: options[i], name: name}
+	if len(more) > 1 {
+		next.attached = new(more[1:])
+	}
+	return next, true
 }
 
 // isValue reports whether argparse would take a word as the value of the option before it.
@@ -162,7 +175,11 @@ func isValue(options []option, word string) bool {
 	if len(word) < 2 || word[0] != '-' {
 		return true
 	}
-	return len(lookUp(options, word)) == 0 && (strings.Contains(word, " ") || regexp.MustCompile(`^-\d*\.?\d+$`).MatchString(word))
+	if len(lookUp(options, word)) > 0 {
+		return false
+	}
+	negativeNumber := regexp.MustCompile(`^-\d*\.?\d+$`)
+	return strings.Contains(word, " ") || negativeNumber.MatchString(word)
 }
 
 // Usage describes the flags.

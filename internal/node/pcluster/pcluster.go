@@ -55,9 +55,11 @@ func (e *Executor) Run(ctx context.Context, args []string) bool {
 }
 
 func (e *Executor) run(ctx context.Context, args []string) (err error) {
-	if e.flags, err = parseFlags(args); err != nil {
+	e.flags, err = parseFlags(args)
+	if err != nil {
 		return err
-	} else if e.flags.help {
+	}
+	if e.flags.help {
 		fmt.Fprintln(e.Stdout, Usage)
 		return nil
 	}
@@ -83,12 +85,13 @@ func (e *Executor) run(ctx context.Context, args []string) (err error) {
 	}
 	fmt.Fprintln(e.Stdout, "Dry run, would download and execute scripts:")
 	for _, script := range scripts {
-		fmt.Fprintf(e.Stdout, "  %s with args %s\n", printable.Text(redact.URL(script.URL)), pythonList(script.Args, e.redactor.String))
+		url := printable.Text(redact.URL(script.URL))
+		fmt.Fprintf(e.Stdout, "  %s with args %s\n", url, pythonList(script.Args, e.redactor.String))
 	}
 	return nil
 }
 
-// readScripts returns the scripts to run. A mistake in those of another phase is for that phase's call.
+// readScripts returns the scripts to run. Errors in the scripts of other phases are ignored.
 func (e *Executor) readScripts() (scripts []actions.Call, err error) {
 	path := e.Root.Find(defaultConfig)
 	if e.flags.config != nil {
@@ -106,7 +109,8 @@ func (e *Executor) readScripts() (scripts []actions.Call, err error) {
 			scripts, err = calls, malformed
 		}
 		for i, call := range calls {
-			if e.redactor.AddURL(call.URL); i == 0 {
+			e.redactor.AddURL(call.URL)
+			if i == 0 {
 				e.first[phase] = call
 			}
 		}
@@ -125,7 +129,8 @@ func (e *Executor) stackIsUpdating(ctx context.Context) (bool, error) {
 			"Node of type: '%s' failed to get the stack status. Check the %[1]s instance profile's IAM policies", node)}
 	}
 	if status != "UPDATE_IN_PROGRESS" {
-		fmt.Fprintf(e.Stdout, "Post update hook called with CFN stack in state %s, doing nothing\n", printable.Line(status))
+		fmt.Fprintf(e.Stdout, "Post update hook called with CFN stack in state %s, doing nothing\n",
+			printable.Line(status))
 	}
 	return status == "UPDATE_IN_PROGRESS", nil
 }
@@ -143,14 +148,15 @@ func (e *Executor) stackStatus(ctx context.Context) (string, error) {
 		out, err := client.DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: e.flags.stack})
 		if err != nil {
 			return "", transport.AWSError(err)
-		} else if len(out.Stacks) == 0 {
+		}
+		if len(out.Stacks) == 0 {
 			return "", errors.New("there is no such stack")
 		}
 		return string(out.Stacks[0].StackStatus), nil
 	})
 }
 
-// note writes our own words to stderr, which leaves stdout to the original's.
+// note writes nodeboot's own messages to stderr, which leaves stdout to the original's.
 func (e *Executor) note(format string, args ...any) {
 	fmt.Fprintln(e.Stderr, "nodeboot:", e.clean(fmt.Sprintf(format, args...)))
 }
@@ -165,13 +171,13 @@ func text(value *string) string {
 }
 
 // pythonList prints arguments as Python's repr does.
-func pythonList(args []string, hide func(string) string) string {
+func pythonList(args []string, redactArg func(string) string) string {
 	if args == nil {
 		return "None"
 	}
 	quoted := make([]string, len(args))
 	for i, arg := range args {
-		quoted[i] = pythonString(hide(arg))
+		quoted[i] = pythonString(redactArg(arg))
 	}
 	return "[" + strings.Join(quoted, ", ") + "]"
 }

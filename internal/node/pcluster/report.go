@@ -23,7 +23,7 @@ const (
 	shippingTime = 5 * time.Second
 )
 
-// failure is an error as the original would have told it.
+// failure is an error as the original would have reported it.
 type failure struct {
 	message string
 	// withoutURL is the message for the error file, which ends up in the stack's events.
@@ -75,13 +75,7 @@ func encode[T string | httpDetail | exitDetail | event](value T) json.RawMessage
 	return text
 }
 
-func withAdvice(message string) string {
-	return "fetch_and_run - " + message + " Please check /var/log/cfn-init.log in the head node, or check the cfn-init.log in " +
-		"CloudWatch logs. Please refer to https://docs.aws.amazon.com/parallelcluster/latest/ug/troubleshooting-v3.html" +
-		"#troubleshooting-v3-get-logs for more details on ParallelCluster logs."
-}
-
-// report tells of a failure in the way of this kind of node.
+// report reports a failure as the original does for this type of node.
 func (e *Executor) report(ctx context.Context, f *failure) {
 	if f.cause != nil {
 		e.note("%v", f.cause)
@@ -91,32 +85,34 @@ func (e *Executor) report(ctx context.Context, f *failure) {
 	}
 	switch node := text(e.flags.nodeType); {
 	case e.flags.phase == actions.Postupdate:
-		e.say(f.message)
+		e.printAndLog(f.message)
 	case node == headNode:
 		e.writeErrorFile([]byte(withAdvice(f.withoutURL)))
-		e.say(withAdvice(f.message))
+		e.printAndLog(withAdvice(f.message))
 	default:
 		e.writeErrorFile(encode(e.event(f)))
 		if node == loginNode {
-			e.say(withAdvice(f.message))
+			e.printAndLog(withAdvice(f.message))
 		}
-		e.say(f.message)
+		e.printAndLog(f.message)
 		if _, err := os.Stat(e.Root.Path(cloudWatchAgent)); err == nil {
 			_ = retry.Sleep(ctx, shippingTime)
 		}
 	}
 }
 
-// say prints a message and sends it to syslog, where there is one.
-func (e *Executor) say(message string) {
+// printAndLog prints a message and sends it to syslog, where there is one.
+func (e *Executor) printAndLog(message string) {
 	message = e.clean(message)
 	fmt.Fprintln(e.Stdout, message)
 	if e.flags.dryRun {
 		return
 	}
+	const priority = syslog.LOG_USER | syslog.LOG_NOTICE
 	for _, network := range []string{"unixgram", "unix"} {
-		if log, err := syslog.Dial(network, e.Root.Path("/dev/log"), syslog.LOG_USER|syslog.LOG_NOTICE, "parallelcluster"); err == nil {
-			_, _ = log.Notice(message), log.Close()
+		if log, err := syslog.Dial(network, e.Root.Path("/dev/log"), priority, "parallelcluster"); err == nil {
+			_ = log.Notice(message)
+			_ = log.Close()
 			return
 		}
 	}
@@ -136,24 +132,50 @@ func (e *Executor) writeErrorFile(line []byte) {
 func (e *Executor) event(f *failure) event {
 	flags := e.flags
 	ev := event{
-		Datetime: bootstrap.Now(), Scheduler: "slurm", ClusterName: flags.cluster, NodeRole: flags.nodeType,
-		Component: "custom-action", Level: "ERROR", InstanceID: flags.instanceID, EventType: "custom-action-error", Message: f.withoutURL,
+		Datetime:    bootstrap.Now(),
+		Scheduler:   "slurm",
+		ClusterName: flags.cluster,
+		NodeRole:    flags.nodeType,
+		Component:   "custom-action",
+		Level:       "ERROR",
+		InstanceID:  flags.instanceID,
+		EventType:   "custom-action-error",
+		Message:     f.withoutURL,
 	}
-	ev.Detail.Action, ev.Detail.Step, ev.Detail.Stage, ev.Detail.Error = flags.phase.Action(), f.step, f.stage, f.detail
+	ev.Detail.Action = flags.phase.Action()
+	ev.Detail.Step = f.step
+	ev.Detail.Stage = f.stage
+	ev.Detail.Error = f.detail
 	node := map[string]*string{
-		"instance-id": flags.instanceID, "instance-type": flags.instanceType, "availability-zone": flags.zone,
-		"address": flags.address, "hostname": flags.hostname,
+		"instance-id":       flags.instanceID,
+		"instance-type":     flags.instanceType,
+		"availability-zone": flags.zone,
+		"address":           flags.address,
+		"hostname":          flags.hostname,
 	}
 	if text(flags.nodeType) == loginNode {
-		node["pool-name"], ev.Login = flags.pool, node
+		node["pool-name"] = flags.pool
+		ev.Login = node
 		return ev
 	}
 	spec, _ := os.ReadFile(text(flags.nodeSpecFile))
-	name, kind := cmp.Or(strings.TrimSpace(string(spec)), "unknown"), "unknown"
-	if match := regexp.MustCompile(`^[a-z0-9-]+-(st|dy)-[a-z0-9-]+-\d+$`).FindStringSubmatch(name); match != nil {
-		kind = map[string]string{"st": "static", "dy": "dynamic"}[match[1]]
-	}
-	node["name"], node["node-type"], node["queue-name"], node["compute-resource"] = &name, &kind, flags.queue, flags.resource
+	name := cmp.Or(strings.TrimSpace(string(spec)), "unknown")
+	node["name"] = &name
+	node["node-type"] = new(slurmNodeType(name))
+	node["queue-name"] = flags.queue
+	node["compute-resource"] = flags.resource
 	ev.Compute = node
 	return ev
+}
+
+// slurmNodeType reads the type from a name such as queue-st-resource-1.
+func slurmNodeType(name string) string {
+	match := regexp.MustCompile(`^[a-z0-9-]+-(st|dy)-[a-z0-9-]+-\d+$`).FindStringSubmatch(name)
+	switch {
+	case match == nil:
+		return "unknown"
+	case match[1] == "st":
+		return "static"
+	}
+	return "dynamic"
 }
