@@ -33,10 +33,10 @@ var errNoRanges = errors.New("the server does not serve ranges of one version")
 
 // download is one attempt to fill a file with one version of a source.
 type download struct {
-	open     opener
-	file     *os.File
-	progress func(done, total int64)
-	patience time.Duration
+	open         opener
+	file         *os.File
+	progress     func(done, total int64)
+	retryTimeout time.Duration
 
 	size int64
 	etag string
@@ -63,7 +63,8 @@ func (d *download) start(ctx context.Context, digest hash.Hash, inParts bool) er
 		return err
 	}
 	defer first.body.Close()
-	d.size, d.etag = first.size, first.etag
+	d.size = first.size
+	d.etag = first.etag
 	d.done.Store(0)
 	if d.size > minPart {
 		// Learn of a full disk now, and not after the transfer. Not every filesystem can tell.
@@ -87,61 +88,62 @@ func (d *download) parts(ctx context.Context, first *reply, digest hash.Hash) er
 		arrived[i] = make(chan struct{})
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { _ = first.body.Close() })()
+	stopClosing := context.AfterFunc(ctx, func() { _ = first.body.Close() })
+	defer stopClosing()
 	var next atomic.Int64
-	for range connections {
-		group.Go(func() error {
-			for i := next.Add(1) - 1; i < int64(len(arrived)); i = next.Add(1) - 1 {
-				var body io.ReadCloser
-				if i == 0 {
-					body = first.body
-				}
-				if err := d.part(ctx, body, i*length, min((i+1)*length, d.size)); err != nil {
-					return err
-				}
-				close(arrived[i])
+	worker := func() error {
+		for {
+			i := next.Add(1) - 1
+			if i >= int64(len(arrived)) {
+				return nil
 			}
-			return nil
-		})
-	}
-	group.Go(func() error {
-		buffer := make([]byte, bufferSize)
-		for i, part := range arrived {
-			select {
-			case <-part:
-			case <-ctx.Done():
-				return context.Cause(ctx)
+			var body io.ReadCloser
+			if i == 0 {
+				body = first.body
 			}
-			at := int64(i) * length
-			// Start writing it out, so that the sync at the end has little left to do.
-			_ = unix.SyncFileRange(int(d.file.Fd()), at, length, unix.SYNC_FILE_RANGE_WRITE)
-			if _, err := io.CopyBuffer(digest, io.NewSectionReader(d.file, at, length), buffer); err != nil {
+			if err := d.part(ctx, body, i*length, min((i+1)*length, d.size)); err != nil {
 				return err
 			}
+			close(arrived[i])
 		}
-		return nil
-	})
+	}
+	for range connections {
+		group.Go(worker)
+	}
+	group.Go(func() error { return d.hashParts(ctx, digest, arrived, length) })
 	return retry.Permanent(group.Wait()) // each part has had its retries
 }
 
-// part fetches the bytes from at to end, and goes on where a cut left it.
-// body, if not nil, is a reply that already starts at that place.
+// hashParts hashes the parts in order. Each part's channel is closed when it is in the file.
+func (d *download) hashParts(ctx context.Context, digest hash.Hash, arrived []chan struct{}, length int64) error {
+	buffer := make([]byte, bufferSize)
+	for i, part := range arrived {
+		select {
+		case <-part:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		at := int64(i) * length
+		// Start writing it out, so that the sync at the end has little left to do.
+		_ = unix.SyncFileRange(int(d.file.Fd()), at, length, unix.SYNC_FILE_RANGE_WRITE)
+		if _, err := io.CopyBuffer(digest, io.NewSectionReader(d.file, at, length), buffer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// part fetches the bytes from at to end, and resumes after an interrupted transfer.
+// body, if not nil, is a reply that already starts at that offset.
 func (d *download) part(ctx context.Context, body io.ReadCloser, at, end int64) error {
 	for at < end {
 		before := at
-		err := retry.Do(ctx, d.patience, func() (err error) {
-			if body == nil {
-				if body, err = d.openRange(ctx, at, end); err != nil {
-					return err
-				}
-			}
-			defer func() { _, body = body.Close(), nil }()
-			n, err := d.copy(at, io.LimitReader(body, end-at))
-			if at += n; at < end && err == nil {
-				err = io.ErrUnexpectedEOF
-			}
+		err := retry.Do(ctx, d.retryTimeout, func() error {
+			n, err := d.copyRange(ctx, body, at, end)
+			body = nil
+			at += n
 			if at > before && retry.IsTransient(err) {
-				return nil // progress renews our patience
+				return nil // progress restarts the retry timeout
 			}
 			return err
 		})
@@ -152,6 +154,22 @@ func (d *download) part(ctx context.Context, body io.ReadCloser, at, end int64) 
 	return nil
 }
 
+// copyRange makes one attempt to fetch a range, and returns how much it wrote. It opens body if nil, and closes it.
+func (d *download) copyRange(ctx context.Context, body io.ReadCloser, at, end int64) (n int64, err error) {
+	if body == nil {
+		body, err = d.openRange(ctx, at, end)
+		if err != nil {
+			return 0, err
+		}
+	}
+	defer body.Close()
+	n, err = d.copy(at, io.LimitReader(body, end-at))
+	if err == nil && at+n < end {
+		return n, io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
 func (d *download) openRange(ctx context.Context, at, end int64) (io.ReadCloser, error) {
 	reply, err := d.open(ctx, condition{span: fmt.Sprintf("bytes=%d-%d", at, end-1), etag: d.etag})
 	switch status := retry.Status(err); {
@@ -159,7 +177,10 @@ func (d *download) openRange(ctx context.Context, at, end int64) (io.ReadCloser,
 		return nil, errNoRanges
 	case err != nil:
 		return nil, err
-	case reply.etag != "" && reply.etag != d.etag, reply.contentRange != fmt.Sprintf("bytes %d-%d/%d", at, end-1, d.size):
+	}
+	otherVersion := reply.etag != "" && reply.etag != d.etag
+	otherRange := reply.contentRange != fmt.Sprintf("bytes %d-%d/%d", at, end-1, d.size)
+	if otherVersion || otherRange {
 		_ = reply.body.Close()
 		return nil, errNoRanges
 	}
@@ -182,7 +203,8 @@ type counted struct {
 
 func (c counted) Write(p []byte) (int, error) {
 	n, err := c.to.Write(p)
-	if done := c.d.done.Add(int64(n)); c.d.progress != nil {
+	done := c.d.done.Add(int64(n))
+	if c.d.progress != nil {
 		c.d.progress(done, c.d.size)
 	}
 	return n, err

@@ -30,7 +30,8 @@ func explain(source string, err error) error {
 		failure.Hint = "Allow s3:GetObject on this object to the machine's role. " +
 			"Without s3:ListBucket, S3 also answers 403 for a key that does not exist."
 	case denied && (uri.Scheme(source) == "gs" || strings.Contains(source, ".blob.core.windows.net/")):
-		failure.Hint = "Let the machine's identity read this object: Storage Object Viewer on GCE, Storage Blob Data Reader on Azure."
+		failure.Hint = "Let the machine's identity read this object: " +
+			"Storage Object Viewer on GCE, Storage Blob Data Reader on Azure."
 	case denied && isUnsignedS3(source):
 		failure.Hint = "An https:// URL is sent unsigned. Write s3://BUCKET/KEY to use the machine's role."
 	case denied && !strings.Contains(source, "?"):

@@ -1,8 +1,8 @@
 // Package fetch turns a URL into a verified local file.
 //
 // It reads s3://, gs://, https:// and http:// URLs, and local paths. A URL is sent as
-// it is written, passing faults are retried, and a partial file is never handed
-// on. Each error wraps a *bootstrap.Failure, and shows no query or password.
+// it is written, transient errors are retried, and a partial file is never left
+// at the path. Each error wraps a *bootstrap.Failure, and shows no query or password.
 package fetch
 
 import (
@@ -32,9 +32,14 @@ type Options struct {
 	Transport http.RoundTripper
 	// AWS gives the credentials and region for s3://. It is called only when they are needed.
 	AWS func(context.Context) (aws.Config, error)
-	// GoogleToken and AzureToken give bearer tokens for gs:// and for Azure's blobs. Without them, those are read anonymously.
+	// GoogleToken and AzureToken give bearer tokens for gs:// and for Azure's blobs.
+	// Without them, those are read anonymously.
 	GoogleToken, AzureToken func(context.Context) (string, error)
-	// Patience is how long a download may keep failing. The default is two minutes.
+	// RetryTimeout is how long a download may keep failing. The default is two minutes.
+	RetryTimeout time.Duration
+	// Patience is used if RetryTimeout is zero.
+	//
+	// Deprecated: Use RetryTimeout.
 	Patience time.Duration
 	// Stall is how long a server may send nothing before the attempt fails. The default is 20 seconds.
 	Stall time.Duration
@@ -51,7 +56,7 @@ func New(options Options) *Client {
 	if options.Transport == nil {
 		options.Transport = transport.New()
 	}
-	options.Patience = cmp.Or(options.Patience, retry.DefaultTimeout)
+	options.RetryTimeout = cmp.Or(options.RetryTimeout, options.Patience, retry.DefaultTimeout)
 	options.Stall = cmp.Or(options.Stall, 20*time.Second)
 	return &Client{
 		options: options,
@@ -68,7 +73,7 @@ type Request struct {
 	// Progress, if set, is told how many bytes of a File have arrived, possibly
 	// from several goroutines. total is -1 when it is unknown.
 	Progress func(done, total int64)
-	// Scratch spares a File the wait for the disk, where it need not survive a power cut.
+	// Scratch skips the sync to disk, for a File that need not survive a power failure.
 	Scratch bool
 }
 
@@ -88,8 +93,8 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 		return err
 	}
 	defer file.Discard()
-	sum, err := retry.Value(ctx, c.options.Patience, func() ([]byte, error) {
-		d := download{open: open, file: file.File, progress: req.Progress, patience: c.options.Patience}
+	sum, err := retry.Value(ctx, c.options.RetryTimeout, func() ([]byte, error) {
+		d := download{open: open, file: file.File, progress: req.Progress, retryTimeout: c.options.RetryTimeout}
 		return d.run(ctx)
 	})
 	if err != nil {
@@ -104,13 +109,15 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 	return file.Commit()
 }
 
-// Size finds out whether a source can be read, without reading it. The size is -1 where the server does not give it.
+// Size checks that a source can be read, without reading it. The size is -1 if the server does not give it.
 func (c *Client) Size(ctx context.Context, req Request) (int64, error) {
 	open, err := c.opener(req)
 	if err != nil {
 		return -1, explain(req.Source, err)
 	}
-	reply, err := retry.Value(ctx, c.options.Patience, func() (*reply, error) { return open(ctx, condition{}) })
+	reply, err := retry.Value(ctx, c.options.RetryTimeout, func() (*reply, error) {
+		return open(ctx, condition{})
+	})
 	if err != nil {
 		return -1, explain(req.Source, err)
 	}
@@ -136,11 +143,12 @@ func (c *Client) Document(ctx context.Context, req Request, limit int64, known D
 	if err != nil {
 		return Document{}, explain(req.Source, err)
 	}
-	doc, err := retry.Value(ctx, c.options.Patience, func() (Document, error) {
+	doc, err := retry.Value(ctx, c.options.RetryTimeout, func() (Document, error) {
 		reply, err := open(ctx, condition{unlessETag: known.ETag, unlessModified: known.Modified})
 		if retry.Status(err) == http.StatusNotModified && known.ETag+known.Modified != "" {
 			return known, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return Document{}, err
 		}
 		defer reply.body.Close()
@@ -148,12 +156,13 @@ func (c *Client) Document(ctx context.Context, req Request, limit int64, known D
 		if int64(len(body)) > limit {
 			return Document{}, fmt.Errorf("%w of %d bytes", ErrTooLarge, limit)
 		}
-		return Document{body, reply.etag, reply.modified}, err
+		return Document{Body: body, ETag: reply.etag, Modified: reply.modified}, err
 	})
-	if sum := sha256.Sum256(doc.Body); err == nil {
-		err = verify(req, sum[:])
-	}
 	if err != nil {
+		return Document{}, explain(req.Source, err)
+	}
+	sum := sha256.Sum256(doc.Body)
+	if err := verify(req, sum[:]); err != nil {
 		return Document{}, explain(req.Source, err)
 	}
 	return doc, nil
@@ -166,7 +175,7 @@ func verify(req Request, sum []byte) error {
 	return nil
 }
 
-// reasonFor sorts the errors that carry no reason of their own.
+// reasonFor classifies the errors that carry no reason of their own.
 func reasonFor(err error) bootstrap.Reason {
 	switch status := retry.Status(err); {
 	case status == http.StatusNotFound || status == http.StatusGone || errors.Is(err, fs.ErrNotExist):

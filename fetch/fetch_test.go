@@ -40,7 +40,7 @@ func setup(t *testing.T) fixture {
 	w.Put("a", []byte("content"))
 	carrier := transport.New()
 	return fixture{w, t, New(Options{
-		Transport: carrier, Patience: 5 * time.Second, Stall: time.Second,
+		Transport: carrier, RetryTimeout: 5 * time.Second, Stall: time.Second,
 		AWS: func(context.Context) (aws.Config, error) {
 			return aws.Config{
 				Region: "us-east-1", BaseEndpoint: &w.S3, HTTPClient: carrier.Client(),
@@ -56,7 +56,7 @@ func (f fixture) get(req Request) ([]byte, error) {
 	dir := f.t.TempDir()
 	if err := f.client.File(f.t.Context(), req, filepath.Join(dir, "out")); err != nil {
 		if left, _ := os.ReadDir(dir); len(left) > 0 {
-			f.t.Errorf("left %v", left)
+			f.t.Errorf("a failed download left %v, want no files", left)
 		}
 		return nil, err
 	}
@@ -65,8 +65,25 @@ func (f fixture) get(req Request) ([]byte, error) {
 
 func (f fixture) gets(source string, want []byte) {
 	f.t.Helper()
-	if got, err := f.get(Request{Source: source, SHA256: fmt.Sprintf("%X", sha256.Sum256(want))}); err != nil || !bytes.Equal(got, want) {
-		f.t.Errorf("%s: %d bytes, %v", source, len(got), err)
+	got, err := f.get(Request{Source: source, SHA256: fmt.Sprintf("%X", sha256.Sum256(want))})
+	if err != nil || !bytes.Equal(got, want) {
+		f.t.Errorf("%s: got %d bytes (error %v), want the %d that were stored", source, len(got), err, len(want))
+	}
+}
+
+func TestRetryTimeoutFallsBackToPatience(t *testing.T) {
+	for name, tc := range map[string]struct {
+		options Options
+		want    time.Duration
+	}{
+		"neither":      {Options{}, 2 * time.Minute},
+		"RetryTimeout": {Options{RetryTimeout: time.Second}, time.Second},
+		"Patience":     {Options{Patience: time.Hour}, time.Hour},
+		"both":         {Options{RetryTimeout: time.Second, Patience: time.Hour}, time.Second},
+	} {
+		if got := New(tc.options).options.RetryTimeout; got != tc.want {
+			t.Errorf("%s: got %v, want %v", name, got, tc.want)
+		}
 	}
 }
 
@@ -76,12 +93,13 @@ func TestAURLIsSentAsWritten(t *testing.T) {
 	f.Put("a b+c%20?.sh", []byte("two"))
 	f.gets(f.Origin+"/a//b.sh.gz?z=%7e+1&archive=x&checksum=y", []byte("one"))
 	f.gets("s3://boot/a b+c%20?.sh", []byte("two"))
-	if got := f.Requests(""); len(got) != 2 || got[0] != "GET /a//b.sh.gz?z=%7e+1&archive=x&checksum=y" || !strings.HasPrefix(got[1], "GET") {
-		t.Errorf("%q", got)
+	const want = "GET /a//b.sh.gz?z=%7e+1&archive=x&checksum=y"
+	if got := f.Requests(""); len(got) != 2 || got[0] != want || !strings.HasPrefix(got[1], "GET") {
+		t.Errorf("got requests %q, want %q and one more GET", got, want)
 	}
 }
 
-func TestPassingFaultsAreRetried(t *testing.T) {
+func TestTransientErrorsAreRetried(t *testing.T) {
 	f := setup(t)
 	for _, fault := range []string{"408", "429", "503", "reset", "cut", "stall", "hang"} {
 		f.Hook("/a", world.Faults(fault))
@@ -103,7 +121,7 @@ func TestASlowBodyIsNoStall(t *testing.T) {
 	f.gets(f.Origin+"/a", bytes.Repeat([]byte("x"), 15))
 }
 
-func TestFinalFaultsFailAtOnce(t *testing.T) {
+func TestPermanentErrorsFailAtOnce(t *testing.T) {
 	f := setup(t)
 	f.Hook("/denied", world.Always("403"))
 	f.Hook("/downgrade", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -114,7 +132,10 @@ func TestFinalFaultsFailAtOnce(t *testing.T) {
 		reason bootstrap.Reason
 		words  string
 	}{
-		{Request{Source: f.Origin + "/none?sig=CANARY"}, bootstrap.DownloadNotFound, "/none?REDACTED: HTTP 404 Not Found"},
+		{
+			Request{Source: f.Origin + "/none?sig=CANARY"},
+			bootstrap.DownloadNotFound, "/none?REDACTED: HTTP 404 Not Found",
+		},
 		{Request{Source: f.Origin + "/denied"}, bootstrap.DownloadDenied, "s3://"},
 		{Request{Source: f.Origin + "/a", SHA256: "00"}, bootstrap.ChecksumMismatch, "its sha256 is ed7002b4"},
 		{Request{Source: f.Origin + "/downgrade"}, bootstrap.DownloadFailed, "redirects to plain http"},
@@ -123,12 +144,18 @@ func TestFinalFaultsFailAtOnce(t *testing.T) {
 		before := len(f.Requests(""))
 		_, err := f.get(tc.Request)
 		failure := bootstrap.AsFailure(err, "")
-		if failure.Reason != tc.reason || !strings.Contains(fmt.Sprint(err, failure.Hint), tc.words) || len(f.Requests("")) != before+1 {
-			t.Errorf("%s: %s: %v after %v", tc.Source, failure.Reason, err, f.Requests("")[before:])
+		if failure.Reason != tc.reason {
+			t.Errorf("%s: got reason %s, want %s", tc.Source, failure.Reason, tc.reason)
+		}
+		if got := fmt.Sprint(err, failure.Hint); !strings.Contains(got, tc.words) {
+			t.Errorf("%s: got %q, want it to contain %q", tc.Source, got, tc.words)
+		}
+		if got := f.Requests("")[before:]; len(got) != 1 {
+			t.Errorf("%s: got requests %q, want one", tc.Source, got)
 		}
 	}
 	if _, err := f.get(Request{Source: f.S3 + "/boot/a"}); !strings.Contains(fmt.Sprint(err), "needs a sha256") {
-		t.Errorf("plain http: %v", err)
+		t.Errorf("plain http: got %v, want an error that asks for a sha256", err)
 	}
 }
 
@@ -137,8 +164,9 @@ func TestTheCertificateDirectoriesAreTheSecondResort(t *testing.T) {
 	t.Setenv("SSL_CERT_FILE", os.DevNull)
 	t.Setenv("SSL_CERT_DIR", filepath.Dir(f.CAFile))
 	f.gets(f.Origin+"/a", []byte("content"))
-	if _, err := f.get(Request{Source: strings.Replace(f.Origin, "127.0.0.1", "localhost", 1) + "/a"}); !strings.Contains(fmt.Sprint(err), "certificate") {
-		t.Errorf("a certificate for another name: %v", err)
+	otherName := strings.Replace(f.Origin, "127.0.0.1", "localhost", 1)
+	if _, err := f.get(Request{Source: otherName + "/a"}); !strings.Contains(fmt.Sprint(err), "certificate") {
+		t.Errorf("a certificate for another name: got %v, want a certificate error", err)
 	}
 }
 
@@ -149,7 +177,9 @@ func TestABucketInAnotherRegion(t *testing.T) {
 			w.WriteHeader(http.StatusMovedPermanently)
 		},
 		"400": func(w http.ResponseWriter) {
-			http.Error(w, "<Error><Code>AuthorizationHeaderMalformed</Code><Message>the region 'us-east-1' is wrong; expecting 'eu-west-3'</Message></Error>", http.StatusBadRequest)
+			const body = "<Error><Code>AuthorizationHeaderMalformed</Code>" +
+				"<Message>the region 'us-east-1' is wrong; expecting 'eu-west-3'</Message></Error>"
+			http.Error(w, body, http.StatusBadRequest)
 		},
 	} {
 		f := setup(t)
@@ -161,8 +191,9 @@ func TestABucketInAnotherRegion(t *testing.T) {
 			}
 		})
 		f.gets("s3://boot/a", []byte("content"))
-		if f.gets("s3://boot/a", []byte("content")); len(f.Requests("")) != 3 {
-			t.Errorf("%s: %v", name, f.Requests(""))
+		f.gets("s3://boot/a", []byte("content"))
+		if got := f.Requests(""); len(got) != 3 {
+			t.Errorf("%s: got requests %q, want 3", name, got)
 		}
 	}
 }
@@ -173,7 +204,8 @@ func TestAWrongClockIsCorrectedAndThenForgotten(t *testing.T) {
 		f.Hook("/boot/a", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			now := time.Now().Add(skew).UTC()
 			w.Header().Set("Date", now.Format(http.TimeFormat))
-			if signed, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")); now.Sub(signed).Abs() > 5*time.Minute {
+			signed, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
+			if now.Sub(signed).Abs() > 5*time.Minute {
 				http.Error(w, "<Error><Code>RequestTimeTooSkewed</Code></Error>", http.StatusForbidden)
 				return
 			}
@@ -189,11 +221,13 @@ func TestADocumentIsFetchedOnlyIfItChanged(t *testing.T) {
 	for _, source := range []string{f.Origin + "/a", "s3://boot/a"} {
 		known, _ := f.client.Document(t.Context(), Request{Source: source}, 7, Document{})
 		known.Body = []byte("cached")
-		if got, err := f.client.Document(t.Context(), Request{Source: source}, 7, known); err != nil || string(got.Body) != "cached" {
-			t.Errorf("%s: %q, %v", source, got.Body, err)
+		got, err := f.client.Document(t.Context(), Request{Source: source}, 7, known)
+		if err != nil || string(got.Body) != "cached" {
+			t.Errorf("%s: got %q (error %v), want the cached body", source, got.Body, err)
 		}
-		if _, err := f.client.Document(t.Context(), Request{Source: source}, 6, Document{}); !strings.Contains(fmt.Sprint(err), "limit") {
-			t.Errorf("%s: %v", source, err)
+		_, err = f.client.Document(t.Context(), Request{Source: source}, 6, Document{})
+		if !strings.Contains(fmt.Sprint(err), "limit") {
+			t.Errorf("%s: got %v, want an error about the limit", source, err)
 		}
 	}
 }
@@ -205,7 +239,8 @@ func large(seed byte) []byte {
 }
 
 func TestALargeFileComesInRangesThatResumeAfterACut(t *testing.T) {
-	f, content := setup(t), large(1)
+	f := setup(t)
+	content := large(1)
 	f.Put("big", content)
 	for source, path := range map[string]string{f.Origin + "/big": "/big", "s3://boot/big": "/boot/big"} {
 		faults := world.Faults("stall", "cut", "503", "cut")
@@ -216,8 +251,12 @@ func TestALargeFileComesInRangesThatResumeAfterACut(t *testing.T) {
 			}
 			faults(w, r, next)
 		})
-		if f.gets(source, content); whole.Load() != 1 || len(f.Requests("GET "+path)) < connections+3 {
-			t.Errorf("%s: started %d times, with %v", source, whole.Load(), f.Requests(path))
+		f.gets(source, content)
+		if got := whole.Load(); got != 1 {
+			t.Errorf("%s: got %d requests for the whole file, want 1", source, got)
+		}
+		if got := f.Requests("GET " + path); len(got) < connections+3 {
+			t.Errorf("%s: got requests %q, want at least %d", source, got, connections+3)
 		}
 	}
 }
@@ -230,10 +269,10 @@ func TestTwoVersionsAreNeverMixed(t *testing.T) {
 		if requests.Add(1) == 3 {
 			f.Put("big", large(2))
 		}
-		r.Header.Del("If-Match") // not every server heeds it
+		r.Header.Del("If-Match") // not every server honours it
 		next.ServeHTTP(w, r)
 	})
 	if got, err := f.get(Request{Source: f.Origin + "/big"}); err != nil || !bytes.Equal(got, large(2)) {
-		t.Errorf("%d bytes, %v", len(got), err)
+		t.Errorf("got %d bytes (error %v), want exactly the second version", len(got), err)
 	}
 }

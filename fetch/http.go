@@ -20,7 +20,8 @@ func (c *Client) httpOpener(req Request) (opener, error) {
 	target.RawQuery = strings.ReplaceAll(target.RawQuery, " ", "%20") // a space would end the request line
 	if target.Scheme == "http" && req.SHA256 == "" {
 		return nil, errors.New("plain http:// needs a sha256")
-	} else if isAzureBlob(target) {
+	}
+	if isAzureBlob(target) {
 		return c.azureOpener(req, target), nil
 	}
 	client := c.client(req)
@@ -31,7 +32,7 @@ func (c *Client) httpOpener(req Request) (opener, error) {
 
 // client follows the redirects that are safe for a request.
 func (c *Client) client(req Request) *http.Client {
-	return &http.Client{Transport: c.options.Transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
+	checkRedirect := func(next *http.Request, via []*http.Request) error {
 		next.Header.Del("Referer") // it would hand our query to another server
 		if len(via) > maxRedirects {
 			return errors.New("too many redirects")
@@ -40,7 +41,8 @@ func (c *Client) client(req Request) *http.Client {
 			return errors.New("it redirects to plain http://, which needs a sha256")
 		}
 		return nil
-	}}
+	}
+	return &http.Client{Transport: c.options.Transport, CheckRedirect: checkRedirect}
 }
 
 func get(ctx context.Context, client *http.Client, target string, header http.Header, cond condition) (*reply, error) {
@@ -49,7 +51,7 @@ func get(ctx context.Context, client *http.Client, target string, header http.He
 		return nil, err
 	}
 	if cond.unlessETag != "" {
-		cond.unlessModified = "" // a date tells only seconds apart
+		cond.unlessModified = "" // a date has a resolution of only one second
 	}
 	for name, value := range map[string]string{
 		"Range": cond.span, "If-Match": cond.etag,

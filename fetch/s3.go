@@ -51,8 +51,11 @@ func (c *s3Client) opener(source string) (opener, error) {
 			return nil, err
 		}
 		object, err := client.Get(ctx, &s3.GetObjectInput{
-			Bucket: &name, Key: &key,
-			Range: transport.Optional(cond.span), IfMatch: transport.Optional(cond.etag), IfNoneMatch: transport.Optional(cond.unlessETag),
+			Bucket:      &name,
+			Key:         &key,
+			Range:       transport.Optional(cond.span),
+			IfMatch:     transport.Optional(cond.etag),
+			IfNoneMatch: transport.Optional(cond.unlessETag),
 		})
 		if err != nil {
 			return nil, err

@@ -54,7 +54,7 @@ func (c *Client) opener(req Request) (opener, error) {
 	if err != nil {
 		return nil, &bootstrap.Failure{Reason: bootstrap.ConfigInvalid, Err: err}
 	}
-	return watched(open, c.options.Stall), nil
+	return withStallTimeout(open, c.options.Stall), nil
 }
 
 func localOpener(path string) opener {
@@ -73,19 +73,21 @@ func localOpener(path string) opener {
 	}
 }
 
-// watched fails a body that stalls. A slow one may take as long as it likes.
-func watched(open opener, stall time.Duration) opener {
+// withStallTimeout fails a body that stalls. One that is only slow has no time limit.
+func withStallTimeout(open opener, stall time.Duration) opener {
 	stalled := retry.Transient(fmt.Errorf("the server sent nothing for %v", stall))
 	return func(ctx context.Context, cond condition) (*reply, error) {
 		ctx, cancel := context.WithCancelCause(ctx)
-		w := &watchedBody{ctx: ctx, cancel: cancel, stall: stall, timer: time.AfterFunc(stall, func() { cancel(stalled) })}
+		timer := time.AfterFunc(stall, func() { cancel(stalled) })
+		w := &watchedBody{ctx: ctx, cancel: cancel, stall: stall, timer: timer}
 		reply, err := open(ctx, cond)
 		w.timer.Stop()
 		if err != nil {
 			defer cancel(nil)
-			return nil, w.blame(err)
+			return nil, w.rootCause(err)
 		}
-		w.body, reply.body = reply.body, w
+		w.body = reply.body
+		reply.body = w
 		return reply, nil
 	}
 }
@@ -103,13 +105,13 @@ func (w *watchedBody) Read(p []byte) (int, error) {
 	n, err := w.body.Read(p)
 	w.timer.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = retry.Transient(fmt.Errorf("the transfer broke off: %w", w.blame(err)))
+		err = retry.Transient(fmt.Errorf("the transfer broke off: %w", w.rootCause(err)))
 	}
 	return n, err
 }
 
-// blame prefers the reason for a cancellation to its symptom.
-func (w *watchedBody) blame(err error) error {
+// rootCause prefers the reason for a cancellation to its symptom.
+func (w *watchedBody) rootCause(err error) error {
 	if cause := context.Cause(w.ctx); cause != nil {
 		return cause
 	}

@@ -29,7 +29,8 @@ func (c *Client) gcsOpener(req Request) (opener, error) {
 
 // isAzureBlob recognises a blob that has no signature of its own.
 func isAzureBlob(u *url.URL) bool {
-	return u.Scheme == "https" && strings.HasSuffix(strings.ToLower(u.Hostname()), ".blob.core.windows.net") && !u.Query().Has("sig")
+	host := strings.ToLower(u.Hostname())
+	return u.Scheme == "https" && strings.HasSuffix(host, ".blob.core.windows.net") && !u.Query().Has("sig")
 }
 
 func (c *Client) azureOpener(req Request, blob *url.URL) opener {
@@ -41,22 +42,25 @@ func (c *Client) azureOpener(req Request, blob *url.URL) opener {
 }
 
 // bearerOpener reads with the machine's identity. Where it has none, a public object can still be read.
-func (c *Client) bearerOpener(req Request, target string, token func(context.Context) (string, error), fixed http.Header) opener {
+func (c *Client) bearerOpener(
+	req Request, target string, token func(context.Context) (string, error), fixed http.Header,
+) opener {
 	client := c.client(req)
 	return func(ctx context.Context, cond condition) (*reply, error) {
-		var noIdentity error
+		var tokenErr error
 		header := fixed.Clone()
 		if token != nil {
 			var value string
-			if value, noIdentity = token(ctx); noIdentity == nil {
+			value, tokenErr = token(ctx)
+			if tokenErr == nil {
 				header.Set("Authorization", "Bearer "+value)
-			} else if retry.IsTransient(noIdentity) {
-				return nil, noIdentity
+			} else if retry.IsTransient(tokenErr) {
+				return nil, tokenErr
 			}
 		}
 		reply, err := get(ctx, client, target, header, cond)
-		if noIdentity != nil && retry.Status(err) >= http.StatusBadRequest && !retry.IsTransient(err) {
-			return nil, noIdentity
+		if tokenErr != nil && retry.Status(err) >= http.StatusBadRequest && !retry.IsTransient(err) {
+			return nil, tokenErr
 		}
 		return reply, err
 	}
