@@ -18,7 +18,8 @@ import (
 
 func run(t *testing.T, script string, command Command) (string, error) {
 	var out strings.Builder
-	command.Path, command.Stdout = filepath.Join(t.TempDir(), "script"), &out
+	command.Path = filepath.Join(t.TempDir(), "script")
+	command.Stdout = &out
 	command.Env = append(BaseEnv(), command.Env...)
 	if err := Install(strings.NewReader(script), command.Path); err != nil {
 		return "", err
@@ -39,23 +40,24 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 		"#!/bin/sh\ntail -c 4 \"$0\"; exit\n\x00\r\n.": "\x00\r\n.",
 	} {
 		if got, err := run(t, script, Command{}); got != want || err != nil {
-			t.Errorf("%q printed %q, %v", script, got, err)
+			t.Errorf("%q: got %q (error %v), want %q", script, got, err, want)
 		}
 	}
 }
 
 func TestABinaryForAnotherMachineIsNotFedToAShell(t *testing.T) {
 	if _, err := run(t, "\x7fELF\x00\x00\necho ran", Command{}); !errors.Is(err, syscall.ENOEXEC) {
-		t.Error(err)
+		t.Errorf("got %v, want ENOEXEC", err)
 	}
 }
 
 func TestLegacyVariablesSurviveEval(t *testing.T) {
 	args := []string{"a b", "", `say "hi"`, "$(echo no)", "`no`", `back\`, "line\nbreak"}
-	got, err := run(t, `eval "a=$cfn_postinstall_args"; printf '[%s]' "${a[@]}" "$cfn_postinstall" "$cfn_preinstall" "$cfn_preinstall_args"`,
-		Command{Env: LegacyEnv(map[Phase]Call{Postinstall: {"s3://b/k", args}})})
+	const script = `eval "a=$cfn_postinstall_args"; ` +
+		`printf '[%s]' "${a[@]}" "$cfn_postinstall" "$cfn_preinstall" "$cfn_preinstall_args"`
+	got, err := run(t, script, Command{Env: LegacyEnv(map[Phase]Call{Postinstall: {"s3://b/k", args}})})
 	if want := "[" + strings.Join(args, "][") + `]["s3://b/k"][""][()]`; got != want || err != nil {
-		t.Errorf("got %q, %v", got, err)
+		t.Errorf("got %q (error %v), want %q", got, err, want)
 	}
 }
 
@@ -63,32 +65,42 @@ func TestBaseEnv(t *testing.T) {
 	t.Setenv("HOME", "")
 	t.Setenv("PATH", "")
 	t.Setenv("NOTIFY_SOCKET", "/run/x")
-	if got, err := run(t, `[ -n "$HOME" ] && ls -d / && echo "[$NOTIFY_SOCKET]"`, Command{}); got != "/\n[]\n" {
-		t.Errorf("got %q, %v", got, err)
+	const want = "/\n[]\n"
+	if got, err := run(t, `[ -n "$HOME" ] && ls -d / && echo "[$NOTIFY_SOCKET]"`, Command{}); got != want {
+		t.Errorf("got %q (error %v), want %q", got, err, want)
 	}
 }
 
 func TestATimeoutEndsTheWholeGroup(t *testing.T) {
 	out, err := run(t, "trap '' TERM; sleep 60 & echo $!; wait", Command{Timeout: time.Second})
 	child, _ := strconv.Atoi(strings.TrimSpace(out))
-	if p, ok := inspect(child); child == 0 || ok && !p.zombie || bootstrap.AsFailure(err, "").Reason != bootstrap.ScriptTimeout {
-		t.Errorf("child %d, %v", child, err)
+	if child == 0 {
+		t.Fatalf("got output %q (error %v), want the child's pid", out, err)
+	}
+	if p, ok := inspect(child); ok && !p.zombie {
+		t.Errorf("child %d is still running, want it killed", child)
+	}
+	if got := bootstrap.AsFailure(err, "").Reason; got != bootstrap.ScriptTimeout {
+		t.Errorf("got reason %q (error %v), want %s", got, err, bootstrap.ScriptTimeout)
 	}
 }
 
 func TestATraceFindsItsProcessesAndNoOthers(t *testing.T) {
 	trace := newTrace()
 	cmd := exec.CommandContext(t.Context(), "sleep", "60")
-	cmd.Env, cmd.SysProcAttr = []string{trace.variable()}, &syscall.SysProcAttr{Setsid: true}
+	cmd.Env = []string{trace.variable()}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	Trace{PID: cmd.Process.Pid, Start: 1}.End()
-	if newTrace().End(); !groupAlive(cmd.Process.Pid) {
-		t.Fatal("ended the process of another trace")
+	newTrace().End()
+	if !groupAlive(cmd.Process.Pid) {
+		t.Fatal("killed the process of another trace")
 	}
-	if trace.End(); fmt.Sprint(cmd.Wait()) != "signal: killed" {
-		t.Error(cmd.ProcessState)
+	trace.End()
+	if got, want := fmt.Sprint(cmd.Wait()), "signal: killed"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
@@ -111,7 +123,7 @@ func TestNoexecIsNamed(t *testing.T) {
 		var mount syscall.Statfs_t
 		if syscall.Statfs(dir, &mount) == nil && mount.Flags&syscall.MS_NOEXEC != 0 {
 			if err := startFailure(dir, os.ErrPermission); !strings.Contains(err.Error(), "noexec") {
-				t.Error(err)
+				t.Errorf("got %v, want an error that names noexec", err)
 			}
 			return
 		}

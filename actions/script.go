@@ -58,7 +58,10 @@ func NeedsInstall(path string) bool {
 		return true
 	}
 	start := head(path)
-	return !bytes.HasPrefix(start, []byte("\x7fELF")) && (!bytes.HasPrefix(start, []byte("#!")) || bytes.Contains(start, []byte("\r\n")))
+	if bytes.HasPrefix(start, []byte("\x7fELF")) {
+		return false
+	}
+	return !bytes.HasPrefix(start, []byte("#!")) || bytes.Contains(start, []byte("\r\n"))
 }
 
 // decoded drops a BOM, and turns the UTF-16 that PowerShell writes into UTF-8.
@@ -78,19 +81,22 @@ func isText(r io.Reader) (bool, error) {
 		}
 		if errors.Is(err, io.EOF) {
 			return true, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return false, err
 		}
 	}
 }
 
 func copyWithoutCRLF(to io.Writer, from io.Reader) error {
-	in, out := bufio.NewReader(from), bufio.NewWriter(to)
+	in := bufio.NewReader(from)
+	out := bufio.NewWriter(to)
 	for {
 		b, err := in.ReadByte()
 		if errors.Is(err, io.EOF) {
 			return out.Flush()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if b == '\r' {
@@ -138,18 +144,24 @@ func startFailure(path string, err error) error {
 		err = cause.Err
 	}
 	failure := bootstrap.Failf(bootstrap.ScriptFailed, "could not start: %w", err)
-	var mount unix.Statfs_t
-	switch line := firstLine(path); {
-	case errors.Is(err, fs.ErrPermission) && unix.Statfs(path, &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0:
+	interpreter, hasShebang := bytes.CutPrefix(firstLine(path), []byte("#!"))
+	switch {
+	case errors.Is(err, fs.ErrPermission) && isOnNoexecMount(path):
 		return bootstrap.Failf(bootstrap.ScriptFailed, "could not start: %s is on a filesystem mounted noexec", path).
 			WithHint("Set NODEBOOT_WORK_DIR to a directory from which programs may run.")
-	case bytes.HasPrefix(line, []byte("#!")) && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)):
-		return bootstrap.Failf(bootstrap.ScriptFailed, "could not start its interpreter %q: %w", bytes.TrimSpace(line[2:]), err).
-			WithHint("Install that interpreter in the image, or mend the script's first line.")
+	case hasShebang && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)):
+		interpreter = bytes.TrimSpace(interpreter)
+		return bootstrap.Failf(bootstrap.ScriptFailed, "could not start its interpreter %q: %w", interpreter, err).
+			WithHint("Install that interpreter in the image, or fix the script's first line.")
 	case errors.Is(err, syscall.ENOEXEC):
 		failure.Hint = "It is neither a script nor a program for this machine's processor."
 	case errors.Is(err, syscall.E2BIG):
 		failure.Hint = "Its arguments or its environment are too large."
 	}
 	return failure
+}
+
+func isOnNoexecMount(path string) bool {
+	var mount unix.Statfs_t
+	return unix.Statfs(path, &mount) == nil && mount.Flags&unix.ST_NOEXEC != 0
 }

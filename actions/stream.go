@@ -31,7 +31,7 @@ func newStream(to io.Writer) (*stream, error) {
 		return nil, err
 	}
 	_ = sink.Chmod(0o666) // so that /dev/stdout still opens after the script has changed user
-	return &stream{source, sink, forgiving{to}, make(chan error, 1)}, nil
+	return &stream{source: source, sink: sink, to: ignoreErrors{to}, ended: make(chan error, 1)}, nil
 }
 
 // start copies until the last writer is gone.
@@ -61,13 +61,19 @@ func (s *stream) finish(deadline time.Time) {
 // neither blocks nor gets SIGPIPE, even after we have exited.
 func (s *stream) drain() {
 	for _, cat := range []string{"/bin/cat", "/usr/bin/cat"} {
-		cmd := &exec.Cmd{Path: cat, Stdin: s.source, Dir: "/", Env: []string{}, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+		cmd := &exec.Cmd{
+			Path:        cat,
+			Stdin:       s.source,
+			Dir:         "/",
+			Env:         []string{},
+			SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		}
 		if cmd.Start() == nil {
 			go func() { _ = cmd.Wait() }()
 			return
 		}
 	}
-	source := s.source // without cat, the best left is to read for as long as we live
+	source := s.source // without cat, read it here until this process exits
 	s.source = nil
 	go func() {
 		_, _ = io.Copy(io.Discard, source)
@@ -76,13 +82,14 @@ func (s *stream) drain() {
 }
 
 func (s *stream) close() {
-	_, _ = s.source.Close(), s.sink.Close()
+	_ = s.source.Close()
+	_ = s.sink.Close()
 }
 
-// forgiving keeps a closed terminal or a full log from blocking the script.
-type forgiving struct{ to io.Writer }
+// ignoreErrors keeps a closed terminal or a full log from blocking the script.
+type ignoreErrors struct{ to io.Writer }
 
-func (f forgiving) Write(p []byte) (int, error) {
-	_, _ = f.to.Write(p)
+func (w ignoreErrors) Write(p []byte) (int, error) {
+	_, _ = w.to.Write(p)
 	return len(p), nil
 }

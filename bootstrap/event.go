@@ -59,7 +59,7 @@ type Cause struct {
 	Stderr       string `json:"stderr,omitempty"`
 	StatusCode   int    `json:"status_code,omitempty"`
 	StatusReason string `json:"status_reason,omitempty"`
-	// Code is a service's own word for the error, such as NoSuchKey.
+	// Code is the service's error code, such as NoSuchKey.
 	Code string `json:"code,omitempty"`
 }
 

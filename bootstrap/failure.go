@@ -10,7 +10,7 @@ import (
 type Failure struct {
 	Reason Reason
 	Err    error
-	// Hint says what to do about this failure. Where it is empty, the remedy of the Reason stands in.
+	// Hint says what to do about this failure. If it is empty, the remedy of the Reason is used.
 	Hint  string
 	Cause Cause
 }
@@ -45,7 +45,8 @@ func AsFailure(err error, fallback Reason) *Failure {
 		failure = *inner
 	}
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		failure.Reason, failure.Hint = DiskFull, ""
+		failure.Reason = DiskFull
+		failure.Hint = ""
 	}
 	if failure.Hint == "" {
 		failure.Hint = failure.Reason.Remedy()

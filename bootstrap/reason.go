@@ -1,6 +1,6 @@
 package bootstrap
 
-// Reason is a stable word for why a node failed. Later releases may add more.
+// Reason is a stable code for why a node failed. Later releases may add more.
 type Reason string
 
 // The reasons. Meaning and Remedy explain each.
@@ -45,8 +45,8 @@ type explanation struct {
 
 var explanations = []explanation{
 	{
-		ConfigInvalid, "A document is broken, or past a limit.",
-		"Mend the config at the place named; nodeboot validate shows every finding.",
+		ConfigInvalid, "A document is invalid, or exceeds a limit.",
+		"Fix the config at the line shown; nodeboot validate shows every finding.",
 	},
 	{
 		MetadataUnavailable, "The cloud's metadata service did not answer.",
@@ -61,20 +61,20 @@ var explanations = []explanation{
 		"Check the spelling of the source, and that it was uploaded.",
 	},
 	{
-		DownloadDenied, "The server refused to hand out a source.",
+		DownloadDenied, "The server denied access to a source.",
 		"Allow this machine to read the source. A signed URL may have expired.",
 	},
 	{
-		DownloadFailed, "A source could not be fetched, retries included.",
+		DownloadFailed, "A source could not be downloaded, even after retries.",
 		"Check this machine's route, DNS, proxy and trusted CAs for that server.",
 	},
 	{
 		ChecksumMismatch, "A source does not have the sha256 that the config gives.",
-		"Find out why the source changed. If that was meant, update its sha256.",
+		"Find out why the source changed. If the change was intended, update its sha256.",
 	},
 	{
 		ScriptFailed, "A script could not start, or did not exit with 0.",
-		"Read its output with nodeboot logs, and mend the script.",
+		"Read its output with nodeboot logs, and fix the script.",
 	},
 	{
 		ScriptTimeout, "A script ran for longer than its timeout.",
@@ -86,15 +86,15 @@ var explanations = []explanation{
 	},
 	{
 		TooManyRestarts, "A step was started three times and never finished.",
-		"Look for what ends it: a reboot from the script, exit code 194 every time, or the OOM killer.",
+		"Look for what interrupts it: a reboot from the script, exit code 194 every time, or the OOM killer.",
 	},
 	{
-		RebootRefused, "A step asked for a reboot where none may or can happen.",
+		RebootRefused, "A step asked for a reboot where that is not allowed or not possible.",
 		"Reboot only from steps that run once, on a machine that runs systemd.",
 	},
 	{
-		DiskFull, "A write found no space.",
-		"Free some space on the disk named, or launch with a larger one.",
+		DiskFull, "A write failed because a disk is full.",
+		"Free some space on the disk shown, or launch with a larger one.",
 	},
 	{
 		StateUnusable, "nodeboot cannot read or write its own state.",
@@ -126,22 +126,22 @@ var explanations = []explanation{
 	},
 	{
 		ClockSkew, "This machine's clock is too far from the cluster's for certificates to work.",
-		"Have the clock set before nodeboot runs: check chrony or systemd-timesyncd, and their servers.",
+		"Set the clock before nodeboot runs: check chrony or systemd-timesyncd, and their servers.",
 	},
 	{
 		JoinRejected, "The cluster does not accept the token.",
-		"Make a new one with kubeadm token create: tokens expire after a day by default.",
+		"Create a new token with kubeadm token create: tokens expire after a day by default.",
 	},
 	{
-		JoinFailed, "The join ended with an error, or no Node came of it.",
+		JoinFailed, "The join failed, or no Node was registered.",
 		"Read its output with nodeboot logs join, and the kubelet's with journalctl -u kubelet.",
 	},
 	{
 		KubeletCrashing, "The kubelet exits soon after each start.",
-		"Mend the cause that the message quotes; journalctl -u kubelet has the rest.",
+		"Fix the cause that the message quotes; journalctl -u kubelet has the rest.",
 	},
 	{
-		KubernetesDenied, "The API server refuses these credentials, or what they were used for.",
+		KubernetesDenied, "The API server rejects these credentials, or denies them a permission.",
 		"Grant the permissions that the message names to this identity.",
 	},
 	{
@@ -154,19 +154,19 @@ var explanations = []explanation{
 	},
 	{
 		ClusterUnavailable, "A managed cluster cannot be found, may not be read, or is not running.",
-		"Check its name, place and status at the cloud, and that the machine's identity may read it.",
+		"Check its name, location and status at the cloud provider, and that the machine's identity may read it.",
 	},
 	{
 		ManifestInvalid, "A manifest does not parse, or the API server rejects one of its objects.",
-		"Mend it; kubectl apply --server-side --dry-run=server shows the same error.",
+		"Fix the manifest; kubectl apply --server-side --dry-run=server shows the same error.",
 	},
 	{
-		WorkloadFailed, "Something that a manifest made did not come up.",
-		"Mend the cause that the message gives; kubectl describe on its pods has the rest.",
+		WorkloadFailed, "An object that a manifest created did not become ready.",
+		"Fix the cause that the message gives; kubectl describe on its pods has the rest.",
 	},
 	{
 		CheckFailed, "A check of the ready phase did not pass.",
-		"Find out why what it waits for does not come up, or raise ready.timeout.",
+		"Find out why the check does not pass, or raise ready.timeout.",
 	},
 }
 

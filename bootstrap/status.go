@@ -15,7 +15,7 @@ type State string
 const (
 	Unconfigured State = "unconfigured" // no document for nodeboot was found
 	Running      State = "running"
-	Rebooting    State = "rebooting" // the bootstrap goes on after a reboot
+	Rebooting    State = "rebooting" // the bootstrap continues after a reboot
 	Warm         State = "warm"      // stopped before the join, in a warm pool
 	Ready        State = "ready"
 	Failed       State = "failed"
@@ -51,7 +51,7 @@ type Status struct {
 	Steps        []Step `json:"steps"`
 	// Error is set exactly when State is Failed.
 	Error *Event `json:"error,omitempty"`
-	// Update is the last update, if there was one. The node stays Ready whatever becomes of it.
+	// Update is the last update, if there was one. The node stays Ready even if it fails.
 	Update *Update `json:"update,omitempty"`
 }
 
@@ -72,7 +72,7 @@ type Update struct {
 	Started      Time        `json:"started"`
 	ConfigDigest string      `json:"config-digest,omitempty"`
 	Attempts     int         `json:"attempts,omitempty"`
-	// NotApplied names the changed keys that only a new instance takes.
+	// NotApplied names the changed keys that apply only to a new instance.
 	NotApplied []string `json:"not-applied,omitempty"`
 	Error      *Event   `json:"error,omitempty"`
 }
