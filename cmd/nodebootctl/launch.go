@@ -51,7 +51,8 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 			return err
 		},
 	}
-	s, flags := &f.spec, cmd.Flags()
+	s := &f.spec
+	flags := cmd.Flags()
 	flags.StringVar(&s.RunID, "run-id", "", "the `ID` of this run; also the instance's Name tag")
 	flags.StringVar(&f.config, "config", "", "the nodeboot `CONFIG`")
 	flags.StringVar(&s.Image, "image", "", "the `AMI`")

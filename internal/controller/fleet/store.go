@@ -1,4 +1,4 @@
-// Package fleet is the controller's view of nodes: it waits for one, and sums up all.
+// Package fleet is the controller's view of nodes: it waits for one, or summarizes them all.
 package fleet
 
 import (

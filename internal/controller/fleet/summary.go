@@ -34,7 +34,7 @@ type Summary struct {
 	Warnings []string `json:"warnings"`
 }
 
-// Failure is the nodes that failed for one reason at one step, be it of their bootstrap or of an update.
+// Failure is the nodes that failed for one reason at one step of their bootstrap or of an update.
 type Failure struct {
 	Reason  bootstrap.Reason `json:"reason"`
 	Step    string           `json:"step"`
