@@ -1,0 +1,108 @@
+// Package lifecycle is the node's state machine. Its functions take values and
+// return values: they do no I/O, and are told the time.
+//
+// The table in docs/lifecycle.md is the test of Decide.
+package lifecycle
+
+import (
+	"strconv"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+// Request is what a process was started for.
+type Request int
+
+// The requests.
+const (
+	// Run is nodeboot run.
+	Run Request = iota
+	// Retry is a run with --retry, --from, or other sources than before.
+	Retry
+	// Tick is nodeboot update.
+	Tick
+	// TickInService is a tick on an instance that Auto Scaling has put in service.
+	TickInService
+)
+
+// Decision is what a process does.
+type Decision string
+
+// The decisions.
+const (
+	// Fresh loads the present config, and runs what is not done with a new timeout and cap.
+	Fresh Decision = "fresh"
+	// Resume goes on with the saved config and the time that is left.
+	Resume Decision = "resume"
+	// LaterBoot runs the steps of every boot from the config in force.
+	LaterBoot Decision = "later boot"
+	// Reboot asks again for the reboot that is due.
+	Reboot Decision = "reboot"
+	// Replay stands by the outcome of this boot.
+	Replay Decision = "replay"
+	// Report only sends reports.
+	Report Decision = "report"
+	// Update looks for a changed config. DecideUpdate says what becomes of it.
+	Update Decision = "update"
+)
+
+// Boot identifies the present boot. Under a root, each reboot that was left out starts a new one.
+func Boot(record state.Record, bootID string) string {
+	if record.Pretended == 0 {
+		return bootID
+	}
+	return bootID + "+" + strconv.Itoa(record.Pretended)
+}
+
+// Decide says what a process does. boot is the result of Boot.
+func Decide(record state.Record, request Request, boot string) Decision {
+	sameBoot := record.Boot == boot
+	switch {
+	case request == Tick || request == TickInService:
+		return decideTick(record, request, sameBoot)
+	case record.RebootDue && sameBoot:
+		return Reboot
+	case request == Retry:
+		return Fresh
+	case sameBoot && hasOutcome(record):
+		return Replay
+	case !record.Loaded:
+		return Fresh
+	case sameBoot:
+		return Resume
+	}
+	return decideNewBoot(record)
+}
+
+func decideTick(record state.Record, request Request, sameBoot bool) Decision {
+	switch {
+	case record.State == bootstrap.Warm && request == TickInService:
+		return Resume
+	case record.State == bootstrap.Ready && sameBoot:
+		return Update
+	}
+	return Report
+}
+
+func decideNewBoot(record state.Record) Decision {
+	switch {
+	case record.State == bootstrap.Failed && !record.EverReady:
+		return Fresh
+	case hasOutcome(record):
+		return LaterBoot
+	case record.Complete && !record.RebootDue:
+		return LaterBoot // the one before was cut off, and this one has nothing to go on with
+	}
+	return Resume
+}
+
+func hasOutcome(record state.Record) bool {
+	return record.State == bootstrap.Ready || record.State == bootstrap.Failed
+}
+
+// LoadsFirst reports whether the config must load, and the flags be checked, before anything is written.
+// Otherwise loading is the config phase, whose failure is the node's.
+func LoadsFirst(record state.Record, decision Decision) bool {
+	return decision == Update || decision == Fresh && record.EverReady
+}

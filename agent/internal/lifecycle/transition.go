@@ -1,0 +1,118 @@
+package lifecycle
+
+import (
+	"maps"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+// Begin returns the record of a run that is under way. decision is Fresh, Resume, LaterBoot or Reboot.
+func Begin(record state.Record, decision Decision, boot string, now bootstrap.Time) state.Record {
+	if record.Boot != boot {
+		record.RebootDue = false
+		record.Settings = maps.Clone(record.Settings)
+		maps.DeleteFunc(record.Settings, func(_ string, s state.Setting) bool { return s.UntilReboot })
+	}
+	if StartsOver(decision) {
+		record.Started = now
+	}
+	if decision == Fresh {
+		record.Loaded = false
+	}
+	record.State = bootstrap.Running
+	record.Boot = boot
+	record.Busy = true
+	return record
+}
+
+// StartsOver reports whether a decision comes with a new timeout and a new cap on starts.
+func StartsOver(decision Decision) bool { return decision != Resume && decision != Reboot }
+
+// BeginSteps returns the records of the steps as a run or an update finds them. record is the one before Begin.
+func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot string) state.Steps {
+	next := make(state.Steps, len(steps))
+	for key, step := range steps {
+		step.Trace = actions.Trace{}
+		if step.Unsynced && step.Boot != boot {
+			step.Done = false
+			step.Unsynced = false
+			step.Redo = true
+			// If the sync always ran out of time, a step that asks for a reboot would otherwise do so for ever.
+			if !record.RebootDue {
+				step.Starts = 0
+			}
+		}
+		if StartsOver(decision) && !step.Done {
+			step.Starts = 0
+		}
+		next[key] = step
+	}
+	return next
+}
+
+// Load returns the record once a fresh start has saved a valid config under an id.
+func Load(record state.Record, configID string) state.Record {
+	record.Config = configID
+	record.Applied = ""
+	record.Loaded = true
+	record.Complete = false
+	// A fresh start runs no postupdate script, so an update that has not succeeded is still due.
+	record.Update.Waiting = nil
+	record.Update.Rejected = nil
+	if last := record.Update.Last; last == nil || last.State == bootstrap.UpdateDone {
+		record.Update = state.Update{}
+	}
+	return record
+}
+
+// AskReboot returns the record once a step has asked for a reboot.
+func AskReboot(record state.Record, pretend bool) state.Record {
+	if pretend && !record.RebootDue {
+		record.Pretended++
+	}
+	record.RebootDue = true
+	return record
+}
+
+// Outcome is how a run or an update ended.
+type Outcome struct {
+	// State is Ready for success, and Running for work that was interrupted.
+	State bootstrap.State
+	// Error is set exactly when State is Failed.
+	Error *bootstrap.Event
+	// Config and Digest identify the config that is in force after a success.
+	Config, Digest string
+	// NotApplied names the keys of that config that the node does not have.
+	NotApplied []string
+}
+
+// Finish returns the record after a run or an update.
+func Finish(record state.Record, decision Decision, outcome Outcome) state.Record {
+	record.Busy = false
+	if decision == Update {
+		return finishUpdate(record, outcome)
+	}
+	record.State = outcome.State
+	if outcome.State != bootstrap.Ready {
+		return record
+	}
+	record.Complete = true
+	record.EverReady = true
+	record.Update.Last = withNotApplied(record, outcome)
+	return record
+}
+
+// withNotApplied returns the last update after a run. The keys that a retry could not apply show there too.
+func withNotApplied(record state.Record, outcome Outcome) *bootstrap.Update {
+	update := bootstrap.Update{State: bootstrap.UpdateDone, Started: record.Started, ConfigDigest: outcome.Digest}
+	switch {
+	case record.Update.Last != nil:
+		update = *record.Update.Last
+	case len(outcome.NotApplied) == 0:
+		return nil
+	}
+	update.NotApplied = outcome.NotApplied
+	return &update
+}

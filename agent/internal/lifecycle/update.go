@@ -1,0 +1,137 @@
+package lifecycle
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+// MaxUpdateAttempts is one attempt at a config, and the next two ticks.
+const MaxUpdateAttempts = 3
+
+// Found is what a tick has found out about the present config.
+type Found struct {
+	// InForce is the digest of the config in force, and Digest that of the present one.
+	InForce, Digest string
+	// Enabled is false if either of them turns updates off.
+	Enabled bool
+	// Delay is this instance's share of update.spread.
+	Delay time.Duration
+	// Force is --force.
+	Force bool
+}
+
+// UpdateDecision is what a tick does about the present config.
+type UpdateDecision string
+
+// The decisions on an update.
+const (
+	Idle  UpdateDecision = "idle"
+	Wait  UpdateDecision = "wait"
+	Apply UpdateDecision = "apply"
+	// GiveUp marks as failed an update that was cut off and will not be tried again.
+	GiveUp UpdateDecision = "give up"
+)
+
+// DecideUpdate says what a tick does about a config that has loaded.
+func DecideUpdate(update state.Update, found Found, now bootstrap.Time) UpdateDecision {
+	changed := isChange(update, found)
+	switch {
+	case found.Force:
+		return Apply
+	case found.Enabled && changed && hasWaited(update, found, now):
+		return Apply
+	case found.Enabled && !changed && mayRetry(update.Last):
+		return Apply
+	case WasCutOff(update):
+		return GiveUp
+	case found.Enabled && changed:
+		return Wait
+	}
+	return Idle
+}
+
+func isChange(update state.Update, found Found) bool {
+	return found.Digest != cmp.Or(update.Attempted, found.InForce)
+}
+
+func hasWaited(update state.Update, found Found, now bootstrap.Time) bool {
+	waiting := update.Waiting
+	if waiting == nil || waiting.ConfigDigest != found.Digest {
+		return found.Delay == 0
+	}
+	return now.Sub(waiting.Started.Time).Abs() >= found.Delay // the clock may have been set back
+}
+
+func mayRetry(last *bootstrap.Update) bool {
+	return last != nil && last.State != bootstrap.UpdateDone && last.Attempts < MaxUpdateAttempts
+}
+
+// WasCutOff reports whether the last update never ended. Only the holder of the lock can tell.
+func WasCutOff(update state.Update) bool {
+	return update.Last != nil && update.Last.State == bootstrap.UpdateRunning
+}
+
+// Hold returns the updates after Idle or Wait.
+func Hold(update state.Update, decision UpdateDecision, found Found, now bootstrap.Time) state.Update {
+	update.Rejected = nil
+	switch {
+	case decision != Wait:
+		update.Waiting = nil
+	case update.Waiting == nil || update.Waiting.ConfigDigest != found.Digest:
+		update.Waiting = &bootstrap.Update{State: bootstrap.UpdateWaiting, Started: now, ConfigDigest: found.Digest}
+	}
+	return update
+}
+
+// Reject returns the updates after a config that did not load. A wait for update.spread goes on.
+func Reject(update state.Update, cause bootstrap.Event) state.Update {
+	update.Rejected = &bootstrap.Update{State: bootstrap.UpdateFailed, Started: cause.Datetime, Error: &cause}
+	return update
+}
+
+// IsNewRejection reports whether a config that did not load is news. Only findings count by their text,
+// since that of a network error changes with each try.
+func IsNewRejection(update state.Update, cause bootstrap.Event) bool {
+	if update.Rejected == nil || update.Rejected.Error == nil {
+		return true
+	}
+	known := update.Rejected.Error
+	if known.Detail.Reason != cause.Detail.Reason {
+		return true
+	}
+	return cause.Detail.Reason == bootstrap.ConfigInvalid && known.Message != cause.Message
+}
+
+// BeginUpdate returns the record of an update that is under way. The config in force stays so until it succeeds.
+func BeginUpdate(record state.Record, found Found, now bootstrap.Time) state.Record {
+	attempt := bootstrap.Update{State: bootstrap.UpdateRunning, Started: now, ConfigDigest: found.Digest, Attempts: 1}
+	if last := record.Update.Last; last != nil {
+		attempt.NotApplied = last.NotApplied
+		if !found.Force && !isChange(record.Update, found) {
+			attempt.Attempts += last.Attempts
+		}
+	}
+	record.Update = state.Update{Attempted: found.Digest, Last: &attempt}
+	record.Busy = true
+	return record
+}
+
+// finishUpdate leaves the node ready, whatever became of the update.
+func finishUpdate(record state.Record, outcome Outcome) state.Record {
+	attempt := *record.Update.Last
+	switch outcome.State {
+	case bootstrap.Ready:
+		attempt.State = bootstrap.UpdateDone
+		attempt.NotApplied = outcome.NotApplied
+		record.Applied = outcome.Config
+	case bootstrap.Failed:
+		attempt.State = bootstrap.UpdateFailed
+		attempt.Error = outcome.Error
+	default: // it was interrupted, and the next tick decides
+	}
+	record.Update.Last = &attempt
+	return record
+}
