@@ -29,11 +29,12 @@ func newRig(b *testing.B) *rig {
 		b.Fatal(err)
 	}
 	b.Cleanup(w.Close)
-	return &rig{w, b, map[string][]float64{}}
+	return &rig{World: w, b: b, samples: map[string][]float64{}}
 }
 
 func (r *rig) configure(keys string) {
-	r.Instance.Set("user-data", "apiVersion: nodeboot/v1\nreport: [{webhook: {url: '"+r.Origin+"/report', secret: "+world.WebhookSecret+"}}]\n"+keys)
+	report := "report: [{webhook: {url: '" + r.Origin + "/report', secret: " + world.WebhookSecret + "}}]\n"
+	r.Instance.Set("user-data", "apiVersion: nodeboot/v1\n"+report+keys)
 }
 
 func (r *rig) sample(unit string, value float64) { r.samples[unit] = append(r.samples[unit], value) }
@@ -53,11 +54,13 @@ func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
 func (r *rig) measure(name string, exit int, argv ...string) (dir string) {
 	dir = r.b.TempDir()
 	peak := filepath.Join(dir, "peak")
-	cmd := exec.CommandContext(r.b.Context(), "/usr/bin/time", append([]string{"-q", "-f%M", "-o", peak}, argv...)...)
+	args := append([]string{"-q", "-f%M", "-o", peak}, argv...)
+	cmd := exec.CommandContext(r.b.Context(), "/usr/bin/time", args...)
 	cmd.Env = append(r.Env(), "NODEBOOT_ROOT="+dir, "DIR="+dir, "CURL_CA_BUNDLE="+r.CAFile, "NO_PROXY=127.0.0.1")
 	began := time.Now()
-	if out, err := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != exit {
-		r.b.Fatalf("%v: %v\n%s", argv, err, out)
+	out, err := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != exit {
+		r.b.Fatalf("%v: got %v, want exit code %d\n%s", argv, err, exit, out)
 	}
 	r.sample(name+"-ms", ms(time.Since(began)))
 	r.sample(name+"-MiB", r.number(peak)/1024)
@@ -91,9 +94,11 @@ func BenchmarkFailure(b *testing.B) {
 	r := newRig(b)
 	r.configure(`actions: {preinstall: [{run: "sleep 0.05; date +%s%N >$DIR/exited; exit 1"}]}`)
 	for b.Loop() {
-		exited := r.number(filepath.Join(r.measure("nodeboot", 1, binary, "run"), "exited"))
+		dir := r.measure("nodeboot", 1, binary, "run")
+		exited := time.Unix(0, int64(r.number(filepath.Join(dir, "exited"))))
 		reports := r.Controller.Reports()
-		r.sample("to-webhook-ms", ms(reports[len(reports)-1].At.Sub(time.Unix(0, int64(exited)))))
+		last := reports[len(reports)-1]
+		r.sample("to-webhook-ms", ms(last.At.Sub(exited)))
 	}
 	r.report()
 }
@@ -137,7 +142,8 @@ func (t throttled) Write(p []byte) (int, error) {
 
 // BenchmarkThrottledDownload fetches 32 MiB from a server that limits each connection's rate.
 func BenchmarkThrottledDownload(b *testing.B) {
-	r, content := newRig(b), make([]byte, 32<<20)
+	r := newRig(b)
+	content := make([]byte, 32<<20)
 	r.Hook("/big", func(w http.ResponseWriter, req *http.Request, _ http.Handler) {
 		w.Header().Set("ETag", `"1"`)
 		http.ServeContent(throttled{w}, req, "", time.Time{}, bytes.NewReader(content))

@@ -38,7 +38,8 @@ func (m medians) measure(b *testing.B, name, command string) {
 	dir := b.TempDir()
 	defer os.RemoveAll(dir)
 	cmd := exec.CommandContext(b.Context(), "/usr/bin/time", "-f%M", "-o", dir+"/peak", "sh", "-ec", command)
-	cmd.Dir, cmd.Env = dir, lab.Env()
+	cmd.Dir = dir
+	cmd.Env = lab.Env()
 	lab.Shell(b, "sync")
 	began := time.Now()
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -52,16 +53,28 @@ func (m medians) measure(b *testing.B, name, command string) {
 // BenchmarkAgainstCloudInit has each program fetch scripts over HTTPS and run them, in a real node.
 // cloud-init runs only the two stages and the one module that this takes. "scripts" is their own time.
 func BenchmarkAgainstCloudInit(b *testing.B) {
-	origin := lab.HTTPS(b, lab.Address(), lab.Trusted, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "#!/bin/sh\necho >>/ran\n") }))
-	n := lab.Boot(b, lab.Spec{OffCloud: true, UserData: "#cloud-config", Files: map[string]string{
-		"etc/cloud/cloud.cfg.d/99-bench.cfg": "cloud_init_modules: []\ncloud_config_modules: []\ncloud_final_modules: [scripts-user]\n",
-	}})
+	origin := lab.HTTPS(b, lab.Address(), lab.Trusted, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "#!/bin/sh\necho >>/ran\n")
+	}))
+	const modules = `cloud_init_modules: []
+cloud_config_modules: []
+cloud_final_modules: [scripts-user]
+`
+	n := lab.Boot(b, lab.Spec{
+		OffCloud: true,
+		UserData: "#cloud-config",
+		Files:    map[string]string{"etc/cloud/cloud.cfg.d/99-bench.cfg": modules},
+	})
 	n.Await(cloudInitDone)
-	n.Run("systemctl stop nodeboot-update.timer; update-ca-certificates; curl -fsS " + origin + " >/script; chmod +x /script")
+	n.Run("systemctl stop nodeboot-update.timer; update-ca-certificates; " +
+		"curl -fsS " + origin + " >/script; chmod +x /script")
+	const writeConfigs = `seq -f %s/%%g %d >/urls; (echo '#include'; cat /urls) >/var/lib/cloud/seed/nocloud/user-data
+				(printf '%sactions:\n  preinstall:\n'; sed 's/^/  - script: /' /urls) >/node.yaml`
+	const timeCommand = `nodeboot clean; cloud-init clean >/dev/null; : >/ran; TIMEFORMAT=%%R
+						time { %s; } >/dev/null 2>&1; [ $(wc -l </ran) = %d ]`
 	for _, count := range []int{1, 10, 100, 1000} {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
-			n.Run(fmt.Sprintf(`seq -f %s/%%g %d >/urls; (echo '#include'; cat /urls) >/var/lib/cloud/seed/nocloud/user-data
-				(printf '%sactions:\n  preinstall:\n'; sed 's/^/  - script: /' /urls) >/node.yaml`, origin, count, header))
+			n.Run(fmt.Sprintf(writeConfigs, origin, count, header))
 			samples := medians{}
 			for b.Loop() {
 				for name, command := range map[string]string{
@@ -70,9 +83,8 @@ func BenchmarkAgainstCloudInit(b *testing.B) {
 					"curl":       "while read u; do curl -fsS $u -o /s; sh /s; done </urls",
 					"scripts":    "while read u; do /script; done </urls",
 				} {
-					took, _ := strconv.ParseFloat(n.Run(fmt.Sprintf(`nodeboot clean; cloud-init clean >/dev/null; : >/ran; TIMEFORMAT=%%R
-						time { %s; } >/dev/null 2>&1; [ $(wc -l </ran) = %d ]`, command, count)), 64)
-					samples[name+"-ms"] = append(samples[name+"-ms"], took*1000)
+					seconds, _ := strconv.ParseFloat(n.Run(fmt.Sprintf(timeCommand, command, count)), 64)
+					samples[name+"-ms"] = append(samples[name+"-ms"], seconds*1000)
 				}
 			}
 			samples.report(b)
@@ -82,16 +94,21 @@ func BenchmarkAgainstCloudInit(b *testing.B) {
 
 // BenchmarkGibibyte fetches and verifies 1 GiB from MinIO.
 func BenchmarkGibibyte(b *testing.B) {
-	dir, client := b.TempDir(), s3.NewFromConfig(lab.AWS(b, lab.MinIO))
+	dir := b.TempDir()
+	client := s3.NewFromConfig(lab.AWS(b, lab.MinIO))
 	sum := lab.Shell(b, "head -c 1G /dev/urandom | tee $1/big | sha256sum | cut -c-64", dir)
 	file, err := os.Open(dir + "/big")
 	lab.Must(b, err)
 	defer file.Close()
-	_, err = client.PutObject(b.Context(), &s3.PutObjectInput{Bucket: aws.String("boot"), Key: aws.String("big"), Body: file})
+	bucket, key := aws.String("boot"), aws.String("big")
+	_, err = client.PutObject(b.Context(), &s3.PutObjectInput{Bucket: bucket, Key: key, Body: file})
 	lab.Must(b, err)
-	presigned, err := s3.NewPresignClient(client).PresignGetObject(b.Context(), &s3.GetObjectInput{Bucket: aws.String("boot"), Key: aws.String("big")})
+	presigner := s3.NewPresignClient(client)
+	presigned, err := presigner.PresignGetObject(b.Context(), &s3.GetObjectInput{Bucket: bucket, Key: key})
 	lab.Must(b, err)
-	config, samples := lab.WriteFile(b, dir+"/node.yaml", header+"host: {files: [{path: /big, source: s3://boot/big, sha256: "+sum+"}]}"), medians{}
+	keys := "host: {files: [{path: /big, source: s3://boot/big, sha256: " + sum + "}]}"
+	config := lab.WriteFile(b, dir+"/node.yaml", header+keys)
+	samples := medians{}
 	for b.Loop() {
 		samples.measure(b, "nodeboot", lab.Binary("nodeboot")+" run --root . --config "+config)
 		samples.measure(b, "curl+sha256sum", "curl -fsS -o big '"+presigned.URL+"'; sha256sum big | grep "+sum)
@@ -101,10 +118,12 @@ func BenchmarkGibibyte(b *testing.B) {
 
 // BenchmarkFleetStatus sums up a fleet in MinIO.
 func BenchmarkFleetStatus(b *testing.B) {
-	client, samples := s3.NewFromConfig(lab.AWS(b, lab.MinIO)), medians{}
+	client := s3.NewFromConfig(lab.AWS(b, lab.MinIO))
+	samples := medians{}
 	status := bootstrap.Status{State: bootstrap.Ready}
 	for i := range 10 {
-		status.Steps = append(status.Steps, bootstrap.Step{ID: fmt.Sprint("preinstall/", i+1), State: bootstrap.StepDone, DurationMS: 100})
+		step := bootstrap.Step{ID: fmt.Sprint("preinstall/", i+1), State: bootstrap.StepDone, DurationMS: 100}
+		status.Steps = append(status.Steps, step)
 	}
 	body, _ := json.Marshal(status)
 	var writers errgroup.Group
@@ -113,7 +132,9 @@ func BenchmarkFleetStatus(b *testing.B) {
 		for i := range count {
 			writers.Go(func() error {
 				_, err := client.PutObject(b.Context(), &s3.PutObjectInput{
-					Bucket: aws.String("boot"), Key: aws.String(fmt.Sprintf("fleet%d/i-%d.json", count, i)), Body: strings.NewReader(string(body)),
+					Bucket: aws.String("boot"),
+					Key:    aws.String(fmt.Sprintf("fleet%d/i-%d.json", count, i)),
+					Body:   strings.NewReader(string(body)),
 				})
 				return err
 			})
@@ -122,7 +143,8 @@ func BenchmarkFleetStatus(b *testing.B) {
 	lab.Must(b, writers.Wait())
 	for b.Loop() {
 		for _, count := range []string{"1000", "10000"} {
-			samples.measure(b, count, lab.Binary("nodebootctl")+" status s3://boot/fleet"+count+" | grep '^"+count+" nodes'")
+			command := lab.Binary("nodebootctl") + " status s3://boot/fleet" + count + " | grep '^" + count + " nodes'"
+			samples.measure(b, count, command)
 		}
 	}
 	samples.report(b)

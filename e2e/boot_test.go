@@ -13,8 +13,11 @@ import (
 func TestABootBesideCloudInit(t *testing.T) {
 	c := newController(t)
 	script := lab.Put(t, "first.sh", "#!/bin/sh\necho \"$1 $(cat /etc/pool) [$NOTIFY_SOCKET]\" >>/trace\n")
+	const cloudConfig = `#cloud-config
+write_files: [{path: /etc/pool, content: gpu}]
+runcmd: ['nodeboot status --wait && echo runcmd >>/trace']`
 	n := lab.Boot(t, lab.Spec{
-		UserData: mime("#cloud-config\nwrite_files: [{path: /etc/pool, content: gpu}]\nruncmd: ['nodeboot status --wait && echo runcmd >>/trace']",
+		UserData: mime(cloudConfig,
 			c.config(`actions:
   preinstall: [{script: "`+script+`", args: [$(instance.type)]}]
   postinstall:
@@ -22,7 +25,11 @@ func TestABootBesideCloudInit(t *testing.T) {
     - run: (while echo tick && echo tock >&2; do echo >>/ticks; sleep 0.1; done) &
     - {run: echo boot >>/trace, every: boot}`)),
 		Files: map[string]string{
-			"etc/systemd/system/late.service": "[Unit]\nAfter=multi-user.target\n[Service]\nType=oneshot\nExecStart=sh -c 'echo late >>/trace'",
+			"etc/systemd/system/late.service": `[Unit]
+After=multi-user.target
+[Service]
+Type=oneshot
+ExecStart=sh -c 'echo late >>/trace'`,
 			"etc/systemd/system/hung.service": "[Service]\nType=oneshot\nExecStart=sh -c 'echo >>/reached'",
 
 			"etc/systemd/system/nodeboot-ready.target.wants/hung.service": "-> ../hung.service",
@@ -35,10 +42,12 @@ func TestABootBesideCloudInit(t *testing.T) {
 	n.Run("rm /ticks")
 	n.Await("[ $(wc -l </ticks) -gt 5 ]") // the daemon outlives the run, and still writes
 
-	equal(t, n.Run("systemd-analyze verify --man=no /usr/lib/systemd/system/nodeboot*"), "")
-	equal(t, n.Run("systemctl is-system-running --wait; stat -c %G:%a /var/log/nodeboot; logrotate -d /etc/logrotate.d/nodeboot 2>&1 | grep -c ^error || true"), "running adm:750 0")
+	prints(t, n, "systemd-analyze verify --man=no /usr/lib/systemd/system/nodeboot*", "")
+	prints(t, n, "systemctl is-system-running --wait", "running")
+	prints(t, n, "stat -c %G:%a /var/log/nodeboot", "adm:750")
+	prints(t, n, "logrotate -d /etc/logrotate.d/nodeboot 2>&1 | grep -c ^error || true", "0")
 	if journal := n.Run("journalctl"); strings.Contains(journal, "ordering cycle") {
-		t.Error(journal)
+		t.Errorf("the journal shows an ordering cycle, want none:\n%s", journal)
 	}
 
 	n.Reboot()
@@ -47,16 +56,20 @@ func TestABootBesideCloudInit(t *testing.T) {
 	equal(t, n.Run("cat /trace"), "m5.large gpu [] late boot runcmd boot")
 }
 
-func TestAFailureIsToldEverywhere(t *testing.T) {
+func TestAFailureIsReportedEverywhere(t *testing.T) {
 	c := newController(t)
-	n := lab.Boot(t, lab.Spec{UserData: c.config(`actions: {postinstall: [{name: mount, run: "echo no such export >&2; exit 7"}]}`)})
-	line := strings.TrimSpace(string(c.failure(bootstrap.ScriptFailed, "no such export").Error.Line()))
+	const keys = `actions: {postinstall: [{name: mount, run: "echo no such export >&2; exit 7"}]}`
+	n := lab.Boot(t, lab.Spec{UserData: c.config(keys)})
+	failure := c.failure(bootstrap.ScriptFailed, "no such export")
+	line := strings.TrimSpace(string(failure.Error.Line()))
 	n.Await("systemctl is-failed nodeboot")
 	contains(t, n.Run("cat /var/log/nodeboot/bootstrap_error.json"), line)
-	contains(t, n.Console(), "nodeboot: ScriptFailed: postinstall script 1 (mount) exited with code 7", "no such export")
-	contains(t, n.Run("journalctl -u nodeboot -p err -o verbose NODEBOOT_REASON=ScriptFailed"), "NODEBOOT_STEP=postinstall/1", "no such export")
-	contains(t, n.Run("sleep 2; systemctl show nodeboot nodeboot-ready.target -p NRestarts -p StatusText -p ActiveState"),
-		"NRestarts=0", "StatusText=ScriptFailed", "ActiveState=inactive")
+	contains(t, n.Console(),
+		"nodeboot: ScriptFailed: postinstall script 1 (mount) exited with code 7", "no such export")
+	journal := n.Run("journalctl -u nodeboot -p err -o verbose NODEBOOT_REASON=ScriptFailed")
+	contains(t, journal, "NODEBOOT_STEP=postinstall/1", "no such export")
+	units := n.Run("sleep 2; systemctl show nodeboot nodeboot-ready.target -p NRestarts -p StatusText -p ActiveState")
+	contains(t, units, "NRestarts=0", "StatusText=ScriptFailed", "ActiveState=inactive")
 }
 
 func TestARunFromRuncmd(t *testing.T) {
@@ -73,9 +86,8 @@ func TestARunFromRuncmd(t *testing.T) {
 				spec.Files = map[string]string{"etc/node.yaml": c.config(steps)}
 			}
 			n := lab.Boot(t, spec)
-			if ready := c.outcome(bootstrap.Ready); ready.InstanceID != n.ID {
-				t.Errorf("%s", ready.Body)
-			}
+			ready := c.outcome(bootstrap.Ready)
+			equal(t, ready.InstanceID, n.ID)
 			equal(t, n.Run("cat /trace"), "one exit 3 end two") // the reboot waited for cloud-init
 		})
 	}
@@ -83,11 +95,15 @@ func TestARunFromRuncmd(t *testing.T) {
 
 func TestRebootsAndCrashesWithoutCloudInit(t *testing.T) {
 	c := newController(t)
-	n := lab.Boot(t, lab.Spec{Files: map[string]string{"etc/cloud/cloud-init.disabled": ""}, UserData: c.config(`actions:
+	const keys = `actions:
   preinstall:
     - run: echo again >>/trace; [ $NODEBOOT_ATTEMPT = 2 ] || exit 194
     - {name: long, run: "echo long >>/trace; until [ -e /go ]; do sleep 0.1; done"}
-    - run: echo last >>/trace`)})
+    - run: echo last >>/trace`
+	n := lab.Boot(t, lab.Spec{
+		Files:    map[string]string{"etc/cloud/cloud-init.disabled": ""},
+		UserData: c.config(keys),
+	})
 	n.Await("grep long /trace")
 	contains(t, n.Run("systemctl status nodeboot"), `Status: "preinstall/2 long"`)
 	n.Await("systemctl is-active multi-user.target")
@@ -95,14 +111,19 @@ func TestRebootsAndCrashesWithoutCloudInit(t *testing.T) {
 	n.Await("[ $(grep -c long /trace) = 2 ]")
 	n.Run("touch /go")
 	c.outcome(bootstrap.Ready)
-	equal(t, n.Run("cat /trace; journalctl --list-boots -q | grep -c UTC; systemctl show nodeboot -p NRestarts"), "again again long long last 2 NRestarts=1")
+	prints(t, n, "cat /trace", "again again long long last")
+	prints(t, n, "journalctl --list-boots -q | grep -c UTC", "2")
+	prints(t, n, "systemctl show nodeboot -p NRestarts", "NRestarts=1")
 }
 
 func TestTheWatchdogEndsOnlyAFrozenAgent(t *testing.T) {
 	c := newController(t)
+	const script = "[ $NODEBOOT_ATTEMPT = 2 ] || { sleep 5; echo lived >/trace; kill -STOP $NODEBOOT_PID; }"
 	n := lab.Boot(t, lab.Spec{
-		Files:    map[string]string{"etc/systemd/system/nodeboot.service.d/quick.conf": "[Service]\nWatchdogSec=3s\nTimeoutAbortSec=1s"},
-		UserData: c.config(`actions: {preinstall: [{run: "[ $NODEBOOT_ATTEMPT = 2 ] || { sleep 5; echo lived >/trace; kill -STOP $NODEBOOT_PID; }"}]}`),
+		Files: map[string]string{
+			"etc/systemd/system/nodeboot.service.d/quick.conf": "[Service]\nWatchdogSec=3s\nTimeoutAbortSec=1s",
+		},
+		UserData: c.config(`actions: {preinstall: [{run: "` + script + `"}]}`),
 	})
 	c.outcome(bootstrap.Ready)
 	contains(t, n.Run("cat /trace; journalctl -u nodeboot"), "lived", "Watchdog timeout")
@@ -113,7 +134,10 @@ func TestTheTimer(t *testing.T) {
 	c.down.Store(true)
 	publish := func(v string) string { return lab.Put(t, "timer.yaml", header+"env: {V: "+v+"}") }
 	n := lab.Boot(t, lab.Spec{
-		Files:    map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": "[Timer]\nOnActiveSec=1\nOnUnitInactiveSec=1\nRandomizedDelaySec=0"},
+		Files: map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": `[Timer]
+OnActiveSec=1
+OnUnitInactiveSec=1
+RandomizedDelaySec=0`},
 		UserData: c.config("include: [" + publish("old") + "]\nactions: {postupdate: [{run: echo $V >>/trace}]}"),
 	})
 	n.Await("journalctl -u nodeboot | grep 'stays queued'")

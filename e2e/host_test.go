@@ -24,8 +24,21 @@ func loops(t *testing.T, count int) []string {
 	return devices
 }
 
+// checkMounts checks that each mount point has its filesystem, and one entry with nofail in fstab.
+func checkMounts(t *testing.T, n *lab.Node) {
+	t.Helper()
+	const countEntries = `grep -c "^UUID=$(blkid -p -o value -s UUID $(findmnt -no SOURCE "$m")) .*nofail" /etc/fstab`
+	filesystems := map[string]string{"/mnt/one disk": "ext4", "/xfs": "xfs", "/btrfs": "btrfs", "/md": "ext4"}
+	for mountPoint, filesystem := range filesystems {
+		setMountPoint := `m="` + mountPoint + `"; `
+		prints(t, n, setMountPoint+`findmnt -no FSTYPE "$m"`, filesystem)
+		prints(t, n, setMountPoint+countEntries, "1")
+	}
+}
+
 func TestStorageAndSwap(t *testing.T) {
-	c, d := newController(t), loops(t, 8)
+	c := newController(t)
+	d := loops(t, 8)
 	n := lab.Boot(t, lab.Spec{
 		Devices: d,
 		UserData: c.config(fmt.Sprintf(`host:
@@ -39,48 +52,67 @@ func TestStorageAndSwap(t *testing.T) {
   files: [{path: /xfs/kept, content: kept, owner: "daemon:adm", mode: 2750}]`, d[0], d[1], d[2], d[3], d[4], d[5])),
 		// This kernel has no md, and swap has no namespace. The "array" is a disk of its own.
 		Files: map[string]string{
-			"usr/local/sbin/mdadm":  "#!/bin/sh\necho $1 $4 >>/trace; mkdir -p /dev/md; ln -s " + d[6] + " $2; [ $1 = --assemble ] || /bin/sh /member $2 $7 $8",
-			"usr/local/sbin/swapon": "#!/bin/sh\necho swapon $(stat -c '%a %s' $1) $(blkid -p -o value -s TYPE $1) >>/trace",
-			"usr/local/sbin/wipefs": "#!/bin/sh\ngrep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs \"$@\"",
-			"member":                `for d in $2 $3; do echo $d linux_raid_member node:${1##*/}; done >/members`,
+			"usr/local/sbin/mdadm": "#!/bin/sh\necho $1 $4 >>/trace; mkdir -p /dev/md; ln -s " + d[6] + " $2; " +
+				"[ $1 = --assemble ] || /bin/sh /member $2 $7 $8",
+			"usr/local/sbin/swapon": `#!/bin/sh
+echo swapon $(stat -c '%a %s' $1) $(blkid -p -o value -s TYPE $1) >>/trace`,
+			"usr/local/sbin/wipefs": `#!/bin/sh
+grep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs "$@"`,
+			"member": `for d in $2 $3; do echo $d linux_raid_member node:${1##*/}; done >/members`,
 		},
 	})
-	const mounts = `for m in "/mnt/one disk" /xfs /btrfs /md; do findmnt -no FSTYPE "$m"; grep -c "^UUID=$(blkid -p -o value -s UUID $(findmnt -no SOURCE "$m")) .*nofail" /etc/fstab; done`
 	first := c.outcome(bootstrap.Ready)
-	equal(t, n.Run(mounts+"; stat -c %U:%G:%a /xfs/kept; btrfs filesystem df /btrfs | grep -c 'Data, RAID0'; test -d /plain"), "ext4 1 xfs 1 btrfs 1 ext4 1 daemon:adm:2750 1")
+	checkMounts(t, n)
+	prints(t, n, "stat -c %U:%G:%a /xfs/kept", "daemon:adm:2750")
+	prints(t, n, "btrfs filesystem df /btrfs | grep -c 'Data, RAID0'", "1")
+	n.Run("test -d /plain")
 
 	// As with instance store after a stop, one disk comes back blank. The others keep their data.
 	n.Run(`touch "/mnt/one disk/lost" /btrfs/kept /md/kept; umount "/mnt/one disk"; wipefs -a ` + d[0])
 	n.Reboot()
 	second := c.outcomeAfter(first, bootstrap.Ready)
-	equal(t, n.Run(mounts+`; grep -c UUID= /etc/fstab; ls /mnt/one* /xfs/kept /btrfs/kept /md/kept | grep -c -e kept -e lost$`), "ext4 1 xfs 1 btrfs 1 ext4 1 4 3")
-	equal(t, n.Run("cat /trace"), "--create --level=0 swapon 600 16777216 swap --assemble "+d[5]+" swapon 600 16777216 swap")
+	checkMounts(t, n)
+	prints(t, n, "grep -c UUID= /etc/fstab", "4")
+	prints(t, n, "ls /mnt/one* /xfs/kept /btrfs/kept /md/kept | grep -c -e kept -e lost$", "3")
+	const swapon = "swapon 600 16777216 swap"
+	prints(t, n, "cat /trace", "--create --level=0 "+swapon+" --assemble "+d[5]+" "+swapon)
 
-	for _, tc := range [][2]string{
+	foreign := d[7]
+	config := c.config("") + "host: {storage: [{devices: " + foreign + ", mount: /data}]}"
+	for _, tc := range []struct{ prepare, words string }{
 		{"mkfs.ext4 -q $D", "signature of ext4"},
 		{"echo , | sfdisk -q --no-reread --no-tell-kernel $D", "signature of dos"},
 		{"mkswap -q $D", "signature of swap"},
 	} {
-		before := n.Run("D=" + d[7] + "; /usr/sbin/wipefs -qa $D; " + tc[0] + "; sha256sum $D")
-		n.Run(fmt.Sprintf("cat >/c.yaml <<'E'\n%shost: {storage: [{devices: %s, mount: /data}]}\nE\n! nodeboot run --retry --config /c.yaml", c.config(""), d[7]))
-		second = c.failureAfter(second, bootstrap.HostSetupFailed, tc[1], "leaves it alone")
-		contains(t, before, n.Run("sha256sum "+d[7]))
+		before := n.Run("D=" + foreign + "; /usr/sbin/wipefs -qa $D; " + tc.prepare + "; sha256sum $D")
+		n.Run("cat >/c.yaml <<'E'\n" + config + "\nE\n! nodeboot run --retry --config /c.yaml")
+		second = c.failureAfter(second, bootstrap.HostSetupFailed, tc.words, "leaves it alone")
+		contains(t, before, n.Run("sha256sum "+foreign))
 	}
-	contains(t, n.Run("/usr/sbin/wipefs -qa "+d[7]+`; python3 -c "import os; os.open('`+d[7]+`', os.O_EXCL); os.system('nodeboot run --retry')"`), "is in use")
-	equal(t, n.Run("nodeboot clean; grep -c UUID= /etc/fstab || true"), "0")
+	runWhileClaimed := `python3 -c "import os; os.open('` + foreign + `', os.O_EXCL); os.system('nodeboot run --retry')"`
+	contains(t, n.Run("/usr/sbin/wipefs -qa "+foreign+"; "+runWhileClaimed), "is in use")
+	prints(t, n, "nodeboot clean; grep -c UUID= /etc/fstab || true", "0")
 }
 
 func TestAProxyAndAPrivateCA(t *testing.T) {
-	c, private := newController(t), lab.NewCertificate()
+	c := newController(t)
+	private := lab.NewCertificate()
+	files := map[string]string{
+		"/include": header + "actions: {preinstall: [{script: script}]}",
+		"/script":  "curl -fsS $URL/data >/trace",
+		"/data":    "proxied\n",
+	}
 	// The origin listens on loopback beside the proxy, where no node can reach it.
 	origin := lab.HTTPS(t, "127.0.0.1:0", private, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, map[string]string{"/include": header + "actions: {preinstall: [{script: script}]}", "/script": "curl -fsS $URL/data >/trace", "/data": "proxied\n"}[r.URL.Path])
+		fmt.Fprint(w, files[r.URL.Path])
 	}))
 	origin = strings.Replace(origin, "127.0.0.1", "origin.lab.test", 1)
 	proxy := lab.Address()
-	lab.Shell(t, `(cat /etc/hosts; echo 127.0.0.1 origin.lab.test) >"$1"/hosts; mount --bind "$1"/hosts /etc/hosts`, t.TempDir())
+	const addOrigin = `(cat /etc/hosts; echo 127.0.0.1 origin.lab.test) >"$1"/hosts; mount --bind "$1"/hosts /etc/hosts`
+	lab.Shell(t, addOrigin, t.TempDir())
 	t.Cleanup(func() { lab.Shell(t, "umount /etc/hosts") })
-	server := lab.Serve(t, proxy, nil, "tinyproxy", "-d", "-c", lab.WriteFile(t, t.TempDir()+"/conf", "Listen "+strings.Replace(proxy, ":", "\nPort ", 1)+"\nBasicAuth user CANARY\nTimeout 60\n"))
+	proxyConfig := "Listen " + strings.Replace(proxy, ":", "\nPort ", 1) + "\nBasicAuth user CANARY\nTimeout 60\n"
+	server := lab.Serve(t, proxy, nil, "tinyproxy", "-d", "-c", lab.WriteFile(t, t.TempDir()+"/conf", proxyConfig))
 	t.Cleanup(func() { lab.Stop(server) })
 	n := lab.Boot(t, lab.Spec{UserData: c.config(fmt.Sprintf(`include: ["%s/include"]
 env: {URL: %[1]q}
@@ -90,12 +122,15 @@ network:
   trust: [%s]
 services: {units: [containerd]}`, origin, proxy, lab.Host, lab.Put(t, "private.pem", private.PEM)))})
 	c.outcome(bootstrap.Ready)
-	equal(t, n.Run("cat /trace; getent hosts registry.lab.test; grep -zc ^HTTPS_PROXY=http://user:CANARY@ /proc/$(pidof containerd)/environ"), "proxied 10.213.0.250 registry.lab.test 1")
-	equal(t, n.Run("(journalctl; systemctl show containerd) | grep -c CANARY || true"), "0")
+	prints(t, n, "cat /trace", "proxied")
+	prints(t, n, "getent hosts registry.lab.test", "10.213.0.250 registry.lab.test")
+	prints(t, n, "grep -zc ^HTTPS_PROXY=http://user:CANARY@ /proc/$(pidof containerd)/environ", "1")
+	prints(t, n, "(journalctl; systemctl show containerd) | grep -c CANARY || true", "0")
 }
 
 func TestUnitsAndImages(t *testing.T) {
-	c, private := newController(t), lab.NewCertificate()
+	c := newController(t)
+	private := lab.NewCertificate()
 	lab.StartRegistry(t)
 	upstream := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: lab.Registry})
 	upstream.Transport = lab.Client().Transport
@@ -108,19 +143,23 @@ func TestUnitsAndImages(t *testing.T) {
 		}
 		upstream.ServeHTTP(w, r)
 	}))
-	n := lab.Boot(t, lab.Spec{Files: map[string]string{"password": "CANARY $x"}, UserData: c.config(fmt.Sprintf(`secrets: {p: "file:/password"}
+	keys := fmt.Sprintf(`secrets: {p: "file:/password"}
 host:
   registries: [{host: "%s", ca: %s}]
   files:
-    - {path: /etc/systemd/system/good.service, content: "[Service]\nExecStart=sleep 1000\n[Install]\nWantedBy=multi-user.target"}
+    - {path: /etc/systemd/system/good.service, `+
+		`content: "[Service]\nExecStart=sleep 1000\n[Install]\nWantedBy=multi-user.target"}
     - {path: /etc/systemd/system/bad.service, content: "[Service]\nExecStart=sh -c 'echo no licence; exit 3'"}
 services:
   units: [good, containerd.service]
   images: [{image: "%[1]s/busybox:1", username: me, password: $(secret.p), required: true}, "%[3]s/none:1"]`,
-		guarded, lab.Put(t, "registry.pem", private.PEM), lab.Registry))})
+		guarded, lab.Put(t, "registry.pem", private.PEM), lab.Registry)
+	n := lab.Boot(t, lab.Spec{Files: map[string]string{"password": "CANARY $x"}, UserData: c.config(keys)})
 	first := c.outcome(bootstrap.Ready)
-	contains(t, n.Run("ctr -n k8s.io images ls -q; systemctl is-active good; systemctl is-enabled good; journalctl -u nodeboot -p warning"),
-		guarded+"/busybox:1", "active\nenabled", "going on without "+lab.Registry+"/none:1")
-	n.Run("echo '{apiVersion: nodeboot/v1, services: {units: [bad]}}' >/etc/nodeboot/config.d/a.yaml; ! nodeboot run --retry")
+	contains(t, n.Run("ctr -n k8s.io images ls -q"), guarded+"/busybox:1")
+	contains(t, n.Run("systemctl is-active good; systemctl is-enabled good"), "active\nenabled")
+	contains(t, n.Run("journalctl -u nodeboot -p warning"), "going on without "+lab.Registry+"/none:1")
+	n.Run("echo '{apiVersion: nodeboot/v1, services: {units: [bad]}}' >/etc/nodeboot/config.d/a.yaml; " +
+		"! nodeboot run --retry")
 	c.failureAfter(first, bootstrap.UnitFailed, "bad.service", "no licence")
 }

@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"encoding/json"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -42,14 +43,27 @@ spec: {containers: [{name: agent, image: "` + image + `"}]}`}
 
 const bootstrapped = ` -o 'jsonpath={.status.conditions[?(@.type=="NodeBootstrapped")]['"'status','reason'"']}'`
 
-func TestFromUserDataToReadyAndThroughAReboot(t *testing.T) {
-	c, cluster := newController(t), lab.StartCluster(t)
+// storeSecrets puts the join token in SSM, and a canary in Secrets Manager.
+func storeSecrets(t *testing.T) {
 	moto := lab.AWS(t, lab.Moto)
-	_, err := ssm.NewFromConfig(moto).PutParameter(t.Context(), &ssm.PutParameterInput{Name: aws.String("/batch/join"), Value: aws.String(lab.Token), Type: "SecureString"})
+	_, err := ssm.NewFromConfig(moto).PutParameter(t.Context(), &ssm.PutParameterInput{
+		Name:  aws.String("/batch/join"),
+		Value: aws.String(lab.Token),
+		Type:  "SecureString",
+	})
 	lab.Must(t, err)
-	_, err = secretsmanager.NewFromConfig(moto).CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{Name: aws.String("db"), SecretString: aws.String("CANARY-db")})
+	_, err = secretsmanager.NewFromConfig(moto).CreateSecret(t.Context(), &secretsmanager.CreateSecretInput{
+		Name:         aws.String("db"),
+		SecretString: aws.String("CANARY-db"),
+	})
 	lab.Must(t, err)
-	n := bootKube(t, cluster, lab.Spec{Files: staticPod(lab.Busybox), UserData: c.config(kubeadm(lab.APIServer, "$(secret.join)", cluster.CAHash) + `
+}
+
+func TestFromUserDataToReadyAndThroughAReboot(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	storeSecrets(t)
+	keys := kubeadm(lab.APIServer, "$(secret.join)", cluster.CAHash) + `
   labels: {pool: $(node.pool)}
   taints: ["example.com/starting:NoSchedule"]
   reserved: {kube: {cpu: 300m, memory: {ratio: 0.5, min: 256Mi, max: 1Gi}}}
@@ -57,17 +71,22 @@ node: {pool: gpu}
 secrets: {join: "ssm:/batch/join", db: "secretsmanager:db"}
 report: [{s3: s3://boot/status}, {port: 8888}]
 actions: {postinstall: [{run: 'echo $DB; echo ${#DB} >/trace', env: {DB: $(secret.db)}}]}
-ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, {http: "http://127.0.0.1:10248/healthz"}, {run: "! test -e /hold"}]}`)})
+ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, ` +
+		`{http: "http://127.0.0.1:10248/healthz"}, {run: "! test -e /hold"}]}`
+	n := bootKube(t, cluster, lab.Spec{Files: staticPod(lab.Busybox), UserData: c.config(keys)})
 	first := c.outcome(bootstrap.Ready)
 	n.Await("! systemctl is-active nodeboot")
 	equal(t, cluster.Kubectl(t, "get node "+n.ID+bootstrapped), "True Bootstrapped")
-	contains(t, cluster.Kubectl(t, "describe node "+n.ID), "pool=gpu", "example.com/starting:NoSchedule", "1700m", "all steps have finished")
+	contains(t, cluster.Kubectl(t, "describe node "+n.ID),
+		"pool=gpu", "example.com/starting:NoSchedule", "1700m", "all steps have finished")
 	contains(t, n.Run("cat /trace /var/lib/kubelet/kubeadm-flags.env"), "9\n", "memory=1073741824")
-	equal(t, n.Run("(journalctl; cat /var/log/nodeboot/*.* /var/log/nodeboot/steps/* /var/lib/nodeboot/*.*) | grep -c -e CANARY -e 0123456789abcdef || true"), "0")
+	const everything = "(journalctl; cat /var/log/nodeboot/*.* /var/log/nodeboot/steps/* /var/lib/nodeboot/*.*)"
+	prints(t, n, everything+" | grep -c -e CANARY -e 0123456789abcdef || true", "0")
 	lab.Shell(t, "exec 3<>/dev/tcp/$1/8888", n.IP)
 	var stored bootstrap.Status
-	if lab.Must(t, json.Unmarshal([]byte(lab.Get(t, "status/"+n.ID+".json")), &stored)); stored.Sequence != first.Sequence {
-		t.Errorf("S3 has %+v", stored)
+	lab.Must(t, json.Unmarshal([]byte(lab.Get(t, "status/"+n.ID+".json")), &stored))
+	if stored.Sequence != first.Sequence {
+		t.Errorf("the status in S3 has sequence %d, want %d: %+v", stored.Sequence, first.Sequence, stored)
 	}
 
 	n.Run("touch /hold")
@@ -81,12 +100,14 @@ ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, {http: "http://12
 
 	// As in an image made from this machine, the credentials are now another instance's.
 	n.Run("sed -i s/" + n.ID + "/i-other/ /etc/kubernetes/nodeboot-join.json; systemctl restart kubelet")
-	equal(t, n.Run("systemctl is-active kubelet || nodeboot clean; ls /etc/kubernetes /etc/kubernetes/pki | grep -c -e conf -e crt -e json || true"), "inactive 0")
+	prints(t, n, "systemctl is-active kubelet || nodeboot clean", "inactive")
+	prints(t, n, "ls /etc/kubernetes /etc/kubernetes/pki | grep -c -e conf -e crt -e json || true", "0")
 }
 
 // Not parallel, since the API server is everyone's.
 func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
-	c, cluster := startController(t), lab.StartCluster(t)
+	c := startController(t)
+	cluster := lab.StartCluster(t)
 	n := bootKube(t, cluster, lab.Spec{Files: map[string]string{lab.CNIConfig: ""}, UserData: c.config(joins(cluster))})
 	n.Await("nodeboot status | grep -E 'ready/1 +node +running'")
 	cluster.KillAPI()
@@ -100,25 +121,54 @@ func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
 func TestEachFailureOfAJoinHasItsReason(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t)
+	const awaitStaticPod = "actions: {postinstall: [{run: 'until kubectl --kubeconfig /etc/kubernetes/kubelet.conf " +
+		"-n kube-system get pod agent-$NODEBOOT_NODE_NAME; do sleep 1; done'}]}"
 	for name, tc := range map[string]struct {
 		keys   string
 		files  map[string]string
 		reason bootstrap.Reason
 		words  string
 	}{
-		"wrong token":   {kubeadm(lab.APIServer, "abcdef.aaaaaaaaaaaaaaaa", cluster.CAHash), nil, bootstrap.JoinRejected, "expired"},
-		"wrong CA hash": {kubeadm(lab.APIServer, lab.Token, "sha256:"+strings.Repeat("0", 64)), nil, bootstrap.ClusterCAMismatch, cluster.CAHash},
-		"dead server":   {kubeadm(lab.Host+":1", lab.Token, cluster.CAHash) + "  timeout: 5s", nil, bootstrap.APIServerUnreachable, "connection refused"},
-		"unknown name":  {kubeadm("api.lab.test:6443", lab.Token, cluster.CAHash) + "  timeout: 5s", nil, bootstrap.APIServerNotResolved, "api.lab.test"},
-		"bad flag":      {strings.Replace(joins(cluster), "]}", "], kubeletArgs: {nonesuch: 1}}", 1), nil, bootstrap.KubeletCrashing, "crashing: failed to parse kubelet flag"},
-		"no network":    {joins(cluster) + "ready: {timeout: 8s}", map[string]string{lab.CNIConfig: ""}, bootstrap.NodeNotReady, "NetworkPluginNotReady"},
-		"missing image": {joins(cluster), staticPod(lab.Registry + "/none:1"), bootstrap.ImagePullFailure, "none:1"},
+		"wrong token": {
+			keys:   kubeadm(lab.APIServer, "abcdef.aaaaaaaaaaaaaaaa", cluster.CAHash),
+			reason: bootstrap.JoinRejected,
+			words:  "expired",
+		},
+		"wrong CA hash": {
+			keys:   kubeadm(lab.APIServer, lab.Token, "sha256:"+strings.Repeat("0", 64)),
+			reason: bootstrap.ClusterCAMismatch,
+			words:  cluster.CAHash,
+		},
+		"dead server": {
+			keys:   kubeadm(lab.Host+":1", lab.Token, cluster.CAHash) + "  timeout: 5s",
+			reason: bootstrap.APIServerUnreachable,
+			words:  "connection refused",
+		},
+		"unknown name": {
+			keys:   kubeadm("api.lab.test:6443", lab.Token, cluster.CAHash) + "  timeout: 5s",
+			reason: bootstrap.APIServerNotResolved,
+			words:  "api.lab.test",
+		},
+		"bad flag": {
+			keys:   strings.Replace(joins(cluster), "]}", "], kubeletArgs: {nonesuch: 1}}", 1),
+			reason: bootstrap.KubeletCrashing,
+			words:  "crashing: failed to parse kubelet flag",
+		},
+		"no network": {
+			keys:   joins(cluster) + "ready: {timeout: 8s}",
+			files:  map[string]string{lab.CNIConfig: ""},
+			reason: bootstrap.NodeNotReady,
+			words:  "NetworkPluginNotReady",
+		},
+		"missing image": {
+			keys:   joins(cluster) + awaitStaticPod,
+			files:  staticPod(lab.Registry + "/none:1"),
+			reason: bootstrap.ImagePullFailure,
+			words:  "none:1",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newController(t)
-			if tc.reason == bootstrap.ImagePullFailure {
-				tc.keys += "actions: {postinstall: [{run: 'until kubectl --kubeconfig /etc/kubernetes/kubelet.conf -n kube-system get pod agent-$NODEBOOT_NODE_NAME; do sleep 1; done'}]}"
-			}
 			n := bootKube(t, cluster, lab.Spec{Files: tc.files, UserData: c.config(tc.keys)})
 			failure := c.failure(tc.reason, tc.words)
 			t.Logf("from nodeboot's start to the webhook: %v", failure.At.Sub(failure.Started.Time))
@@ -132,15 +182,21 @@ func TestEachFailureOfAJoinHasItsReason(t *testing.T) {
 func TestAKillInMidJoin(t *testing.T) {
 	t.Parallel()
 	for _, after := range []string{"/etc/kubernetes/pki/ca.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem"} {
-		t.Run(after[strings.LastIndex(after, "/")+1:], func(t *testing.T) {
-			c, cluster := newController(t), lab.StartCluster(t)
-			bootKube(t, cluster, lab.Spec{UserData: c.config(joins(cluster)), Files: map[string]string{"usr/local/bin/kubeadm": `#!/bin/sh
+		t.Run(path.Base(after), func(t *testing.T) {
+			c := newController(t)
+			cluster := lab.StartCluster(t)
+			standIn := `#!/bin/sh
 if [ $1 = join -a $NODEBOOT_ATTEMPT = 1 ] 2>/dev/null; then
 	/opt/k8s/bin/kubeadm "$@" & until [ -e ` + after + ` ]; do sleep 0.01; done; kill -9 $! $NODEBOOT_PID; sleep 60
 fi
-exec /opt/k8s/bin/kubeadm "$@"`}})
-			if ready := c.outcome(bootstrap.Ready); ready.Steps[0].Attempts != 2 {
-				t.Errorf("%s", ready.Body)
+exec /opt/k8s/bin/kubeadm "$@"`
+			bootKube(t, cluster, lab.Spec{
+				UserData: c.config(joins(cluster)),
+				Files:    map[string]string{"usr/local/bin/kubeadm": standIn},
+			})
+			ready := c.outcome(bootstrap.Ready)
+			if got := ready.Steps[0].Attempts; got != 2 {
+				t.Errorf("the join took %d attempts, want 2: %s", got, ready.Body)
 			}
 		})
 	}
@@ -149,26 +205,41 @@ exec /opt/k8s/bin/kubeadm "$@"`}})
 // The stand-in for nodeadm has the real one's units, and joins with kubeadm.
 func TestOnAnEKSImageTheKubeletWaitsForTheJoinPhase(t *testing.T) {
 	t.Parallel()
-	for name, cloudConfig := range map[string]string{"plain": "{}", "runcmd waits": "bootcmd: ['rm -f /var/lib/cloud/instance/sem/config_scripts_user']\nruncmd: [nodeboot status --wait]"} {
+	const unit = `[Unit]
+After=cloud-final.service
+DefaultDependencies=no
+[Service]
+Type=oneshot
+ExecStart=/usr/bin/nodeadm`
+	for name, cloudConfig := range map[string]string{
+		"plain": "{}",
+		"runcmd waits": `bootcmd: ['rm -f /var/lib/cloud/instance/sem/config_scripts_user']
+runcmd: [nodeboot status --wait]`,
+	} {
 		t.Run(name, func(t *testing.T) {
-			c, cluster := newController(t), lab.StartCluster(t)
+			c := newController(t)
+			cluster := lab.StartCluster(t)
+			nodeadm := "#!/bin/sh -e\necho nodeadm >>/trace\n" +
+				"kubeadm join " + lab.APIServer + " --token " + lab.Token +
+				" --discovery-token-ca-cert-hash " + cluster.CAHash +
+				" --node-name $(cat /var/lib/cloud/data/instance-id)\n" +
+				"cp /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig"
 			n := bootKube(t, cluster, lab.Spec{
 				UserData: mime("#cloud-config\n"+cloudConfig, c.config(`node: {name: $(instance.id)}
 join: {eks: {}, labels: {pool: gpu}}
 actions: {preinstall: [{run: "sleep 4; echo driver >>/trace", reboot: true}, {run: "sleep 3; echo after >>/trace"}]}`)),
 				Files: map[string]string{
-					"etc/systemd/system/nodeadm-run.service": "[Unit]\nAfter=cloud-final.service\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart=/usr/bin/nodeadm",
+					"etc/systemd/system/nodeadm-run.service": unit,
+					"usr/bin/nodeadm":                        nodeadm,
 
 					"etc/systemd/system/cloud-init.target.wants/nodeadm-run.service": "-> ../nodeadm-run.service",
-					"usr/bin/nodeadm": "#!/bin/sh -e\necho nodeadm >>/trace\nkubeadm join " + lab.APIServer + " --token " + lab.Token +
-						" --discovery-token-ca-cert-hash " + cluster.CAHash + " --node-name $(cat /var/lib/cloud/data/instance-id)\n" +
-						"cp /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig",
 				},
 			})
 			c.outcome(bootstrap.Ready)
 			n.Await(cloudInitDone)
 			equal(t, n.Run("sleep 1; cat /trace"), "driver after nodeadm")
-			contains(t, n.Run("cat /etc/eks/nodeadm.d/nodeboot.yaml"), "--node-labels=pool=gpu", `"InstanceIdNodeName":true`)
+			contains(t, n.Run("cat /etc/eks/nodeadm.d/nodeboot.yaml"),
+				"--node-labels=pool=gpu", `"InstanceIdNodeName":true`)
 		})
 	}
 }

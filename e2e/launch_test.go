@@ -27,17 +27,32 @@ type launched struct {
 }
 
 func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
-	dir, api, l := t.TempDir(), ec2.NewFromConfig(lab.AWS(t, lab.Moto)), new(launched)
+	dir := t.TempDir()
+	api := ec2.NewFromConfig(lab.AWS(t, lab.Moto))
 	lab.AWS(t, lab.MinIO)
-	l.cmd = lab.Ctl(t, "launch", "--run-id", t.Name(), "--image", "ami-12c6146b", "--type", "m5.large", "--data-volume", "20",
-		"--config", lab.WriteFile(t, dir+"/node.yaml", header+"report: [{s3: s3://boot/launched}]\n"+joins(cluster)+tainted+keys),
-		"--part", lab.WriteFile(t, dir+"/part", "#cloud-config\nwrite_files: [{path: /kept, content: größe}]\n"+strings.Repeat("# too long to go uncompressed\n", 1000)),
-		"--kubeconfig", cluster.Kubeconfig, "--label", "node-role.kubernetes.io/worker=", "--untaint", "example.com/starting", "--timeout", "2m")
+	config := header + "report: [{s3: s3://boot/launched}]\n" + joins(cluster) + tainted + keys
+	part := "#cloud-config\nwrite_files: [{path: /kept, content: größe}]\n" +
+		strings.Repeat("# too long to go uncompressed\n", 1000)
+	l := new(launched)
+	l.cmd = lab.Ctl(t, "launch",
+		"--run-id", t.Name(),
+		"--image", "ami-12c6146b",
+		"--type", "m5.large",
+		"--data-volume", "20",
+		"--config", lab.WriteFile(t, dir+"/node.yaml", config),
+		"--part", lab.WriteFile(t, dir+"/part", part),
+		"--kubeconfig", cluster.Kubeconfig,
+		"--label", "node-role.kubernetes.io/worker=",
+		"--untaint", "example.com/starting",
+		"--timeout", "2m",
+	)
 	l.cmd.Stdout, l.cmd.Stderr = &l.stdout, &l.stderr
 	lab.Must(t, l.cmd.Start())
 	l.instance = func() (found types.Instance) {
 		lab.Eventually(t, "the launch", func() bool {
-			out, err := api.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{Filters: []types.Filter{{Name: aws.String("tag:Name"), Values: []string{t.Name()}}}})
+			out, err := api.DescribeInstances(t.Context(), &ec2.DescribeInstancesInput{
+				Filters: []types.Filter{{Name: aws.String("tag:Name"), Values: []string{t.Name()}}},
+			})
 			if err == nil && len(out.Reservations) > 0 {
 				found = out.Reservations[0].Instances[0]
 			}
@@ -45,7 +60,10 @@ func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
 		})
 		return found
 	}
-	attribute, err := api.DescribeInstanceAttribute(t.Context(), &ec2.DescribeInstanceAttributeInput{InstanceId: l.instance().InstanceId, Attribute: "userData"})
+	attribute, err := api.DescribeInstanceAttribute(t.Context(), &ec2.DescribeInstanceAttributeInput{
+		InstanceId: l.instance().InstanceId,
+		Attribute:  "userData",
+	})
 	lab.Must(t, err)
 	userData, err := base64.StdEncoding.DecodeString(*attribute.UserData.Value)
 	lab.Must(t, err)
@@ -57,13 +75,20 @@ func TestLaunch(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t)
 	l := launch(t, cluster, "")
-	if err := l.cmd.Wait(); err != nil || l.stdout.String() != fmt.Sprintf("%s\t%s\t%[1]s\n", l.ID, *l.instance().PrivateIpAddress) {
-		t.Fatal(err, l.stdout.String(), l.stderr.String())
+	if err := l.cmd.Wait(); err != nil {
+		t.Fatalf("launch: %v\n%s%s", err, l.stdout.String(), l.stderr.String())
 	}
-	if node := cluster.Kubectl(t, "get node "+l.ID+" -o yaml"); !strings.Contains(node, "node-role.kubernetes.io/worker") || strings.Contains(node, "example.com/starting") {
-		t.Error(node)
+	want := fmt.Sprintf("%s\t%s\t%[1]s\n", l.ID, *l.instance().PrivateIpAddress)
+	if got := l.stdout.String(); got != want {
+		t.Fatalf("launch printed %q, want %q\n%s", got, want, l.stderr.String())
 	}
-	equal(t, l.Run("cat /kept")+" "+string(l.instance().MetadataOptions.HttpTokens), "größe required")
+	node := cluster.Kubectl(t, "get node "+l.ID+" -o yaml")
+	contains(t, node, "node-role.kubernetes.io/worker")
+	if strings.Contains(node, "example.com/starting") {
+		t.Errorf("the Node still has its taint, want it removed:\n%s", node)
+	}
+	prints(t, l.Node, "cat /kept", "größe")
+	equal(t, string(l.instance().MetadataOptions.HttpTokens), "required")
 	for _, source := range [][]string{{"--kubeconfig", cluster.Kubeconfig}, {"--status", "s3://boot/launched/"}} {
 		out, err := lab.Ctl(t, append([]string{"wait", l.ID}, source...)...).Output()
 		lab.Must(t, err)
@@ -74,11 +99,15 @@ func TestLaunch(t *testing.T) {
 func TestAFailedLaunch(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t)
-	l := launch(t, cluster, `actions: {postinstall: [{run: "sleep 2; echo no such export >&2; date +%s%N >/exited; exit 7"}]}`)
+	const script = "sleep 2; echo no such export >&2; date +%s%N >/exited; exit 7"
+	l := launch(t, cluster, `actions: {postinstall: [{run: "`+script+`"}]}`)
 	_ = l.cmd.Wait()
 	ended := time.Now()
 	exited, _ := strconv.ParseInt(l.Run("cat /exited"), 10, 64)
 	t.Logf("from the script's exit to the end of launch: %v", ended.Sub(time.Unix(0, exited)))
 	contains(t, l.stderr.String(), "running postinstall/1", "ScriptFailed", "no such export")
-	equal(t, fmt.Sprint(l.cmd.ProcessState, " ", l.instance().State.Name, l.stdout.String(), cluster.Kubectl(t, "get node --ignore-not-found "+l.ID)), "exit status 1 terminated")
+	equal(t, l.cmd.ProcessState.String(), "exit status 1")
+	equal(t, string(l.instance().State.Name), "terminated")
+	equal(t, l.stdout.String(), "")
+	equal(t, cluster.Kubectl(t, "get node --ignore-not-found "+l.ID), "")
 }

@@ -45,7 +45,8 @@ func startController(t *testing.T) *controller {
 
 // config returns user data with these keys that reports to the controller.
 func (c *controller) config(keys string) string {
-	return header + "report: [{webhook: {url: '" + c.url + "', secret: " + world.WebhookSecret + "}}]\n---\n" + header + keys + "\n"
+	report := "report: [{webhook: {url: '" + c.url + "', secret: " + world.WebhookSecret + "}}]\n"
+	return header + report + "---\n" + header + keys + "\n"
 }
 
 // outcome waits for the report with which a boot ends, and checks its state.
@@ -58,7 +59,8 @@ func (c *controller) outcomeAfter(earlier world.Report, want bootstrap.State) (l
 	c.t.Helper()
 	lab.Eventually(c.t, "an outcome", func() bool {
 		latest = c.Latest("")
-		return latest.Sequence > earlier.Sequence && (latest.State == bootstrap.Ready || latest.State == bootstrap.Failed)
+		final := latest.State == bootstrap.Ready || latest.State == bootstrap.Failed
+		return final && latest.Sequence > earlier.Sequence
 	})
 	if latest.State != want {
 		c.t.Fatalf("want %s, got %s", want, latest.Body)
@@ -100,11 +102,22 @@ func contains(t *testing.T, text string, words ...string) {
 	}
 }
 
+// singleSpaced returns the words of a text with one space between them.
+func singleSpaced(text string) string { return strings.Join(strings.Fields(text), " ") }
+
 // equal compares texts word by word.
 func equal(t *testing.T, got, want string) {
 	t.Helper()
-	if got = strings.Join(strings.Fields(got), " "); got != want {
+	if got := singleSpaced(got); got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+// prints runs a script in a node, and compares its output word by word.
+func prints(t *testing.T, n *lab.Node, script, want string) {
+	t.Helper()
+	if got := singleSpaced(n.Run(script)); got != want {
+		t.Errorf("%s: got %q, want %q", script, got, want)
 	}
 }
 

@@ -71,25 +71,36 @@ func StartCluster(tb testing.TB) *Cluster {
 func (c *Cluster) start(tb testing.TB) {
 	c.dir = filepath.Join(scratch, "cluster")
 	c.Kubeconfig = c.dir + "/super-admin.conf"
-	config := WriteFile(tb, c.dir+"/kubeadm.yaml", fmt.Sprintf(kubeadmConfig, Shell(tb, "kubeadm version -o short"), c.dir))
+	version := Shell(tb, "kubeadm version -o short")
+	config := WriteFile(tb, c.dir+"/kubeadm.yaml", fmt.Sprintf(kubeadmConfig, version, c.dir))
 	Shell(tb, `kubeadm init phase certs all --config $1
-		for k in super-admin controller-manager scheduler; do kubeadm init phase kubeconfig $k --config $1 --kubeconfig-dir $2; done`, config, c.dir)
-	c.run(tb, "etcd --data-dir @/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379")
+		for k in super-admin controller-manager scheduler; `+
+		`do kubeadm init phase kubeconfig $k --config $1 --kubeconfig-dir $2; done`, config, c.dir)
+	c.run(tb, `etcd --data-dir @/etcd
+		--listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379`)
 	c.StartAPI(tb)
 	c.run(tb, `kube-controller-manager --kubeconfig=@/controller-manager.conf --secure-port=0 --leader-elect=false
 		--controllers=*,bootstrapsigner,tokencleaner --use-service-account-credentials --flex-volume-plugin-dir=@/flex
-		--cluster-signing-cert-file=@/ca.crt --cluster-signing-key-file=@/ca.key --root-ca-file=@/ca.crt --service-account-private-key-file=@/sa.key`)
+		--cluster-signing-cert-file=@/ca.crt --cluster-signing-key-file=@/ca.key
+		--root-ca-file=@/ca.crt --service-account-private-key-file=@/sa.key`)
 	c.run(tb, "kube-scheduler --kubeconfig=@/scheduler.conf --secure-port=0 --leader-elect=false")
-	Shell(tb, `for phase in "upload-config all" bootstrap-token; do kubeadm init phase $phase --config $1 --kubeconfig $2; done`, config, c.Kubeconfig)
-	c.Kubectl(tb, "create clusterrolebinding logs --clusterrole=system:kubelet-api-admin --user=kube-apiserver-kubelet-client")
+	Shell(tb, `for phase in "upload-config all" bootstrap-token; `+
+		`do kubeadm init phase $phase --config $1 --kubeconfig $2; done`, config, c.Kubeconfig)
+	c.Kubectl(tb, "create clusterrolebinding logs "+
+		"--clusterrole=system:kubelet-api-admin --user=kube-apiserver-kubelet-client")
 	c.Await(tb, "-n kube-public get cm cluster-info -o yaml | grep jws-kubeconfig")
 	c.Await(tb, "get serviceaccount default")
-	text, err := os.ReadFile(c.dir + "/ca.crt")
+	c.CAHash = publicKeyHash(tb, c.dir+"/ca.crt")
+}
+
+// publicKeyHash returns the hash with which kubeadm pins the CA in a file.
+func publicKeyHash(tb testing.TB, path string) string {
+	text, err := os.ReadFile(path)
 	Must(tb, err)
 	block, _ := pem.Decode(text)
 	ca, err := x509.ParseCertificate(block.Bytes)
 	Must(tb, err)
-	c.CAHash = fmt.Sprintf("sha256:%x", sha256.Sum256(ca.RawSubjectPublicKeyInfo))
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(ca.RawSubjectPublicKeyInfo))
 }
 
 // run starts a command line in which @ is the cluster's directory.
@@ -99,9 +110,12 @@ func (c *Cluster) run(tb testing.TB, line string) *exec.Cmd {
 
 // StartAPI starts the API server, and returns when it is ready.
 func (c *Cluster) StartAPI(tb testing.TB) {
-	c.api = c.run(tb, `kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=`+Host+` --bind-address=`+Host+`
-		--service-cluster-ip-range=10.96.0.0/12 --allow-privileged --enable-bootstrap-token-auth --authorization-mode=Node,RBAC
-		--enable-admission-plugins=NodeRestriction --client-ca-file=@/ca.crt --tls-cert-file=@/apiserver.crt --tls-private-key-file=@/apiserver.key
+	c.api = c.run(tb, `kube-apiserver --etcd-servers=http://127.0.0.1:2379
+		--advertise-address=`+Host+` --bind-address=`+Host+`
+		--service-cluster-ip-range=10.96.0.0/12 --allow-privileged
+		--enable-bootstrap-token-auth --authorization-mode=Node,RBAC
+		--enable-admission-plugins=NodeRestriction --client-ca-file=@/ca.crt
+		--tls-cert-file=@/apiserver.crt --tls-private-key-file=@/apiserver.key
 		--kubelet-client-certificate=@/apiserver-kubelet-client.crt --kubelet-client-key=@/apiserver-kubelet-client.key
 		--kubelet-preferred-address-types=InternalIP --service-account-issuer=https://kubernetes.default.svc
 		--service-account-key-file=@/sa.pub --service-account-signing-key-file=@/sa.key`)
@@ -148,7 +162,8 @@ StartLimitIntervalSec=0
 [Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 ExecStart=/opt/k8s/bin/kubelet --config=/var/lib/kubelet/config.yaml --node-ip=@IP@ \
-  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS
+  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf ` +
+			`--kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS
 Restart=always
 RestartSec=1
 [Install]
@@ -161,12 +176,14 @@ WantedBy=multi-user.target
 
 // WatchReady returns a channel that gets the time at which a watch sees a Node turn Ready.
 func WatchReady(tb testing.TB, c *Cluster, name string) <-chan time.Time {
-	cmd := exec.CommandContext(tb.Context(), "sh", "-c", "exec "+c.kubectl("get node "+name+` --watch -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}{"\n"}'`))
+	const watch = ` --watch -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}{"\n"}'`
+	cmd := exec.CommandContext(tb.Context(), "sh", "-c", "exec "+c.kubectl("get node "+name+watch))
 	out, err := cmd.StdoutPipe()
 	Must(tb, err)
 	Must(tb, cmd.Start())
-	turned, lines := make(chan time.Time, 1), bufio.NewScanner(out)
-	lines.Scan() // the watch stands
+	turned := make(chan time.Time, 1)
+	lines := bufio.NewScanner(out)
+	lines.Scan() // the first line shows that the watch has started
 	go func() {
 		for lines.Scan() && lines.Text() != "True" {
 			continue

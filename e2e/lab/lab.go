@@ -46,12 +46,20 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
+// inOwnNamespaces reports whether this is the first process of a PID namespace, with a network that is still down.
+func inOwnNamespaces() bool {
+	devices, _ := net.Interfaces()
+	networkIsNew := len(devices) > 0 && devices[0].Flags&net.FlagUp == 0
+	return os.Getpid() == 1 && networkIsNew
+}
+
 func setUp() (err error) {
 	tools = os.Getenv("NODEBOOT_LAB")
-	if devices, _ := net.Interfaces(); tools == "" || os.Getpid() != 1 || len(devices) == 0 || devices[0].Flags&net.FlagUp != 0 {
+	if tools == "" || !inOwnNamespaces() {
 		return errors.New("these tests need namespaces of their own: run them with make, as root")
 	}
-	_, _ = os.Setenv("PATH", tools+"/bin:"+tools+"/conda/bin:"+os.Getenv("PATH")+":/usr/sbin"), os.Unsetenv("AWS_CA_BUNDLE")
+	_ = os.Setenv("PATH", tools+"/bin:"+tools+"/conda/bin:"+os.Getenv("PATH")+":/usr/sbin")
+	_ = os.Unsetenv("AWS_CA_BUNDLE")
 	for _, tool := range []string{"systemd-nspawn", "nsenter", "ip", "minio", "ec2-metadata-mock"} {
 		if _, err := exec.LookPath(tool); err != nil {
 			return fmt.Errorf("%w: make lab installs it", err)
@@ -80,7 +88,8 @@ func Repo() string {
 }
 
 func shell(script string, args ...string) (string, error) {
-	return output(exec.CommandContext(context.Background(), "bash", append([]string{"-ec", script, "lab"}, args...)...))
+	argv := append([]string{"-ec", script, "lab"}, args...)
+	return output(exec.CommandContext(context.Background(), "bash", argv...))
 }
 
 func output(cmd *exec.Cmd) (string, error) {
@@ -110,10 +119,12 @@ func Must(tb testing.TB, err error) {
 // Eventually waits until check succeeds, for two minutes at most.
 func Eventually(tb testing.TB, what string, check func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !check(); time.Sleep(100 * time.Millisecond) {
+	deadline := time.Now().Add(2 * time.Minute)
+	for !check() {
 		if time.Now().After(deadline) {
-			tb.Fatal("gave up waiting for ", what)
+			tb.Fatal("timed out waiting for ", what)
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 
@@ -127,14 +138,17 @@ func Start(tb testing.TB, env []string, argv ...string) *exec.Cmd {
 	Must(tb, err)
 	defer logFile.Close()
 	cmd := exec.CommandContext(context.Background(), argv[0], argv[1:]...)
-	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + scratch}, env...), scratch, logFile, logFile
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + scratch}, env...)
+	cmd.Dir = scratch
+	cmd.Stdout, cmd.Stderr = logFile, logFile
 	Must(tb, cmd.Start())
 	return cmd
 }
 
 // Stop kills a program from Start.
 func Stop(cmd *exec.Cmd) {
-	_, _ = cmd.Process.Kill(), cmd.Wait()
+	_ = cmd.Process.Kill()
+	_ = cmd.Wait()
 }
 
 // Serve is Start for a server, and returns once that listens on address.

@@ -39,12 +39,16 @@ var lastNode atomic.Int64
 
 // image is what makes Debian boot quickly and quietly in a container.
 var image = map[string]string{
-	"etc/cloud/cloud.cfg.d/99-lab.cfg":        "datasource_list: [NoCloud]\nnetwork: {config: disabled}\nlocale: false\nssh_genkeytypes: []\n",
-	"etc/resolv.conf":                         "",
-	"etc/machine-id":                          "",
-	"etc/hostname":                            "node\n",
-	"etc/hosts":                               "127.0.0.1 localhost node\n",
-	"etc/ssl/certs/lab.pem":                   Trusted.PEM,
+	"etc/cloud/cloud.cfg.d/99-lab.cfg": `datasource_list: [NoCloud]
+network: {config: disabled}
+locale: false
+ssh_genkeytypes: []
+`,
+	"etc/resolv.conf":       "",
+	"etc/machine-id":        "",
+	"etc/hostname":          "node\n",
+	"etc/hosts":             "127.0.0.1 localhost node\n",
+	"etc/ssl/certs/lab.pem": Trusted.PEM,
 	"usr/local/share/ca-certificates/lab.crt": Trusted.PEM,
 	"usr/local/sbin/lab-init": `#!/bin/sh
 # nspawn mounts the v1 controllers read-only.
@@ -67,8 +71,9 @@ registry.config_path = "/etc/containerd/certs.d"
 }
 
 var masked = []string{
-	"apt-daily.timer", "apt-daily-upgrade.timer", "e2scrub_all.timer", "fstrim.timer", "logrotate.timer", "dpkg-db-backup.timer",
-	"e2scrub_reap.service", "systemd-pstore.service", "sys-fs-fuse-connections.mount", "console-getty.service",
+	"apt-daily.timer", "apt-daily-upgrade.timer", "e2scrub_all.timer", "fstrim.timer", "logrotate.timer",
+	"dpkg-db-backup.timer", "e2scrub_reap.service", "systemd-pstore.service", "sys-fs-fuse-connections.mount",
+	"console-getty.service",
 }
 
 // Boot starts a node that lives until the test ends. It returns when systemd runs.
@@ -76,13 +81,20 @@ func Boot(tb testing.TB, spec Spec) *Node {
 	tb.Helper()
 	number := 1 + lastNode.Add(1)
 	name := fmt.Sprintf("%s-%d", filepath.Base(scratch), number)
-	n := &Node{cmp.Or(spec.InstanceID, fmt.Sprintf("i-%017x", number)), fmt.Sprint("10.213.0.", number), tb, filepath.Join(scratch, name)}
+	n := &Node{
+		ID:  cmp.Or(spec.InstanceID, fmt.Sprintf("i-%017x", number)),
+		IP:  fmt.Sprint("10.213.0.", number),
+		tb:  tb,
+		dir: filepath.Join(scratch, name),
+	}
 	n.seed(spec)
 	// Sysctls of the network are read-only in the node, so they are set from outside.
 	Shell(tb, `ip netns add $1; ip link add v$2 type veth peer name eth0 netns $1; ip link set v$2 master lab0 up
 		ip -n $1 addr add $3/24 dev eth0; ip -n $1 link set lo up; ip -n $1 link set eth0 up
 		ip netns exec $1 sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'`, name, fmt.Sprint(number), n.IP)
-	args := []string{"--mount", Repo() + "/e2e/lab/boot.sh", n.dir, name, scratch + "/image:" + tools + "/rootfs", "--bind-ro=" + tools + "/conda:/opt/k8s"}
+	layers := scratch + "/image:" + tools + "/rootfs"
+	bindKubernetes := "--bind-ro=" + tools + "/conda:/opt/k8s"
+	args := []string{"--mount", Repo() + "/e2e/lab/boot.sh", n.dir, name, layers, bindKubernetes}
 	for _, device := range spec.Devices {
 		args = append(args, "--bind="+device)
 	}
@@ -109,7 +121,9 @@ func (n *Node) seed(spec Spec) {
 	files["var/lib/cloud/seed/nocloud/user-data"] = spec.UserData
 	files["var/lib/cloud/seed/nocloud/meta-data"] = "instance-id: " + n.ID + "\nlocal-hostname: node\n"
 	// A pod that ignores SIGTERM would hold a reboot up for 90 s.
-	files["etc/systemd/system.conf.d/lab.conf"] = "[Manager]\nDefaultTimeoutStopSec=5s\nDefaultEnvironment=" + env + "\n"
+	files["etc/systemd/system.conf.d/lab.conf"] = `[Manager]
+DefaultTimeoutStopSec=5s
+DefaultEnvironment=` + env + "\n"
 	files["etc/lab.env"] = env
 	for _, unit := range masked {
 		files["etc/systemd/system/"+unit] = "-> /dev/null"
@@ -126,7 +140,8 @@ func (n *Node) seed(spec Spec) {
 
 func (n *Node) powerOff(machine *exec.Cmd) {
 	if n.tb.Failed() {
-		journal, _ := n.Try("systemctl list-jobs; systemctl --failed; journalctl --no-pager -n 25 -u 'nodeboot*' -u cloud-final; journalctl --no-pager -n 5 -u kubelet")
+		journal, _ := n.Try("systemctl list-jobs; systemctl --failed; " +
+			"journalctl --no-pager -n 25 -u 'nodeboot*' -u cloud-final; journalctl --no-pager -n 5 -u kubelet")
 		console := n.Console()
 		n.tb.Logf("%s\n%s", console[max(0, len(console)-500):], journal)
 	}
@@ -149,7 +164,8 @@ func (n *Node) init() int {
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {
 		stat, _ := os.ReadFile(path)
-		if fields := strings.Fields(string(stat)); len(fields) > 3 && fields[1] == "(systemd)" && fields[3] == nspawn {
+		fields := strings.Fields(string(stat)) // pid, (name), state, parent's pid, ...
+		if len(fields) > 3 && fields[1] == "(systemd)" && fields[3] == nspawn {
 			pid, _ := strconv.Atoi(fields[0])
 			return pid
 		}
@@ -163,8 +179,10 @@ func (n *Node) Try(script string) (string, error) {
 	if pid == 0 {
 		return "", os.ErrProcessDone
 	}
-	return output(exec.CommandContext(context.Background(), "nsenter", "-t", strconv.Itoa(pid), "-a", "env", "-i", "HOME=/root",
-		"PATH=/usr/local/bin:/usr/sbin:/usr/bin", "bash", "-ec", "export $(cat /etc/lab.env); "+script))
+	return output(exec.CommandContext(context.Background(),
+		"nsenter", "-t", strconv.Itoa(pid), "-a",
+		"env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+		"bash", "-ec", "export $(cat /etc/lab.env); "+script))
 }
 
 // Run is Try for a script that must succeed.

@@ -47,18 +47,25 @@ var minioOnce, motoOnce sync.Once
 func AWS(tb testing.TB, server string) aws.Config {
 	tb.Helper()
 	cfg := aws.Config{
-		Region: "us-east-1", BaseEndpoint: aws.String("http://" + server),
-		Credentials: credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+		Region:       "us-east-1",
+		BaseEndpoint: aws.String("http://" + server),
+		Credentials:  credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
 	}
 	if server == Moto {
 		motoOnce.Do(func() { Serve(tb, Moto, nil, "moto_server", "-H", Host, "-p", "5000") })
 		return cfg
 	}
 	minioOnce.Do(func() {
-		Serve(tb, MinIO, []string{"MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off"},
-			"minio", "server", "--address", MinIO, filepath.Join(scratch, "minio"))
+		env := []string{
+			"MINIO_ROOT_USER=" + AccessKey,
+			"MINIO_ROOT_PASSWORD=" + SecretKey,
+			"MINIO_UPDATE=off",
+			"MINIO_BROWSER=off",
+		}
+		Serve(tb, MinIO, env, "minio", "server", "--address", MinIO, filepath.Join(scratch, "minio"))
+		client := s3.NewFromConfig(cfg)
 		Eventually(tb, "MinIO", func() bool {
-			_, err := s3.NewFromConfig(cfg).CreateBucket(tb.Context(), &s3.CreateBucketInput{Bucket: aws.String("boot")})
+			_, err := client.CreateBucket(tb.Context(), &s3.CreateBucketInput{Bucket: aws.String("boot")})
 			return err == nil
 		})
 	})
@@ -68,8 +75,13 @@ func AWS(tb testing.TB, server string) aws.Config {
 // Env returns the environment for one of our programs beside the servers.
 func Env() []string {
 	return []string{
-		"PATH=" + os.Getenv("PATH"), "NODEBOOT_CLOUD=none", "AWS_REGION=us-east-1", "AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey,
-		"AWS_ENDPOINT_URL=http://" + Moto, "AWS_ENDPOINT_URL_S3=http://" + MinIO,
+		"PATH=" + os.Getenv("PATH"),
+		"NODEBOOT_CLOUD=none",
+		"AWS_REGION=us-east-1",
+		"AWS_ACCESS_KEY_ID=" + AccessKey,
+		"AWS_SECRET_ACCESS_KEY=" + SecretKey,
+		"AWS_ENDPOINT_URL=http://" + Moto,
+		"AWS_ENDPOINT_URL_S3=http://" + MinIO,
 	}
 }
 
@@ -95,7 +107,8 @@ func Put(tb testing.TB, key, content string) string {
 // Get returns an object of MinIO.
 func Get(tb testing.TB, key string) string {
 	tb.Helper()
-	object, err := s3.NewFromConfig(AWS(tb, MinIO)).GetObject(tb.Context(), &s3.GetObjectInput{Bucket: aws.String("boot"), Key: &key})
+	client := s3.NewFromConfig(AWS(tb, MinIO))
+	object, err := client.GetObject(tb.Context(), &s3.GetObjectInput{Bucket: aws.String("boot"), Key: &key})
 	Must(tb, err)
 	defer object.Body.Close()
 	content, err := io.ReadAll(object.Body)
@@ -108,14 +121,17 @@ func metadata(tb testing.TB, n *Node, userData string) string {
 	tb.Helper()
 	config := WriteFile(tb, filepath.Join(n.dir, "metadata.json"), fmt.Sprintf(`{
 		"metadata": {"values": {"local-hostname": "ip-10-213-0-0.ec2.internal", "iam-security-credentials":
-			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q, "Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
+			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q,
+			"Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
 		"dynamic": {"values": {"instance-identity-document":
-			{"instanceId": %q, "privateIp": %q, "instanceType": "m5.large", "region": "us-east-1", "availabilityZone": "us-east-1a"}}},
+			{"instanceId": %q, "privateIp": %q, "instanceType": "m5.large",
+			"region": "us-east-1", "availabilityZone": "us-east-1a"}}},
 		"userdata": {"values": {"userdata": %q}}}`,
 		AccessKey, SecretKey, n.ID, n.IP, base64.StdEncoding.EncodeToString([]byte(userData))))
 	address := Address()
 	_, port, _ := strings.Cut(address, ":")
-	server := Serve(tb, address, nil, "ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port, "--config-file", config)
+	server := Serve(tb, address, nil,
+		"ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port, "--config-file", config)
 	tb.Cleanup(func() { Stop(server) })
 	return "http://" + address
 }
@@ -130,16 +146,21 @@ var Trusted = NewCertificate()
 func NewCertificate() Certificate {
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "lab " + rand.Text()}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
-		IPAddresses: []net.IP{net.ParseIP(Host), net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"*.lab.test", "localhost"},
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		Subject:               pkix.Name{CommonName: "lab " + rand.Text()},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(24 * time.Hour),
+		IPAddresses:           []net.IP{net.ParseIP(Host), net.IPv4(127, 0, 0, 1)},
+		DNSNames:              []string{"*.lab.test", "localhost"},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	der, _ := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	keyDER, _ := x509.MarshalPKCS8PrivateKey(key)
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	return Certificate{encode("CERTIFICATE", der), encode("PRIVATE KEY", keyDER)}
+	return Certificate{PEM: encode("CERTIFICATE", der), KeyPEM: encode("PRIVATE KEY", keyDER)}
 }
 
 // HTTPS serves a handler at an address until the test ends, and returns its URL.
@@ -150,8 +171,9 @@ func HTTPS(tb testing.TB, address string, certificate Certificate, handler http.
 	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", address)
 	Must(tb, err)
 	server := &httptest.Server{
-		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{pair}},
-		Config: &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)},
+		Listener: listener,
+		TLS:      &tls.Config{Certificates: []tls.Certificate{pair}},
+		Config:   &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)},
 	}
 	server.StartTLS()
 	tb.Cleanup(server.Close)

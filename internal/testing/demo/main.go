@@ -71,25 +71,42 @@ func demo(ctx context.Context, binary string) error {
 	heading("Both nodes have this user data")
 	fmt.Print(config)
 
-	for _, node := range []struct {
-		id, volume string
-		want       bootstrap.State
-	}{{"i-0aaaaaaaaaaaaaaa1", "public", bootstrap.Ready}, {"i-0bbbbbbbbbbbbbbb2", "restricted", bootstrap.Failed}} {
-		w.Instance.SetID(node.id)
-		w.Instance.Set("meta-data/tags/instance/volume", node.volume)
-		for _, command := range []string{"run", "status"} {
-			heading("On " + node.id + ": nodeboot " + command)
-			cmd := exec.CommandContext(ctx, binary, command, "--root", filepath.Join(dir, node.id))
-			cmd.Env, cmd.Stdout, cmd.Stderr = append(w.Env(), "TERM="+os.Getenv("TERM")), os.Stdout, os.Stderr
-			if err := cmd.Run(); (err == nil) != (node.want == bootstrap.Ready) {
-				return fmt.Errorf("nodeboot %s on a node that should be %s: %v", command, node.want, cmd.ProcessState)
-			}
-		}
-		if got := w.Controller.Latest(node.id); got.State != node.want || !got.Signed {
-			return fmt.Errorf("the controller heard %q of %s, not a signed %q", got.State, node.id, node.want)
+	for _, n := range []node{
+		{id: "i-0aaaaaaaaaaaaaaa1", volume: "public", want: bootstrap.Ready},
+		{id: "i-0bbbbbbbbbbbbbbb2", volume: "restricted", want: bootstrap.Failed},
+	} {
+		if err := n.boot(ctx, w, binary, filepath.Join(dir, n.id)); err != nil {
+			return err
 		}
 	}
 	return showController(w.Controller)
+}
+
+// node is an instance, the volume that it mounts, and the state that it should reach.
+type node struct {
+	id, volume string
+	want       bootstrap.State
+}
+
+// boot shows a run and the status after it, and checks what the controller received.
+func (n node) boot(ctx context.Context, w *world.World, binary, root string) error {
+	w.Instance.SetID(n.id)
+	w.Instance.Set("meta-data/tags/instance/volume", n.volume)
+	wantSuccess := n.want == bootstrap.Ready
+	for _, command := range []string{"run", "status"} {
+		heading("On " + n.id + ": nodeboot " + command)
+		cmd := exec.CommandContext(ctx, binary, command, "--root", root)
+		cmd.Env = append(w.Env(), "TERM="+os.Getenv("TERM"))
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		succeeded := cmd.Run() == nil
+		if succeeded != wantSuccess {
+			return fmt.Errorf("nodeboot %s on a node that should be %s: %v", command, n.want, cmd.ProcessState)
+		}
+	}
+	if got := w.Controller.Latest(n.id); got.State != n.want || !got.Signed {
+		return fmt.Errorf("the controller received %q from %s, want a signed %q", got.State, n.id, n.want)
+	}
+	return nil
 }
 
 func showController(controller *world.Controller) error {

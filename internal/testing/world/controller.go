@@ -56,8 +56,15 @@ func (c *Controller) Reports() []Report {
 	return slices.Clone(c.reports)
 }
 
-// Latest returns the report with the highest sequence, of one instance or with "" of any. It is empty if there is none.
+// Latest returns the report with the highest sequence, of one instance or with "" of any.
+// It is empty if there is none.
 func (c *Controller) Latest(instance string) Report {
-	reports := slices.DeleteFunc(c.Reports(), func(r Report) bool { return instance != "" && r.InstanceID != instance })
-	return slices.MaxFunc(append(reports, Report{}), func(a, b Report) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	reports := c.Reports()
+	if instance != "" {
+		reports = slices.DeleteFunc(reports, func(r Report) bool { return r.InstanceID != instance })
+	}
+	if len(reports) == 0 {
+		return Report{}
+	}
+	return slices.MaxFunc(reports, func(a, b Report) int { return cmp.Compare(a.Sequence, b.Sequence) })
 }

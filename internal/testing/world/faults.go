@@ -11,21 +11,22 @@ import (
 	"time"
 )
 
-// Faults returns a Hook that meets the next requests with these faults in
+// Faults returns a Hook that answers the next requests with these faults in
 // turn, and serves those after them. A fault is an HTTP status, "reset" (no
 // reply), "hang" (no reply, ever), "cut" (half of the body) or "stall" (half, then silence).
 func Faults(faults ...string) Hook {
 	var count atomic.Int64
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if i := int(count.Add(1)) - 1; i < len(faults) {
-			Always(faults[i])(w, r, next)
+		turn := int(count.Add(1)) - 1
+		if turn < len(faults) {
+			Always(faults[turn])(w, r, next)
 		} else {
 			next.ServeHTTP(w, r)
 		}
 	}
 }
 
-// Always returns a Hook that meets every request with one fault.
+// Always returns a Hook that answers every request with one fault.
 func Always(fault string) Hook {
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if status, err := strconv.Atoi(fault); err == nil {

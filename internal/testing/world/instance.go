@@ -21,8 +21,11 @@ const InstanceID = "i-0123456789abcdef0"
 // NewInstance returns an instance with a role and without user data.
 func NewInstance() *Instance {
 	credentials, _ := json.Marshal(map[string]string{
-		"Code": "Success", "AccessKeyId": "test", "SecretAccessKey": "test-secret-key", "Token": "test-token",
-		"Expiration": time.Now().Add(24 * time.Hour).UTC().Format(time.RFC3339),
+		"Code":            "Success",
+		"AccessKeyId":     "test",
+		"SecretAccessKey": "test-secret-key",
+		"Token":           "test-token",
+		"Expiration":      time.Now().Add(24 * time.Hour).UTC().Format(time.RFC3339),
 	})
 	i := &Instance{items: map[string]string{
 		"meta-data/local-hostname":                "ip-10-0-3-7.ec2.internal",
@@ -36,7 +39,11 @@ func NewInstance() *Instance {
 // SetID makes it another instance.
 func (i *Instance) SetID(id string) {
 	identity, _ := json.Marshal(map[string]string{
-		"instanceId": id, "instanceType": "c5.xlarge", "availabilityZone": "us-east-1d", "region": "us-east-1", "privateIp": "10.0.3.7",
+		"instanceId":       id,
+		"instanceType":     "c5.xlarge",
+		"availabilityZone": "us-east-1d",
+		"region":           "us-east-1",
+		"privateIp":        "10.0.3.7",
 	})
 	i.Set("dynamic/instance-identity/document", string(identity))
 }

@@ -10,7 +10,8 @@ import (
 // Oversized returns user data that is past each of the stated limits, by name.
 func Oversized() map[string]string {
 	const header = "apiVersion: nodeboot/v1\n"
-	aliases, nested := header+"a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n", header
+	aliases := header + "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n"
+	nested := header
 	for i := range 12 {
 		aliases += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 10))
 		nested = fmt.Sprintf("Content-Type: multipart/mixed; boundary=b%d\n\n--b%[1]d\n%s\n--b%[1]d--\n", i, nested)

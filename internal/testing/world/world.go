@@ -47,8 +47,12 @@ type Hook func(w http.ResponseWriter, r *http.Request, next http.Handler)
 // Start starts the servers, and keeps its files in dir.
 func Start(dir string) (*World, error) {
 	w := &World{
-		Instance: NewInstance(), Controller: new(Controller), CAFile: filepath.Join(dir, "ca.pem"),
-		store: s3mem.New(), files: map[string][]byte{}, hooks: map[string]Hook{},
+		Instance:   NewInstance(),
+		Controller: new(Controller),
+		CAFile:     filepath.Join(dir, "ca.pem"),
+		store:      s3mem.New(),
+		files:      map[string][]byte{},
+		hooks:      map[string]Hook{},
 	}
 	w.Metadata = w.serve(w.Instance, (*httptest.Server).Start).URL
 	w.S3 = w.serve(gofakes3.New(w.store).Server(), (*httptest.Server).Start).URL
@@ -110,7 +114,8 @@ func (w *World) Put(name string, content []byte) {
 	w.mu.Lock()
 	w.files["/"+name] = content
 	w.mu.Unlock()
-	_, _ = w.store.PutObject(Bucket, name, map[string]string{}, bytes.NewReader(content), int64(len(content)), nil) // memory does not fail
+	// A write to memory does not fail.
+	_, _ = w.store.PutObject(Bucket, name, map[string]string{}, bytes.NewReader(content), int64(len(content)), nil)
 }
 
 // Get returns the object s3://boot/NAME, or nil.
@@ -148,8 +153,13 @@ func (w *World) Requests(containing string) []string {
 // World. A request for any other host ends at its proxy.
 func (w *World) Env() []string {
 	return []string{
-		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + w.Metadata, "AWS_ENDPOINT_URL=" + w.S3, "SSL_CERT_FILE=" + w.CAFile,
-		"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
-		"HTTP_PROXY=" + w.Metadata, "HTTPS_PROXY=" + w.Metadata, "PATH=" + os.Getenv("PATH"),
+		"AWS_EC2_METADATA_SERVICE_ENDPOINT=" + w.Metadata,
+		"AWS_ENDPOINT_URL=" + w.S3,
+		"SSL_CERT_FILE=" + w.CAFile,
+		"AWS_CONFIG_FILE=" + os.DevNull,
+		"AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+		"HTTP_PROXY=" + w.Metadata,
+		"HTTPS_PROXY=" + w.Metadata,
+		"PATH=" + os.Getenv("PATH"),
 	}
 }
