@@ -9,23 +9,23 @@ import (
 type Actions struct {
 	Preinstall  []Step `key:"preinstall" doc:"Scripts that run before services start and the node joins."`
 	Postinstall []Step `key:"postinstall" doc:"Scripts that run after the node has joined."`
-	Postupdate  []Step `key:"postupdate,updatable" doc:"Scripts that all run each time that a ready node takes a changed config."`
+	Postupdate  []Step `key:"postupdate,updatable" doc:"Scripts that all run each time a ready node applies a changed config."`
 }
 
 // Step is one script.
 type Step struct {
 	Definition
-	Name     string          `key:"name" doc:"Shown in status. A later layer's step of the same name takes this one's place."`
-	Script   Text            `key:"script,source" doc:"A URL or a path to run."`
-	Run      string          `key:"run,verbatim" doc:"An inline script, in place of script. $(...) is left to the shell."`
-	Args     []string        `key:"args" doc:"Its arguments, passed as they are and never through a shell."`
-	SHA256   string          `key:"sha256" doc:"The digest that script must have. Plain http:// needs one."`
-	Env      map[string]Text `key:"env" doc:"Variables for this script, over those of env."`
-	Timeout  time.Duration   `key:"timeout" doc:"Ends an attempt and its whole process group. Default: none."`
-	Retries  int             `key:"retries" doc:"How many more times to run it after a failure or a timeout. Default: 0."`
-	Every    string          `key:"every" oneof:"instance boot" doc:"Whether it runs once for each instance, the default, or on every boot."`
-	Reboot   bool            `key:"reboot" doc:"Reboot after it has succeeded, then go on."`
-	Disabled bool            `key:"disabled" doc:"Drop this step, and the earlier one of the same name."`
+	Name     string          `key:"name" doc:"Shown in status. A step of the same name in a later layer replaces this one."`
+	Script   Text            `key:"script,source" doc:"The URL or path of the script."`
+	Run      string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
+	Args     []string        `key:"args" doc:"The script's arguments. They are passed unchanged, not through a shell."`
+	SHA256   string          `key:"sha256" doc:"The expected SHA-256 of the script. Required for plain http://."`
+	Env      map[string]Text `key:"env" doc:"Environment variables for this script. They override the top-level env."`
+	Timeout  time.Duration   `key:"timeout" doc:"The time limit of each attempt, after which its process group is killed. Default: none."`
+	Retries  int             `key:"retries" doc:"How many times to retry after a failure or a timeout. Default: 0."`
+	Every    string          `key:"every" oneof:"instance boot" doc:"Run once per instance, or on every boot. Default: instance."`
+	Reboot   bool            `key:"reboot" doc:"Reboot after the script succeeds, then continue with the next step."`
+	Disabled bool            `key:"disabled" doc:"Skip this step, and the step of the same name in an earlier layer."`
 }
 
 // EveryBoot reports whether the step runs on later boots too.
@@ -34,7 +34,8 @@ func (s Step) EveryBoot() bool { return s.Every == "boot" }
 func (a *Actions) check(at place) {
 	for i, s := range a.Postupdate {
 		if s.Reboot || s.Every != "" {
-			at.failItem("postupdate", i, "these steps run on every update and never reboot, so they take neither reboot nor every")
+			at.failItem("postupdate", i,
+				"these steps run on every update and never reboot, so reboot and every are not allowed")
 		}
 	}
 	for _, steps := range []*[]Step{&a.Preinstall, &a.Postinstall, &a.Postupdate} {
@@ -60,7 +61,7 @@ var variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 func checkEnv(at place, env map[string]Text) {
 	for name := range env {
 		if !variableName().MatchString(name) {
-			at.failEntry("env", name, "%.40q is not the name of a variable", name)
+			at.failEntry("env", name, "%.40q is not a valid variable name", name)
 		}
 	}
 }

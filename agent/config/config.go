@@ -18,26 +18,26 @@ const (
 // document is a Config with the keys that belong to a single layer.
 type document struct {
 	APIVersion string   `key:"apiVersion,verbatim" doc:"Marks a document as nodeboot's: nodeboot/v1."`
-	Include    []Source `key:"include" doc:"Documents that lie beneath this one."`
+	Include    []Source `key:"include" doc:"Other documents to merge first. This document overrides them."`
 	Config
 }
 
 // Config is the merged documents, with defaults filled in and disabled steps left out.
 type Config struct {
 	Cluster    Cluster           `key:"cluster" doc:"The cluster that this node belongs to."`
-	Node       Node              `key:"node" doc:"This node."`
-	Timeout    time.Duration     `key:"timeout,updatable" doc:"The running time of the whole bootstrap, summed over restarts. Default: 30m."`
-	Update     Update            `key:"update,updatable" doc:"How a ready node takes a changed config."`
-	Env        map[string]Text   `key:"env,updatable" doc:"Variables for every script."`
-	Secrets    map[string]Secret `key:"secrets,updatable" doc:"Names for $(secret.NAME), each ssm:NAME, secretsmanager:NAME or file:/PATH."`
-	Network    Network           `key:"network" doc:"In force before includes and scripts are fetched."`
-	Host       Host              `key:"host" doc:"Prepares the machine before any script runs."`
+	Node       Node              `key:"node" doc:"The name, role and pool of this node."`
+	Timeout    time.Duration     `key:"timeout,updatable" doc:"The time limit of the whole bootstrap, summed over restarts. Default: 30m."`
+	Update     Update            `key:"update,updatable" doc:"How a ready node applies a changed config."`
+	Env        map[string]Text   `key:"env,updatable" doc:"Environment variables for every script."`
+	Secrets    map[string]Secret `key:"secrets,updatable" doc:"The secrets that $(secret.NAME) can refer to. Each is ssm:NAME, secretsmanager:NAME or file:/PATH."`
+	Network    Network           `key:"network" doc:"Proxy, hosts and CAs. Applied before includes and scripts are fetched."`
+	Host       Host              `key:"host" doc:"Disks, swap, files and registries. Set up before any script runs."`
 	Actions    Actions           `key:"actions" doc:"The scripts of each phase."`
-	Services   Services          `key:"services" doc:"Started after preinstall and before the join."`
+	Services   Services          `key:"services" doc:"Units to start and images to pull, after preinstall and before the join."`
 	Join       *Join             `key:"join" doc:"How the node joins its cluster."`
-	Kubernetes Kubernetes        `key:"kubernetes" doc:"What the node does inside a cluster."`
+	Kubernetes Kubernetes        `key:"kubernetes" doc:"Credentials for a cluster, and manifests to apply to it."`
 	Ready      Ready             `key:"ready" doc:"When the node counts as ready."`
-	Report     []Reporter        `key:"report,sound,updatable" doc:"Who is told the node's Status."`
+	Report     []Reporter        `key:"report,dropinvalid,updatable" doc:"Where the node reports its Status."`
 
 	tree  *node
 	scope expander
@@ -45,23 +45,23 @@ type Config struct {
 
 // Cluster names the cluster.
 type Cluster struct {
-	Name      string `key:"name" doc:"Goes into every event and Status."`
+	Name      string `key:"name" doc:"Included in every event and Status."`
 	Region    string `key:"region" doc:"The region for AWS calls. Default: AWS_REGION, else the instance's."`
-	Scheduler string `key:"scheduler" doc:"Goes into events, for ParallelCluster's metric filters."`
+	Scheduler string `key:"scheduler" doc:"Included in events, for ParallelCluster's metric filters."`
 }
 
 // Node names the node.
 type Node struct {
-	Name string `key:"name" doc:"The node's name everywhere. Default: the instance id on AWS, else the machine's name."`
-	Role string `key:"role" doc:"Goes into events as node-role."`
-	Pool string `key:"pool" doc:"Goes into events as queue-name."`
+	Name string `key:"name" doc:"The node's name, in reports and in the cluster. Default: the instance id on AWS, else the machine's name."`
+	Role string `key:"role" doc:"Included in events as node-role."`
+	Pool string `key:"pool" doc:"Included in events as queue-name."`
 }
 
 var regionName = lazyRegexp(`^[a-z0-9]*(-[a-z0-9]+)*$`)
 
 func (c *Cluster) check(at place) {
 	if !regionName().MatchString(c.Region) {
-		at.fail("region", "%.40q is not the name of a region", c.Region)
+		at.fail("region", "%.40q is not a valid region name", c.Region)
 		c.Region = ""
 	}
 }
@@ -72,8 +72,9 @@ func (c *Config) check(at place) {
 	if at.node.get("timeout") != nil && c.Timeout == 0 {
 		at.fail("timeout", "must be longer than 0")
 	}
-	if j := c.Join; j != nil && j.Command == nil && c.Node.Name != "" && (len(c.Node.Name) > 253 || !dnsName().MatchString(c.Node.Name)) {
-		at.fail("node.name", "%.60q is not the name of a Node: lower-case letters, digits, - and .", c.Node.Name)
+	joinsKubernetes := c.Join != nil && c.Join.Command == nil
+	if joinsKubernetes && c.Node.Name != "" && !isDNSName(c.Node.Name) {
+		at.fail("node.name", "%.60q is not a valid Node name: use lower-case letters, digits, - and .", c.Node.Name)
 	}
 	if c.steps() > maxSteps {
 		at.fail("actions", "the config has more steps than the limit of %d", maxSteps)
@@ -81,8 +82,10 @@ func (c *Config) check(at place) {
 }
 
 func (c *Config) steps() int {
-	return len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate) + len(c.Ready.Checks) +
-		len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries) + len(c.Services.Units) + len(c.Services.Images) + len(c.Kubernetes.Manifests)
+	scripts := len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
+	host := len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries)
+	services := len(c.Services.Units) + len(c.Services.Images)
+	return scripts + host + services + len(c.Kubernetes.Manifests) + len(c.Ready.Checks)
 }
 
 func (c *Config) complete(instance *Instance) {

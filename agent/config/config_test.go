@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -12,12 +12,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// findings maps the keys of a document, which start on line 2, to the start of its one finding.
+// checkFindings takes the keys of documents, which start on line 2, each with the start of its only finding.
 func checkFindings(t *testing.T, findings map[string]string) {
 	t.Helper()
 	for keys, want := range findings {
 		_, err := parse(header + keys)
-		if found, _ := errors.AsType[Findings](err); len(found) != 1 || !strings.HasPrefix(found[0].String(), "f:"+want) {
+		found, _ := errors.AsType[Findings](err)
+		if len(found) != 1 || !strings.HasPrefix(found[0].String(), "f:"+want) {
 			t.Errorf("%s\n got %v\nwant f:%s", keys, err, want)
 		}
 	}
@@ -27,15 +28,15 @@ func TestFindings(t *testing.T) {
 	step := func(keys string) string { return "actions:\n  preinstall:\n  - {" + keys + "}" }
 	checkFindings(t, map[string]string{
 		"timeuot: 1m":         `2:1: unknown key "timeuot": did you mean "timeout"?`,
-		"node: {colour: red}": `2:8: unknown key "colour": the keys here are name, role, pool`,
+		"node: {colour: red}": `2:8: unknown key "colour": the valid keys are name, role, pool`,
 		"report: [{webhook: {url: 'https://a', secret whsec_X}}]": `2:39: unknown key "secret": a colon`,
 		"timeout: 0s":                    "2:10: timeout: must be longer than 0",
 		"timeout: 1m\ntimeout: 2m":       `3:1: the key "timeout" is already set on line 2`,
 		"env:\n\tA: b":                   "3:1: not valid YAML",
 		"env: {A: caf\xe9}":              "2:13: byte 0xe9 is not text",
-		"env: {A-B: c}":                  `2:7: env: "A-B" is not the name of a variable`,
+		"env: {A-B: c}":                  `2:7: env: "A-B" is not a valid variable name`,
 		`env: {A: "\0"}`:                 "2:10: env: holds a NUL",
-		"env: {A: !Ref Bucket}":          "2:10: the tag !Ref means nothing here",
+		"env: {A: !Ref Bucket}":          "2:10: the tag !Ref is not supported",
 		"env: {A: $(instance.idd)}":      "2:10: env: $(instance.idd): unknown name: did you mean $(instance.id)?",
 		"env: {A: $(instance.id}":        "2:10: env: $(instance.id has no closing parenthesis",
 		"env: {A: $(secret.x)}":          "2:10: env: $(secret.x): it is not declared",
@@ -58,9 +59,9 @@ func TestFindings(t *testing.T) {
 		step("script: a.sh"):                           "4:14: script: is a relative path",
 		step("script: 'ftp://a/b'"):                    "4:14: script: ftp:// is not one of",
 		step("script: 's3://bucket'"):                  "4:14: script: must name an object",
-		step("script: 's3://b-$(instance.id)/a'"):      "4:14: script: $(...) may stand in the path",
-		step("script: 'https://a.b$(tag.odd)/c'"):      "4:14: script: $(...) may stand in the path",
-		step("script: $(tag.odd)"):                     "4:14: script: $(...) may stand in the path",
+		step("script: 's3://b-$(instance.id)/a'"):      "4:14: script: $(...) is allowed in the path",
+		step("script: 'https://a.b$(tag.odd)/c'"):      "4:14: script: $(...) is allowed in the path",
+		step("script: $(tag.odd)"):                     "4:14: script: $(...) is allowed in the path",
 		step("name: a, run: a}\n  - {name: a, run: b"): `5:12: the name "a" is already used on line 4`,
 	})
 }
@@ -90,8 +91,13 @@ func TestReportersSurviveMistakesElsewhere(t *testing.T) {
 		"apiVersion: nodeboot/v9\n" + report,
 		`{"apiVersion": "nodeboot/v1", "report": [{"webhook": "https://c/i-1"}], "env": {{`,
 	} {
-		if config, err := parse(text); err == nil || len(config.Report) != 1 || config.Report[0].Webhook.URL != "https://c/i-1" {
-			t.Errorf("%q: %+v, %v", text, config.Report, err)
+		config, err := parse(text)
+		if err == nil {
+			t.Errorf("%q: got no error, want one", text)
+		}
+		want := []Reporter{{Webhook: &Webhook{URL: "https://c/i-1"}}}
+		if diff := cmp.Diff(want, config.Report); diff != "" {
+			t.Errorf("%q: the reporters differ (-want +got):\n%s", text, diff)
 		}
 	}
 }
@@ -111,17 +117,23 @@ actions:
     - script: https://h/$(tag.odd)?q=$(tag.odd)
     - script: s3://b/$(tag.odd)`)
 	steps := config.Actions.Preinstall
-	got := slices.Concat(steps[1].Args, []string{
-		steps[0].Run, string(steps[2].Script), string(steps[3].Script), string(config.Env["ODD"]), string(config.Env["EMPTY"]),
-	})
-	want := []string{
-		"1.10", "yes", "0755", "1e3", "null", "c-eu-west-1-i-1", "$(date)", "$(instance.id)", "😀",
-		"echo $(instance.id) $$(x)",
-		"https://h/a%20b%3Fc%23/d:%20%5B$%28secret.x%29?q=a%20b%3Fc%23%2Fd%3A%20%5B%24%28secret.x%29",
-		"s3://b/a b?c#/d: [$(secret.x)", "a b?c#/d: [$(secret.x)", "",
+	wantArgs := []string{"1.10", "yes", "0755", "1e3", "null", "c-eu-west-1-i-1", "$(date)", "$(instance.id)", "😀"}
+	if diff := cmp.Diff(wantArgs, steps[1].Args); diff != "" {
+		t.Errorf("the args differ (-want +got):\n%s", diff)
 	}
-	if diff := cmp.Diff(want, got); diff != "" || config.Timeout != 5*time.Minute {
-		t.Errorf("timeout %v\n%s", config.Timeout, diff)
+	checkEqual(t, "an inline script", steps[0].Run, "echo $(instance.id) $$(x)")
+	checkEqual(t, "an https:// URL", steps[2].Script,
+		"https://h/a%20b%3Fc%23/d:%20%5B$%28secret.x%29?q=a%20b%3Fc%23%2Fd%3A%20%5B%24%28secret.x%29")
+	checkEqual(t, "an s3:// URL", steps[3].Script, "s3://b/a b?c#/d: [$(secret.x)")
+	checkEqual(t, "env.ODD", config.Env["ODD"], "a b?c#/d: [$(secret.x)")
+	checkEqual(t, "env.EMPTY", config.Env["EMPTY"], "")
+	checkEqual(t, "timeout", config.Timeout, 5*time.Minute)
+}
+
+func checkEqual[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
 	}
 }
 
@@ -144,32 +156,39 @@ env: {B: 2}
 node:
 actions: {preinstall: [{run: c}, {name: b, disabled: true}, {name: a, run: a2}]}`)
 	steps := config.Actions.Preinstall
-	if got := fmt.Sprint(config.Env, config.Node.Role, runs(steps), steps[0].Retries); got != "map[A:1 B:2]workera2 c c0" {
-		t.Error(got)
+	if want := (map[string]Text{"A": "1", "B": "2"}); !maps.Equal(config.Env, want) {
+		t.Errorf("env: got %v, want %v", config.Env, want)
 	}
+	checkEqual(t, "node.role", config.Node.Role, "worker")
+	checkEqual(t, "the scripts", runs(steps), "a2 c c")
+	checkEqual(t, "retries of the replaced step", steps[0].Retries, 0)
 }
 
 func gather(files map[string]string, top string) (*Config, error) {
 	docs, _, _ := Split("top", "https://h/dir/top?sig=1", []byte(header+top))
-	docs, err := Gather(context.Background(), docs, &Instance{}, func(_ context.Context, _ *Config, s Source) ([]byte, error) {
+	fetch := func(_ context.Context, _ *Config, s Source) ([]byte, error) {
 		if keys, ok := files[strings.TrimPrefix(string(s.Source), "https://h/")]; ok {
 			return []byte(keys), nil
 		}
 		return nil, errors.New("no such file")
-	})
+	}
+	docs, err := Gather(context.Background(), docs, &Instance{}, fetch)
 	config, invalid := Merge(docs, &Instance{})
 	return config, errors.Join(err, invalid)
 }
 
-func TestIncludesLieBeneathTheirDocument(t *testing.T) {
+func TestADocumentOverridesItsIncludes(t *testing.T) {
 	config, err := gather(map[string]string{
 		"dir/a":  header + "include: [../deep]\nactions: {preinstall: [{run: a}]}",
 		"deep":   header + "node: {pool: cpu}\nactions: {preinstall: [{script: x.sh}]}",
 		"gpu/in": header + "actions: {preinstall: [{run: b}]}",
-	}, "include: [a, {source: 'https://h/$(node.pool)/in'}]\nnode: {pool: gpu}\nactions: {preinstall: [{run: top}]}")
-	if got := runs(config.Actions.Preinstall); err != nil || got != "https://h/x.sh a b top" {
-		t.Errorf("%s, %v", got, err)
+	}, `include: [a, {source: 'https://h/$(node.pool)/in'}]
+node: {pool: gpu}
+actions: {preinstall: [{run: top}]}`)
+	if err != nil {
+		t.Fatal(err)
 	}
+	checkEqual(t, "the scripts", runs(config.Actions.Preinstall), "https://h/x.sh a b top")
 }
 
 func TestBadIncludes(t *testing.T) {
@@ -178,10 +197,19 @@ func TestBadIncludes(t *testing.T) {
 		files[fmt.Sprint("dir/", i)] = fmt.Sprintf("%sinclude: [%d]", header, i+1)
 	}
 	for include, want := range map[string]string{
-		"3": "", "2": "deeper than the limit of 8", "loop": "includes itself", "none": "top:2:11: include: no such file",
-		"script": "holds no document for nodeboot, but a script", strings.Repeat("10,", 64): "", strings.Repeat("10,", 65): "limit of 64",
+		"3":                       "",
+		"2":                       "deeper than the limit of 8",
+		"loop":                    "includes itself",
+		"none":                    "top:2:11: include: no such file",
+		"script":                  "holds no document for nodeboot, but a script",
+		strings.Repeat("10,", 64): "",
+		strings.Repeat("10,", 65): "limit of 64",
 	} {
-		if _, err := gather(files, "include: ["+include+"]"); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+		_, err := gather(files, "include: ["+include+"]")
+		if want == "" && err != nil {
+			t.Errorf("%s: got %v, want no error", include, err)
+		}
+		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", include, err, want)
 		}
 	}
@@ -189,8 +217,8 @@ func TestBadIncludes(t *testing.T) {
 
 // A change to this value would run every finished step again after an upgrade.
 func TestIdentityIsFrozen(t *testing.T) {
-	step := mustParse(t, header+"actions: {preinstall: [{script: 'https://h/$(instance.id)?a=1', args: [x], retries: 1}]}").Actions.Preinstall[0]
-	if got := step.Identity(); got != "04d8543159f0c745ffb6e61e9a9b1faa84f2c384e3a4acb575af3394af6a2abc" {
-		t.Error(got)
-	}
+	config := mustParse(t, header+`actions:
+  preinstall: [{script: 'https://h/$(instance.id)?a=1', args: [x], retries: 1}]`)
+	const want = "04d8543159f0c745ffb6e61e9a9b1faa84f2c384e3a4acb575af3394af6a2abc"
+	checkEqual(t, "identity", config.Actions.Preinstall[0].Identity(), want)
 }

@@ -1,19 +1,15 @@
 package config
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nodeboot/nodeboot/internal/shared/suggest"
 )
 
-// decoder fills the config's structs from nodes, and goes on after a mistake so that it finds them all.
+// decoder fills the config's structs from nodes. It continues after an error, so that it finds them all.
 type decoder struct {
 	expander
 	// shapeOnly checks keys and kinds but no values. Each layer gets that, since the merge may hide its mistakes.
@@ -21,12 +17,15 @@ type decoder struct {
 	found     Findings
 	badValues int
 	inList    int
-	// unknown holds the scalars that cannot be judged: already faulted, or dependent on an instance.
+	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
 	unknown map[*node]bool
 }
 
 // checker is a struct with rules beyond those of its tags.
 type checker interface{ check(at place) }
+
+// definer is a struct that embeds Definition.
+type definer interface{ define(n *node) }
 
 func (d *decoder) fail(n *node, format string, args ...any) {
 	if !d.unknown[n] {
@@ -56,43 +55,53 @@ func (d *decoder) decode(n *node, to reflect.Value, f field) {
 	}
 }
 
+// expect reports whether a node is of the wanted kind, and adds a finding if it is not.
 func (d *decoder) expect(n *node, want kind, f field) bool {
-	names := map[kind]string{scalar: "a single value", mapping: "a mapping", list: "a list"}
-	if got := names[n.kind]; n.kind != want {
-		if n.null {
-			got = "nothing"
-		}
-		d.fail(n, "%s: expected %s, found %s", f.key, names[want], got)
+	if n.kind == want {
+		return true
 	}
-	return n.kind == want
+	names := map[kind]string{scalar: "a single value", mapping: "a mapping", list: "a list"}
+	got := names[n.kind]
+	if n.null {
+		got = "nothing"
+	}
+	d.fail(n, "%s: expected %s, found %s", f.key, names[want], got)
+	return false
 }
 
 func (d *decoder) decodeStruct(n *node, to reflect.Value, f field) {
 	fields := fieldsOf(to.Type())
-	if short, ok := shorthandOf(fields); ok && n.kind != mapping && !n.null {
-		n = &node{position: n.position, kind: mapping, entries: []entry{{n.position, short.key, n}}}
+	short, hasShorthand := shorthandOf(fields)
+	if hasShorthand && n.kind != mapping && !n.null {
+		only := entry{position: n.position, key: short.key, value: n}
+		n = &node{position: n.position, kind: mapping, entries: []entry{only}}
 	}
 	if !d.expect(n, mapping, f) {
 		return
 	}
 	at := place{decoder: d, node: n, name: f.key}
 	for _, e := range n.entries {
-		if i := slices.IndexFunc(fields, func(f field) bool { return f.key == e.key }); i < 0 {
+		i := slices.IndexFunc(fields, func(f field) bool { return f.key == e.key })
+		if i < 0 {
 			at.meant = append(at.meant, d.unknownKey(e, fields))
 		} else if !e.value.null {
 			d.decode(e.value, to.FieldByIndex(fields[i].index), fields[i])
 		}
 	}
-	if d.shapeOnly {
-		return
+	if !d.shapeOnly {
+		checkStruct(at, to, fields)
 	}
+}
+
+// checkStruct applies the rules of a decoded struct: its required keys, and its own check.
+func checkStruct(at place, to reflect.Value, fields []field) {
 	for _, f := range fields {
 		if f.has(required) {
 			at.require(f.key)
 		}
 	}
-	if step, ok := reflect.TypeAssert[interface{ define(*node) }](to.Addr()); ok {
-		step.define(n)
+	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {
+		step.define(at.node)
 	}
 	if c, ok := reflect.TypeAssert[checker](to.Addr()); ok {
 		c.check(at)
@@ -109,7 +118,7 @@ func (d *decoder) unknownKey(e entry, fields []field) string {
 		known[i] = f.key
 	}
 	meant := suggest.Nearest(e.key, known)
-	advice := "the keys here are " + strings.Join(known, ", ")
+	advice := "the valid keys are " + strings.Join(known, ", ")
 	if meant != "" {
 		advice = fmt.Sprintf("did you mean %q?", meant)
 	}
@@ -135,19 +144,31 @@ func (d *decoder) decodeList(n *node, to reflect.Value, f field) {
 	}
 	d.inList++
 	defer func() { d.inList-- }()
-	names := map[string]int{}
+	nameLines := map[string]int{}
 	for _, item := range items {
-		value, before := reflect.New(to.Type().Elem()).Elem(), d.badValues
-		if d.decode(item, value, f); d.badValues == before || !f.has(soundOnly) {
+		value := reflect.New(to.Type().Elem()).Elem()
+		badBefore := d.badValues
+		d.decode(item, value, f)
+		valid := d.badValues == badBefore
+		if valid || !f.has(dropInvalid) {
 			to.Set(reflect.Append(to, value))
 		}
-		if name := item.get("name"); name != nil && d.shapeOnly {
-			if line, again := names[name.text]; again {
-				d.fail(name, "the name %q is already used on line %d", name.text, line)
-			}
-			names[name.text] = name.line
+		if d.shapeOnly {
+			d.checkUniqueName(item, nameLines)
 		}
 	}
+}
+
+// checkUniqueName reports an item whose name an earlier item has. nameLines holds the line of each name so far.
+func (d *decoder) checkUniqueName(item *node, nameLines map[string]int) {
+	name := item.get("name")
+	if name == nil {
+		return
+	}
+	if line, used := nameLines[name.text]; used {
+		d.fail(name, "the name %q is already used on line %d", name.text, line)
+	}
+	nameLines[name.text] = name.line
 }
 
 func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
@@ -163,55 +184,20 @@ func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
 }
 
 func (d *decoder) decodeScalar(n *node, to reflect.Value, f field) {
-	text, known, err := d.expandField(n, f, to.Type() == reflect.TypeFor[Text]())
-	if err == nil && !known {
-		d.unknown[n] = true
-	}
-	if err == nil && len(f.oneOf) > 0 && !slices.Contains(f.oneOf, text) {
-		err = fmt.Errorf("%.60q is not one of %s", text, strings.Join(f.oneOf, ", "))
-	}
-	if err == nil {
-		err = setScalar(to, text)
-	}
+	allowSecrets := to.Type() == reflect.TypeFor[Text]()
+	text, known, err := d.expandField(n, f, allowSecrets)
 	if err != nil {
 		d.fail(n, "%s: %v", f.key, err)
+		return
 	}
-}
-
-var booleans = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
-
-func setScalar(to reflect.Value, text string) error {
-	switch target := to.Addr().Interface().(type) {
-	case interface{ parse(string) error }:
-		return target.parse(text)
-	case *time.Duration:
-		d, err := time.ParseDuration(text)
-		if *target = d; err != nil || d < 0 {
-			*target = 0
-			return fmt.Errorf("%.60q is not a duration with a unit, such as 90s or 10m", text)
-		}
-	case *bool:
-		var ok bool
-		if *target, ok = booleans[strings.ToLower(text)]; !ok {
-			return fmt.Errorf("%.60q is neither true nor false", text)
-		}
-	case *int:
-		n, err := strconv.ParseUint(text, 10, 31)
-		if err != nil {
-			return fmt.Errorf("%.60q is not a whole number from 0 up", text)
-		}
-		*target = int(n)
-	case *float64:
-		n, err := strconv.ParseFloat(text, 64)
-		if err != nil || math.IsNaN(n) || n <= 0 || n > 100 {
-			return fmt.Errorf("%.60q is not a ratio, such as 0.5", text)
-		}
-		*target = n
-	default:
-		if to.Kind() != reflect.String {
-			return errors.New("this release cannot decode a " + to.Type().String())
-		}
-		to.SetString(text)
+	if !known {
+		d.unknown[n] = true
 	}
-	return nil
+	if len(f.oneOf) > 0 && !slices.Contains(f.oneOf, text) {
+		d.fail(n, "%s: %.60q is not one of %s", f.key, text, strings.Join(f.oneOf, ", "))
+		return
+	}
+	if err := setScalar(to, text); err != nil {
+		d.fail(n, "%s: %v", f.key, err)
+	}
 }

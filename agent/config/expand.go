@@ -11,7 +11,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
-// Instance is what $(instance...) and $(tag...) stand for.
+// Instance has the values of $(instance...) and $(tag...).
 type Instance struct {
 	ID, Type, Zone, Region, Address, Hostname string
 	// Name is the node's name where the config gives none.
@@ -23,6 +23,29 @@ type Instance struct {
 // ErrNoTag is what Instance.Tag returns for a tag that the instance does not have.
 var ErrNoTag = errors.New("this instance has no such tag, or its metadata does not show tags")
 
+// defaultName is the node's name where the config gives none. EKS knows a node
+// by its private DNS name, whatever domain the VPC's DHCP options set.
+func (in Instance) defaultName(tree *node) string {
+	if tree.get("join", "eks") == nil || in.Region == "" {
+		return in.Name
+	}
+	host, _, _ := strings.Cut(in.Hostname, ".")
+	if in.Region == "us-east-1" {
+		return host + ".ec2.internal"
+	}
+	return host + "." + in.Region + ".compute.internal"
+}
+
+// Expand replaces $(...) in a text from outside the config, as in one of its values.
+func (c *Config) Expand(text string) (Text, error) {
+	x := c.scope
+	value, _, err := x.expandField(&node{text: text}, field{}, true)
+	if x.outage != nil {
+		err = x.outage
+	}
+	return Text(value), err
+}
+
 // expander replaces $(...) in the values of a merged tree.
 type expander struct {
 	root *node
@@ -31,21 +54,23 @@ type expander struct {
 	// partial is set when an include was not read.
 	partial bool
 	// outage is a failure to read a tag, which is no mistake in the config.
-	outage    error
+	outage error
+	// resolving holds the names that are being expanded, to detect a cycle.
 	resolving []string
-	produced  int
+	// produced counts the bytes of all expansions.
+	produced int
 }
 
 var (
 	reference = lazyRegexp(`\$\$\(|\$\((instance|cluster|node|tag|secret)\.([^()\n]*)(\)|$)`)
 
-	errMayChangeHost = errors.New("$(...) may stand in the path or query of a URL, but not in its scheme, host or bucket")
+	errMayChangeHost = errors.New("$(...) is allowed in the path or query of a URL, but not in its scheme, host or bucket")
 	errNoSecretHere  = errors.New("a secret cannot be used here")
 	errSecretInArgs  = errors.New("a secret cannot be used here, where ps would show it: pass it in env")
 )
 
 // expandField returns the value of a scalar. known is false if it depends on an instance that is not there.
-func (x *expander) expandField(n *node, f field, secrets bool) (value string, known bool, err error) {
+func (x *expander) expandField(n *node, f field, allowSecrets bool) (value string, known bool, err error) {
 	if strings.Contains(n.text, secretMark) {
 		return "", true, errors.New("holds a NUL character")
 	}
@@ -53,15 +78,41 @@ func (x *expander) expandField(n *node, f field, secrets bool) (value string, kn
 		return n.text, true, nil
 	}
 	value, known, err = x.expand(n.text, f.has(isURL) || f.has(isSource))
-	if err == nil && !secrets && Text(value).HasSecret() {
-		if err = errNoSecretHere; f.key == "args" || f.key == "command" {
-			err = errSecretInArgs
-		}
+	if err != nil {
+		return value, known, err
 	}
-	if err == nil && f.has(isSource) {
+	if !allowSecrets && Text(value).HasSecret() {
+		if f.key == "args" || f.key == "command" {
+			return value, known, errSecretInArgs
+		}
+		return value, known, errNoSecretHere
+	}
+	if f.has(isSource) {
 		value, err = resolve(value, n.doc.Location)
 	}
 	return value, known, err
+}
+
+// placeholder is one $(PREFIX.NAME) in a text, or the escape $$(.
+type placeholder struct {
+	start, end int
+	// prefix is empty for the escape.
+	prefix, name string
+	closed       bool
+}
+
+func findPlaceholders(text string) []placeholder {
+	var found []placeholder
+	for _, m := range reference().FindAllStringSubmatchIndex(text, -1) {
+		p := placeholder{start: m[0], end: m[1]}
+		if m[2] >= 0 {
+			p.prefix = text[m[2]:m[3]]
+			p.name = text[m[4]:m[5]]
+			p.closed = m[7] > m[6]
+		}
+		found = append(found, p)
+	}
+	return found
 }
 
 func (x *expander) expand(text string, isLocation bool) (string, bool, error) {
@@ -69,53 +120,66 @@ func (x *expander) expand(text string, isLocation bool) (string, bool, error) {
 		return text, true, nil
 	}
 	var out strings.Builder
-	known, at := true, 0
-	for _, m := range reference().FindAllStringSubmatchIndex(text, -1) {
-		out.WriteString(text[at:m[0]])
-		if at = m[1]; m[2] < 0 {
-			out.WriteString("$(")
-			continue
-		}
-		prefix, name := text[m[2]:m[3]], text[m[4]:m[5]]
-		if m[6] == m[7] {
-			return "", true, fmt.Errorf("$(%s.%.40s has no closing parenthesis", prefix, name)
-		}
-		how := plain
-		if isLocation {
-			var ok bool
-			if how, ok = escapingAt(text, m[0]); !ok {
-				return "", true, errMayChangeHost
-			}
-		}
-		value, found, err := x.lookup(prefix, name, how)
-		if x.produced += len(value); err == nil && x.produced > maxExpanded {
-			err = errors.New("the config expands to more than the limit of 16 MiB")
-		}
+	allKnown := true
+	copied := 0
+	for _, p := range findPlaceholders(text) {
+		value, known, err := x.valueOf(p, text, isLocation)
 		if err != nil {
-			return "", true, fmt.Errorf("$(%s.%.60s): %w", prefix, name, err)
+			return "", true, err
 		}
+		out.WriteString(text[copied:p.start])
 		out.WriteString(value)
-		known = known && found
+		copied = p.end
+		allKnown = allKnown && known
 	}
-	return out.String() + text[at:], known, nil
+	return out.String() + text[copied:], allKnown, nil
+}
+
+// valueOf returns what replaces a placeholder of a text.
+func (x *expander) valueOf(p placeholder, text string, isLocation bool) (value string, known bool, err error) {
+	if p.prefix == "" {
+		return "$(", true, nil
+	}
+	if !p.closed {
+		return "", true, fmt.Errorf("$(%s.%.40s has no closing parenthesis", p.prefix, p.name)
+	}
+	how := plain
+	if isLocation {
+		var ok bool
+		how, ok = escapingAt(text, p.start)
+		if !ok {
+			return "", true, errMayChangeHost
+		}
+	}
+	value, known, err = x.lookup(p.prefix, p.name, how)
+	x.produced += len(value)
+	if err == nil && x.produced > maxExpanded {
+		err = errors.New("the config expands to more than the limit of 16 MiB")
+	}
+	if err != nil {
+		return "", true, fmt.Errorf("$(%s.%.60s): %w", p.prefix, p.name, err)
+	}
+	return value, known, nil
 }
 
 // escapingAt says how a value is escaped at an offset in a location. It is not ok where it could change the host.
 func escapingAt(location string, offset int) (how escaping, ok bool) {
 	before := location[:offset]
-	kind := uri.Scheme(before)
-	if kind == "" {
-		return plain, strings.Contains(before, "/") && !strings.HasSuffix(before, ":/") && uri.Scheme(location) == ""
+	scheme := uri.Scheme(before)
+	if scheme == "" {
+		afterSlash := strings.Contains(before, "/") && !strings.HasSuffix(before, ":/")
+		return plain, afterSlash && uri.Scheme(location) == ""
 	}
-	rest, web := before[len(kind)+len("://"):], strings.HasPrefix(kind, "http")
-	switch authority, _, _ := strings.Cut(location[offset:], "/"); {
-	case !web:
+	rest := before[len(scheme)+len("://"):]
+	switch {
+	case !strings.HasPrefix(scheme, "http"):
 		return plain, strings.Contains(rest, "/")
 	case strings.Contains(rest, "?"):
 		return inQuery, true
 	case strings.Contains(rest, "/"):
 		return inPath, true
 	default:
+		authority, _, _ := strings.Cut(location[offset:], "/")
 		return inQuery, strings.Contains(authority, "@") // a user name or a password
 	}
 }
@@ -138,39 +202,56 @@ func (x *expander) lookup(prefix, name string, how escaping) (value string, know
 	return how.apply(strings.ReplaceAll(value, secretMark, "")), known, err
 }
 
+// canReadTags is false without an instance, and after an outage, which Merge returns once.
+func (x *expander) canReadTags() bool { return x.instance != nil && x.outage == nil }
+
 func (x *expander) tag(key string) (string, bool, error) {
 	switch {
 	case key == "":
-		return "", true, errors.New("it names no tag")
-	case x.instance == nil || x.outage != nil:
-		return "", false, nil //nolint:nilerr // Merge returns the outage, once
+		return "", true, errors.New("the tag name is empty")
+	case !x.canReadTags():
+		return "", false, nil
 	case x.instance.Tag == nil:
 		return "", true, ErrNoTag
 	}
 	value, err := x.instance.Tag(key)
 	if err != nil && !errors.Is(err, ErrNoTag) {
-		x.outage, err = err, nil
+		x.outage = err
+		err = nil
 	}
 	return value, x.outage == nil, err
 }
 
-func (x *expander) fact(name string) (string, bool, error) {
+// defaultFacts returns every name of $(instance...), $(cluster...) and $(node...),
+// with the value that it has where the config sets none.
+func (x *expander) defaultFacts() map[string]string {
 	var in Instance
 	if x.instance != nil {
 		in = *x.instance
 	}
-	facts := map[string]string{
-		"instance.id": in.ID, "instance.type": in.Type, "instance.zone": in.Zone, "instance.region": in.Region,
-		"instance.address": in.Address, "instance.hostname": in.Hostname,
-		"cluster.name": "", "node.name": in.defaultName(x.root), "node.role": "", "node.pool": "",
+	return map[string]string{
+		"instance.id":       in.ID,
+		"instance.type":     in.Type,
+		"instance.zone":     in.Zone,
+		"instance.region":   in.Region,
+		"instance.address":  in.Address,
+		"instance.hostname": in.Hostname,
+		"cluster.name":      "",
+		"node.name":         in.defaultName(x.root),
+		"node.role":         "",
+		"node.pool":         "",
 	}
+}
+
+func (x *expander) fact(name string) (string, bool, error) {
+	facts := x.defaultFacts()
 	value, ok := facts[name]
 	if !ok {
 		names := slices.Sorted(maps.Keys(facts))
 		if meant := suggest.Nearest(name, names); meant != "" {
 			return "", true, fmt.Errorf("unknown name: did you mean $(%s)?", meant)
 		}
-		return "", true, errors.New("unknown name: there are " + strings.Join(names, ", "))
+		return "", true, errors.New("unknown name: the valid names are " + strings.Join(names, ", "))
 	}
 	set := x.root.get(strings.Split(name, ".")...)
 	switch {

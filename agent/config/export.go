@@ -35,9 +35,10 @@ func marshal[T any](value T) json.RawMessage {
 // Masked returns the merged config as JSON, before expansion, without its literal credentials and its files' contents.
 func (c *Config) Masked() []byte {
 	var text bytes.Buffer
-	_ = json.Indent(&text, c.tree.json("", func(path string, n *node) bool {
+	hide := func(path string, n *node) bool {
 		return isLiteralCredential(path, n) || path == ".host.files.content"
-	}), "", "  ")
+	}
+	_ = json.Indent(&text, c.tree.json("", hide), "", "  ") // the input is valid JSON
 	return append(text.Bytes(), '\n')
 }
 
@@ -45,8 +46,10 @@ func (c *Config) Masked() []byte {
 func (c *Config) UsesAWS() bool {
 	uses := c.Kubernetes.Credentials != nil && c.Kubernetes.Credentials.EKS != nil
 	c.tree.walk("", func(path string, n *node) {
-		uses = uses || uri.Scheme(n.text) == "s3" || path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook" ||
-			strings.HasPrefix(path, ".secrets.") && !strings.HasPrefix(n.text, "file:")
+		inS3 := uri.Scheme(n.text) == "s3"
+		reporter := path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook"
+		secret := strings.HasPrefix(path, ".secrets.") && !strings.HasPrefix(n.text, "file:")
+		uses = uses || inS3 || reporter || secret
 	})
 	return uses
 }
@@ -56,16 +59,24 @@ func (n *node) json(path string, hide func(path string, n *node) bool) json.RawM
 	if hide != nil && hide(path, n) {
 		return marshal("REDACTED")
 	}
-	items, entries := []json.RawMessage{}, map[string]json.RawMessage{}
-	for _, item := range n.items {
-		items = append(items, item.json(path, hide))
-	}
-	for _, e := range n.entries {
-		if !e.value.null {
-			entries[e.key] = e.value.json(path+"."+e.key, hide)
+	switch n.kind {
+	case list:
+		items := []json.RawMessage{}
+		for _, item := range n.items {
+			items = append(items, item.json(path, hide))
 		}
+		return marshal(items)
+	case mapping:
+		entries := map[string]json.RawMessage{}
+		for _, e := range n.entries {
+			if !e.value.null {
+				entries[e.key] = e.value.json(path+"."+e.key, hide)
+			}
+		}
+		return marshal(entries)
+	default:
+		return marshal(n.text)
 	}
-	return map[kind]json.RawMessage{scalar: marshal(n.text), list: marshal(items), mapping: marshal(entries)}[n.kind]
 }
 
 // StatusPrefix returns the URL of the first s3 reporter that is the same for every instance, or "".

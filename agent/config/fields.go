@@ -23,14 +23,14 @@ type field struct {
 
 // The options of a field.
 const (
-	required  = "required"
-	shorthand = "short"     // a scalar in place of the struct sets this field
-	single    = "single"    // a value in place of the list is its only item
-	verbatim  = "verbatim"  // $(...) is not expanded
-	isURL     = "url"       // $(...) cannot change the host
-	isSource  = "source"    // a URL or a path, which may be relative to the document
-	soundOnly = "sound"     // an item with a bad value is dropped, so that the others can be used
-	updatable = "updatable" // an update takes a change to it
+	required    = "required"
+	shorthand   = "short"       // a scalar in place of the struct sets this field
+	single      = "single"      // a value in place of the list is its only item
+	verbatim    = "verbatim"    // $(...) is not expanded
+	isURL       = "url"         // $(...) cannot change the host
+	isSource    = "source"      // a URL or a path, which may be relative to the document
+	dropInvalid = "dropinvalid" // an item with a bad value is dropped, so that the others can be used
+	updatable   = "updatable"   // an update takes a change to it
 )
 
 func (f field) has(option string) bool { return slices.Contains(f.options, option) }
@@ -45,7 +45,14 @@ func fieldsOf(t reflect.Type) []field {
 	for _, f := range reflect.VisibleFields(t) {
 		if tag := f.Tag.Get("key"); tag != "" {
 			words := strings.Split(tag, ",")
-			fields = append(fields, field{f.Index, f.Type, words[0], words[1:], strings.Fields(f.Tag.Get("oneof")), f.Tag.Get("doc")})
+			fields = append(fields, field{
+				index:   f.Index,
+				typ:     f.Type,
+				key:     words[0],
+				options: words[1:],
+				oneOf:   strings.Fields(f.Tag.Get("oneof")),
+				doc:     f.Tag.Get("doc"),
+			})
 		}
 	}
 	fieldCache.Store(t, fields)

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// maxFindings keeps a hopeless document from flooding a log.
+// maxFindings keeps a badly broken document from flooding a log.
 const maxFindings = 100
 
 // Finding is one mistake in a config. Line and Column count from 1, and are 0 where they do not apply.

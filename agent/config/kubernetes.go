@@ -7,12 +7,12 @@ import (
 
 // Kubernetes is what the node does inside a cluster.
 type Kubernetes struct {
-	Credentials *Credentials  `key:"credentials" doc:"For manifests, pod checks and scripts. Default: the kubelet's, which serve only scripts."`
-	Manifests   [][]Manifest  `key:"manifests,single,updatable" doc:"Stages, each a list of sources. A stage is up before the next is applied."`
-	Timeout     time.Duration `key:"timeout,updatable" doc:"How long each stage may take. Default: 10m."`
+	Credentials *Credentials  `key:"credentials" doc:"For manifests, pod checks and scripts. Default: the kubelet's, which only scripts can use."`
+	Manifests   [][]Manifest  `key:"manifests,single,updatable" doc:"Stages of manifests, applied in order. Each stage must be ready before the next is applied."`
+	Timeout     time.Duration `key:"timeout,updatable" doc:"The time limit of each stage. Default: 10m."`
 }
 
-// Credentials are for using a cluster, and join no node to it. Exactly one kind is set.
+// Credentials give access to a cluster. They do not join the node to it. Exactly one kind is set.
 type Credentials struct {
 	Definition
 	Kubeconfig Path        `key:"kubeconfig" doc:"A kubeconfig on this machine."`
@@ -42,14 +42,14 @@ type AKSCluster struct {
 	Name          string `key:"name,required,short" doc:"The cluster."`
 	Subscription  string `key:"subscription" doc:"Default: the machine's."`
 	ResourceGroup string `key:"resourceGroup" doc:"Default: the machine's."`
-	Admin         bool   `key:"admin" doc:"Ask for the administrator's credentials, and not a user's."`
+	Admin         bool   `key:"admin" doc:"Request admin credentials instead of user credentials."`
 }
 
 // Manifest is a source of Kubernetes objects.
 type Manifest struct {
 	Definition
-	Source Text   `key:"source,required,short,source" doc:"A URL or a path. It may hold many documents."`
-	SHA256 string `key:"sha256" doc:"The digest that it must have. Changing this has an update apply it."`
+	Source Text   `key:"source,required,short,source" doc:"A URL or a path. It may contain several YAML documents."`
+	SHA256 string `key:"sha256" doc:"The expected SHA-256 of source. Change it to make an update apply the manifest again."`
 	Expand bool   `key:"expand" doc:"Expand $(...) in its string values."`
 }
 
@@ -62,15 +62,21 @@ type PodCheck struct {
 	Resources map[string]string `key:"resources" doc:"Its limits, such as nvidia.com/gpu: 1."`
 	Namespace string            `key:"namespace" doc:"Default: default."`
 	Retries   int               `key:"retries" doc:"How many times to replace a pod that fails. Default: 0."`
-	Timeout   time.Duration     `key:"timeout" doc:"How long each pod may take. Default: what is left of ready.timeout."`
-	Pending   time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check gives up. Default: 2m."`
+	Timeout   time.Duration     `key:"timeout" doc:"The time limit of each pod. Default: the rest of ready.timeout."`
+	Pending   time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check fails. Default: 2m."`
 }
+
+// kubeletKubeconfigs are where kubeadm and EKS keep the kubelet's credentials.
+var kubeletKubeconfigs = []Path{"/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"}
 
 // checkKubernetes refuses work for which the config has no credentials.
 func (c *Config) checkKubernetes(at place) {
-	const why = "need kubernetes.credentials other than the kubelet's, which may create nothing of the kind"
-	if k := c.Kubernetes.Credentials; k == nil && at.decoder.partial ||
-		k != nil && k.Kubeconfig != "/etc/kubernetes/kubelet.conf" && k.Kubeconfig != "/var/lib/kubelet/kubeconfig" {
+	const why = "need kubernetes.credentials other than the kubelet's, which are not allowed to create them"
+	credentials := c.Kubernetes.Credentials
+	if credentials == nil && at.decoder.partial {
+		return // an include that was not read may have them
+	}
+	if credentials != nil && !slices.Contains(kubeletKubeconfigs, credentials.Kubeconfig) {
 		return
 	}
 	if len(c.Kubernetes.Manifests) > 0 {
@@ -79,14 +85,4 @@ func (c *Config) checkKubernetes(at place) {
 	if slices.ContainsFunc(c.Ready.Checks, func(check Check) bool { return check.Pod != nil }) {
 		at.fail("ready.checks", "pod checks "+why)
 	}
-}
-
-// Expand replaces $(...) in a text from outside the config, as in one of its values.
-func (c *Config) Expand(text string) (Text, error) {
-	x := c.scope
-	value, _, err := x.expandField(&node{text: text}, field{}, true)
-	if x.outage != nil {
-		err = x.outage
-	}
-	return Text(value), err
 }

@@ -2,11 +2,10 @@ package config
 
 import (
 	"net/netip"
-	"net/url"
 	"strings"
 )
 
-// Network is in force before includes and scripts are fetched.
+// Network is applied before includes and scripts are fetched.
 type Network struct {
 	Proxy *Proxy        `key:"proxy" doc:"For nodeboot, its scripts, containerd, Docker and the kubelet. Never for the metadata service."`
 	Hosts []HostEntry   `key:"hosts" doc:"Entries for a marked block of /etc/hosts."`
@@ -26,7 +25,7 @@ func (p *Proxy) check(at place) {
 		at.missing("http", "https")
 	}
 	for key, proxy := range map[string]*Text{"http": &p.HTTP, "https": &p.HTTPS} {
-		if u, err := url.Parse(proxy.masked()); *proxy != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		if *proxy != "" && parseWebURL(*proxy) == nil {
 			at.fail(key, "must be a URL, such as http://proxy:3128")
 			*proxy = ""
 		}
@@ -47,7 +46,9 @@ type HostEntry struct {
 var hostName = lazyRegexp(`^\w[\w.-]{0,252}$`)
 
 func (h *HostEntry) check(at place) {
-	if ip, err := netip.ParseAddr(h.IP); h.IP != "" && (err != nil || ip.Zone() != "") {
+	ip, err := netip.ParseAddr(h.IP)
+	valid := err == nil && ip.Zone() == ""
+	if h.IP != "" && !valid {
 		at.fail("ip", "%.60q is not an IP address", h.IP)
 	}
 	for i, name := range h.Names {
@@ -61,14 +62,15 @@ func (h *HostEntry) check(at place) {
 type Certificate struct {
 	Definition
 	Source  Text   `key:"source,short,source" doc:"A URL or a path."`
-	SHA256  string `key:"sha256" doc:"The digest that source must have."`
-	Content string `key:"content" doc:"The PEM itself, in place of source."`
+	SHA256  string `key:"sha256" doc:"The expected SHA-256 of source."`
+	Content string `key:"content" doc:"The certificates in PEM, instead of source."`
 }
 
 func (c *Certificate) check(at place) {
 	at.exactlyOne("source", "content")
 	at.only("source", "sha256")
-	if checkSource(at, "source", c.Source, c.SHA256); c.Content != "" && !strings.Contains(c.Content, "-----BEGIN CERTIFICATE-----") {
+	checkSource(at, "source", c.Source, c.SHA256)
+	if c.Content != "" && !strings.Contains(c.Content, "-----BEGIN CERTIFICATE-----") {
 		at.fail("content", "is not a certificate in PEM")
 	}
 }

@@ -19,10 +19,10 @@ const (
 )
 
 // parse reads a document. Where it is broken, the node holds the top-level
-// keys that are sound on their own, so that the failure can still be reported.
+// keys that are valid on their own, so that the failure can still be reported.
 func (d *Document) parse() (*node, Findings) {
 	if len(d.Text) > maxDocument {
-		whole := position{d, d.Line, 1}
+		whole := position{doc: d, line: d.Line, column: 1}
 		return d.salvage(), Findings{whole.finding("the document is larger than the limit of 1 MiB")}
 	}
 	root, found := d.parseText(d.Text, d.Line)
@@ -52,19 +52,20 @@ func (d *Document) parseText(text string, firstLine int) (*node, Findings) {
 	root := b.build(doc.Content[0], 0)
 	if b.exhausted {
 		return nil, Findings{b.at(1, 1).finding(
-			"with its aliases, the document is past the limit of %d values, 16 MiB or %d levels", maxValues, maxNesting)}
+			"with its aliases, the document exceeds the limit of %d values, 16 MiB or %d levels", maxValues, maxNesting)}
 	}
 	return root, b.found
 }
 
 func isUnreadable(r rune) bool {
-	return r == utf8.RuneError || r < ' ' && r != '\n' && r != '\t' || r == 0x7f
+	isControl := r < ' ' && r != '\n' && r != '\t' || r == 0x7f
+	return isControl || r == utf8.RuneError
 }
 
 var jsonEscape = lazyRegexp(`(?i)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\.`)
 
-// jsonAsYAML rewrites what JSON allows and YAML parsers do not: tabs at the
-// margin, and characters escaped as surrogate pairs.
+// jsonAsYAML rewrites what JSON allows and YAML parsers do not: indentation
+// with tabs, and characters escaped as surrogate pairs.
 func jsonAsYAML(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text
@@ -78,14 +79,16 @@ func jsonAsYAML(text string) string {
 	})
 }
 
-// salvage reads on their own the keys that a report of the failure needs.
+// salvage parses, each on its own, the keys that are needed to report the failure.
 func (d *Document) salvage() *node {
-	root := &node{position: position{d, d.Line, 1}, kind: mapping}
+	root := &node{position: position{doc: d, line: d.Line, column: 1}, kind: mapping}
 	for _, key := range append([]string{"include"}, reportingKeys...) {
-		if text := topLevelBlock(d.Text, key); text != "" && len(text) <= maxDocument {
-			if block, found := d.parseText(text, d.Line); len(found) == 0 {
-				root = merge(root, block, "")
-			}
+		text := topLevelBlock(d.Text, key)
+		if text == "" || len(text) > maxDocument {
+			continue
+		}
+		if block, found := d.parseText(text, d.Line); len(found) == 0 {
+			root = merge(root, block, "")
 		}
 	}
 	return root
@@ -120,7 +123,7 @@ type builder struct {
 }
 
 func (b *builder) at(line, column int) position {
-	return position{b.doc, b.offset + max(line, 1), max(column, 1)}
+	return position{doc: b.doc, line: b.offset + max(line, 1), column: max(column, 1)}
 }
 
 func (b *builder) syntaxFinding(err error, text string) Finding {
@@ -140,15 +143,20 @@ func (b *builder) syntaxFinding(err error, text string) Finding {
 	return b.at(syntax.Mark.Line, syntax.Mark.Column).finding("not valid YAML: %s", message)
 }
 
+var supportedTags = []string{"!!str", "!!int", "!!bool", "!!float", "!!map", "!!seq"}
+
 func (b *builder) build(from *yaml.Node, depth int) *node {
 	n := &node{position: b.at(from.Line, from.Column)}
 	b.values++
 	b.bytes += len(from.Value)
-	if b.exhausted = b.exhausted || b.values > maxValues || b.bytes > maxExpanded || depth > maxNesting; b.exhausted {
+	if b.values > maxValues || b.bytes > maxExpanded || depth > maxNesting {
+		b.exhausted = true
+	}
+	if b.exhausted {
 		return n
 	}
-	if from.Style&yaml.TaggedStyle != 0 && !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!float", "!!map", "!!seq"}, from.Tag) {
-		b.found.add(n.finding("the tag %s means nothing here: was a template left unrendered?", from.Tag))
+	if from.Style&yaml.TaggedStyle != 0 && !slices.Contains(supportedTags, from.Tag) {
+		b.found.add(n.finding("the tag %s is not supported: was a template left unrendered?", from.Tag))
 	}
 	switch from.Kind {
 	case yaml.AliasNode:
@@ -159,9 +167,11 @@ func (b *builder) build(from *yaml.Node, depth int) *node {
 			n.items = append(n.items, b.build(item, depth+1))
 		}
 	case yaml.MappingNode:
-		n.kind, n.entries = mapping, b.entries(from, depth+1)
+		n.kind = mapping
+		n.entries = b.entries(from, depth+1)
 	default:
-		n.text, n.null = from.Value, from.ShortTag() == "!!null"
+		n.text = from.Value
+		n.null = from.ShortTag() == "!!null"
 	}
 	return n
 }
@@ -171,26 +181,36 @@ func (b *builder) entries(from *yaml.Node, depth int) []entry {
 	seen := map[string]position{}
 	for pair := range slices.Chunk(from.Content, 2) {
 		key, value := b.build(pair[0], depth), b.build(pair[1], depth)
-		switch first, again := seen[key.text]; {
+		first, duplicate := seen[key.text]
+		switch {
 		case key.kind != scalar:
 			b.found.add(key.finding("a key must be text: was a template left unrendered?"))
 		case pair[0].ShortTag() == "!!merge":
-			for _, source := range append(value.items, value) {
-				if source.kind == scalar {
-					b.found.add(source.finding("<< takes a mapping, or a list of them"))
-				}
-				inherited = append(inherited, source.entries...)
-			}
-		case again:
+			inherited = append(inherited, b.inheritedEntries(value)...)
+		case duplicate:
 			b.found.add(key.finding("the key %q is already set on line %d", key.text, first.line))
 		default:
-			seen[key.text], own = key.position, append(own, entry{key.position, key.text, value})
+			seen[key.text] = key.position
+			own = append(own, entry{position: key.position, key: key.text, value: value})
 		}
 	}
 	for _, e := range inherited {
 		if _, overridden := seen[e.key]; !overridden {
-			seen[e.key], own = e.position, append(own, e)
+			seen[e.key] = e.position
+			own = append(own, e)
 		}
 	}
 	return own
+}
+
+// inheritedEntries returns the entries that the value of a << key brings in.
+func (b *builder) inheritedEntries(value *node) []entry {
+	var entries []entry
+	for _, source := range append(value.items, value) {
+		if source.kind == scalar {
+			b.found.add(source.finding("<< takes a mapping, or a list of them"))
+		}
+		entries = append(entries, source.entries...)
+	}
+	return entries
 }

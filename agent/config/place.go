@@ -55,7 +55,10 @@ func (p place) missing(keys ...string) {
 func (p place) require(key string) {
 	if !p.has(key) {
 		p.missing(key)
-	} else if n := p.node.get(key); n != nil && n.text == "" && len(n.items) == 0 && n.kind != mapping {
+		return
+	}
+	n := p.node.get(key)
+	if n != nil && n.kind != mapping && n.text == "" && len(n.items) == 0 {
 		p.fail(key, "is empty")
 	}
 }
@@ -70,7 +73,8 @@ func (p place) atMostOne(keys ...string) []string {
 }
 
 func (p place) exactlyOne(keys ...string) {
-	if present := p.atMostOne(keys...); len(present) == 0 {
+	present := p.atMostOne(keys...)
+	if len(present) == 0 {
 		p.missing(keys...)
 	} else {
 		p.require(present[0])

@@ -10,20 +10,20 @@ import (
 
 // Ready says when the node counts as ready.
 type Ready struct {
-	Timeout time.Duration `key:"timeout" doc:"How long the whole phase may wait. Default: 5m."`
-	Checks  []Check       `key:"checks" doc:"Each is tried until it passes, in order, on every boot."`
+	Timeout time.Duration `key:"timeout" doc:"The time limit of the whole phase. Default: 5m."`
+	Checks  []Check       `key:"checks" doc:"Run in order on every boot. Each is retried until it passes."`
 }
 
 // Check is one condition. Exactly one of its kinds is set.
 type Check struct {
 	Definition
-	Name     string    `key:"name" doc:"Shown in status. A later layer's check of the same name takes this one's place."`
+	Name     string    `key:"name" doc:"Shown in status. A check of the same name in a later layer replaces this one."`
 	TCP      string    `key:"tcp" doc:"HOST:PORT accepts a connection."`
-	HTTP     Text      `key:"http,url" doc:"A GET of this URL answers with 2xx."`
+	HTTP     Text      `key:"http,url" doc:"A GET of this URL returns 2xx."`
 	Unit     Unit      `key:"unit" doc:"This systemd unit is active."`
 	Run      string    `key:"run,verbatim" doc:"This inline script exits with 0."`
 	Pod      *PodCheck `key:"pod" doc:"A pod runs to completion on this node."`
-	Disabled bool      `key:"disabled" doc:"Drop this check, and the earlier one of the same name."`
+	Disabled bool      `key:"disabled" doc:"Skip this check, and the check of the same name in an earlier layer."`
 }
 
 func (r *Ready) check(place) {
@@ -35,7 +35,8 @@ func (c *Check) check(at place) {
 		return
 	}
 	at.exactlyOne("tcp", "http", "unit", "run", "pod")
-	if checkWebURL(at, "http", c.HTTP); c.TCP != "" && !isHostPort(c.TCP) {
+	checkWebURL(at, "http", c.HTTP)
+	if c.TCP != "" && !isHostPort(c.TCP) {
 		at.fail("tcp", "must be HOST:PORT")
 	}
 }
@@ -47,10 +48,11 @@ var unitName = lazyRegexp(`^[\w:.\\@][\w:.\\@-]{0,240}$`)
 
 func (u *Unit) parse(text string) error {
 	if !unitName().MatchString(text) {
-		return fmt.Errorf("%.60q is not the name of a unit", text)
+		return fmt.Errorf("%.60q is not a valid unit name", text)
 	}
 	kinds := strings.Fields(".service .socket .target .timer .mount .automount .path .swap .device .slice .scope")
-	if *u = Unit(text); !slices.Contains(kinds, path.Ext(text)) {
+	*u = Unit(text)
+	if !slices.Contains(kinds, path.Ext(text)) {
 		*u += ".service"
 	}
 	return nil

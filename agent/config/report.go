@@ -8,8 +8,8 @@ import (
 // Reporter is one receiver of the Status. At most one of its fields is set.
 type Reporter struct {
 	Webhook        *Webhook        `key:"webhook" doc:"POST the Status as JSON."`
-	S3             *S3Report       `key:"s3" doc:"Keep the Status in an object."`
-	CloudFormation *CloudFormation `key:"cloudformation" doc:"Signal a stack, once for each instance."`
+	S3             *S3Report       `key:"s3" doc:"Write the Status to an S3 object."`
+	CloudFormation *CloudFormation `key:"cloudformation" doc:"Signal a stack, once per instance."`
 	AutoScaling    *AutoScaling    `key:"autoscaling" doc:"Complete a launch lifecycle hook, and wait in a warm pool."`
 	CloudPipeline  *CloudPipeline  `key:"cloudPipeline" doc:"Write to a run's log in EPAM Cloud Pipeline."`
 	Port           *Port           `key:"port" doc:"Listen on a TCP port once the node is ready."`
@@ -22,13 +22,14 @@ func (r *Reporter) check(at place) {
 // Webhook is a controller's HTTP endpoint.
 type Webhook struct {
 	URL    Text `key:"url,required,short,url" doc:"An https:// URL. Plain http:// is for loopback only."`
-	Secret Text `key:"secret" doc:"Signs each request by Standard Webhooks: whsec_ and a key in base64."`
+	Secret Text `key:"secret" doc:"The key that signs each request (Standard Webhooks): whsec_ and a key in base64."`
 }
 
 func (w *Webhook) check(at place) {
 	checkEndpoint(at, "url", w.URL)
 	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(string(w.Secret), "whsec_"))
-	if at.node.get("secret") != nil && !w.Secret.HasSecret() && (err != nil || len(key) == 0) {
+	validKey := err == nil && len(key) > 0
+	if at.node.get("secret") != nil && !w.Secret.HasSecret() && !validKey {
 		at.fail("secret", "must be whsec_ and a key in base64, as from: echo whsec_$(openssl rand -base64 32)")
 	}
 }
@@ -39,7 +40,9 @@ type S3Report struct {
 }
 
 func (s *S3Report) check(at place) {
-	if rest, ok := strings.CutPrefix(s.URL, "s3://"); s.URL != "" && (!ok || rest == "" || rest[0] == '/') {
+	rest, isS3 := strings.CutPrefix(s.URL, "s3://")
+	hasBucket := isS3 && rest != "" && rest[0] != '/'
+	if s.URL != "" && !hasBucket {
 		at.fail("url", "must be s3://BUCKET/PREFIX")
 	}
 }
@@ -48,13 +51,14 @@ func (s *S3Report) check(at place) {
 type CloudFormation struct {
 	Stack    string `key:"stack" doc:"The stack, for SignalResource."`
 	Resource string `key:"resource" doc:"The logical id of the resource that has the CreationPolicy or UpdatePolicy."`
-	Handle   Text   `key:"handle,url" doc:"The presigned URL of a wait condition handle, in place of stack and resource."`
+	Handle   Text   `key:"handle,url" doc:"The presigned URL of a wait condition handle, instead of stack and resource."`
 }
 
 func (c *CloudFormation) check(at place) {
 	at.exactlyOne("stack", "handle")
 	at.only("stack", "resource")
-	if checkEndpoint(at, "handle", c.Handle); at.has("stack") {
+	checkEndpoint(at, "handle", c.Handle)
+	if at.has("stack") {
 		at.require("resource")
 	}
 }
@@ -69,17 +73,18 @@ type AutoScaling struct {
 type CloudPipeline struct {
 	URL   Text   `key:"url,required,url" doc:"The API, ending in /pipeline/restapi/."`
 	Token Text   `key:"token,required" doc:"A token of the run's owner."`
-	RunID string `key:"runId,required" doc:"The run, often $(tag.Name). A node whose id is not a number belongs to no run, and logs nothing."`
+	RunID string `key:"runId,required" doc:"The run, often $(tag.Name). If it is not a number, the node belongs to no run and logs nothing."`
 	Task  string `key:"task" doc:"The task to log under. Default: NodeBootstrap."`
 }
 
 func (c *CloudPipeline) check(at place) {
-	if checkEndpoint(at, "url", c.URL); c.Task == "InitializeNode" {
-		at.fail("task", "InitializeNode is the controller's, and our final status would mask its own")
+	checkEndpoint(at, "url", c.URL)
+	if c.Task == "InitializeNode" {
+		at.fail("task", "InitializeNode is the controller's task, and nodeboot's status would hide the controller's")
 	}
 }
 
-// Port is a TCP port whose being open says that the node is ready.
+// Port is a TCP port that is open while the node is ready.
 type Port struct {
 	Port int `key:"port,required,short" doc:"The port, on all addresses. Cloud Pipeline probes 8888."`
 }

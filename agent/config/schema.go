@@ -27,8 +27,11 @@ type schema struct {
 // and types; only Merge knows every rule.
 func Schema() []byte {
 	s := schemaOf(reflect.TypeFor[document](), field{}, false)
-	s.Dialect, s.Title, s.Type = "https://json-schema.org/draft/2020-12/schema", "nodeboot config", []string{"object"}
-	s.Properties["apiVersion"].Const, s.Required = APIVersion, []string{"apiVersion"}
+	s.Dialect = "https://json-schema.org/draft/2020-12/schema"
+	s.Title = "nodeboot config"
+	s.Type = []string{"object"}
+	s.Required = []string{"apiVersion"}
+	s.Properties["apiVersion"].Const = APIVersion
 	text, _ := json.MarshalIndent(s, "", "  ") // strings and maps always encode
 	return append(text, '\n')
 }
@@ -50,8 +53,13 @@ func schemaOf(t reflect.Type, f field, inList bool) *schema {
 	case reflect.Map:
 		values, _ := json.Marshal(schemaOf(t.Elem(), f, inList))
 		return &schema{Type: []string{"object", "null"}, Additional: values}
+	default:
+		return scalarSchema(t, f)
 	}
-	const expands = `\$\(`
+}
+
+func scalarSchema(t reflect.Type, f field) *schema {
+	const expands = `\$\(` // any value may be written with $(...)
 	switch {
 	case len(f.oneOf) > 0:
 		return &schema{AnyOf: []*schema{{Enum: f.oneOf}, {Type: []string{"string"}, Pattern: expands}}}
@@ -66,7 +74,11 @@ func schemaOf(t reflect.Type, f field, inList bool) *schema {
 }
 
 func structSchema(fields []field, inList bool) *schema {
-	s := &schema{Type: []string{"object", "null"}, Properties: map[string]*schema{}, Additional: json.RawMessage("false")}
+	s := &schema{
+		Type:       []string{"object", "null"},
+		Properties: map[string]*schema{},
+		Additional: json.RawMessage("false"),
+	}
 	for _, f := range fields {
 		s.Properties[f.key] = schemaOf(f.typ, f, inList)
 		s.Properties[f.key].Description = f.doc

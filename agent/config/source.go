@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"net"
@@ -14,8 +15,8 @@ import (
 
 // Source is something to fetch.
 type Source struct {
-	Source Text   `key:"source,required,short,source" doc:"A URL or a path. A relative one is taken from where the document is."`
-	SHA256 string `key:"sha256" doc:"The digest that the content must have. Plain http:// needs one."`
+	Source Text   `key:"source,required,short,source" doc:"A URL or a path. A relative one is resolved against the location of the document."`
+	SHA256 string `key:"sha256" doc:"The expected SHA-256 of the content. Required for plain http://."`
 }
 
 func (s *Source) check(at place) { checkSource(at, "source", s.Source, s.SHA256) }
@@ -23,59 +24,83 @@ func (s *Source) check(at place) { checkSource(at, "source", s.Source, s.SHA256)
 var sourceSchemes = []string{"s3", "gs", "https", "http"}
 
 func checkSource(at place, key string, source Text, sum string) {
-	if digest, err := hex.DecodeString(sum); at.node.get("sha256") != nil && (err != nil || len(digest) != 32) {
+	if at.node.get("sha256") != nil && !isSHA256(sum) {
 		at.fail("sha256", "must be 64 hexadecimal digits")
 	}
-	switch kind := uri.Scheme(string(source)); {
-	case kind == "":
-	case !slices.Contains(sourceSchemes, kind):
-		at.fail(key, "%s:// is not one of %s://, or a local path", kind, strings.Join(sourceSchemes, "://, "))
-	case kind == "http" && !at.has("sha256"):
+	scheme := uri.Scheme(string(source))
+	if scheme == "" {
+		return // a local path
+	}
+	switch {
+	case !slices.Contains(sourceSchemes, scheme):
+		at.fail(key, "%s:// is not one of %s://, or a local path", scheme, strings.Join(sourceSchemes, "://, "))
+	case scheme == "http" && !at.has("sha256"):
 		at.fail(key, "plain http:// needs a sha256")
-	case strings.HasPrefix(kind, "http"):
+	case strings.HasPrefix(scheme, "http"):
 		checkWebURL(at, key, source)
-	default:
-		_, rest, _ := strings.Cut(source.masked(), "://")
-		if bucket, object, _ := strings.Cut(rest, "/"); bucket == "" || object == "" || strings.HasSuffix(object, "/") {
-			at.fail(key, "must name an object, as in %s://BUCKET/KEY", kind)
-		}
+	case !namesObject(source):
+		at.fail(key, "must name an object, as in %s://BUCKET/KEY", scheme)
 	}
 }
 
-func checkWebURL(at place, key string, location Text) *url.URL {
+func isSHA256(text string) bool {
+	digest, err := hex.DecodeString(text)
+	return err == nil && len(digest) == sha256.Size
+}
+
+// namesObject reports whether a URL of an object store has both a bucket and a key.
+func namesObject(source Text) bool {
+	_, rest, _ := strings.Cut(source.masked(), "://")
+	bucket, object, _ := strings.Cut(rest, "/")
+	return bucket != "" && object != "" && !strings.HasSuffix(object, "/")
+}
+
+// parseWebURL returns nil for anything but an https:// or http:// URL with a host.
+func parseWebURL(location Text) *url.URL {
 	u, err := url.Parse(location.masked())
-	if err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
-		if location != "" {
-			at.fail(key, "is not a valid https:// or http:// URL")
-		}
+	if err != nil || u.Host == "" {
+		return nil
+	}
+	if u.Scheme != "https" && u.Scheme != "http" {
 		return nil
 	}
 	return u
 }
 
+func checkWebURL(at place, key string, location Text) *url.URL {
+	u := parseWebURL(location)
+	if u == nil && location != "" {
+		at.fail(key, "is not a valid https:// or http:// URL")
+	}
+	return u
+}
+
+func isLoopbackHost(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
 // checkEndpoint is for a URL that reports or credentials are sent to.
 func checkEndpoint(at place, key string, location Text) {
 	u := checkWebURL(at, key, location)
-	if u != nil && u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback() {
+	if u != nil && u.Scheme == "http" && !isLoopbackHost(u.Hostname()) {
 		at.fail(key, "plain http:// is for loopback only: use https://")
 	}
 }
 
-// resolve takes a relative source from where its document is.
+// resolve makes a relative source absolute, against the location of its document.
 func resolve(source string, document Text) (string, error) {
 	base := string(document)
-	switch kind := uri.Scheme(base); {
+	scheme := uri.Scheme(base)
+	switch {
 	case source == "" || uri.Scheme(source) != "" || path.IsAbs(source):
 		return source, nil
 	case strings.Contains(source, ":/"):
 		return "", errors.New("is neither a URL nor a path: is a slash missing?")
 	case base == "":
 		return "", errors.New("is a relative path, which user data cannot have: give a URL or an absolute path")
-	case kind == "":
+	case scheme == "":
 		return path.Join(path.Dir(base), source), nil
 	default:
-		base, _, _ = strings.Cut(base[len(kind)+len("://"):], "?")
-		host, dir, _ := strings.Cut(base, "/")
-		return kind + "://" + host + path.Join("/", path.Dir(dir), source), nil
+		withoutQuery, _, _ := strings.Cut(base[len(scheme)+len("://"):], "?")
+		host, documentPath, _ := strings.Cut(withoutQuery, "/")
+		return scheme + "://" + host + path.Join("/", path.Dir(documentPath), source), nil
 	}
 }

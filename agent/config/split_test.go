@@ -68,14 +68,23 @@ func mustParse(t *testing.T, text string) *Config {
 
 var forms = func() map[string]string {
 	crlf := strings.NewReplacer("\n", "\r\n").Replace
-	script, part := "Content-Type: text/x-shellscript\n\n#!/bin/sh\ntrue", "Content-Type: text/plain\n\n"+sample
+	const (
+		script       = "Content-Type: text/x-shellscript\n\n#!/bin/sh\ntrue"
+		part         = "Content-Type: text/plain\n\n" + sample
+		jsonWithTabs = `{
+	"apiVersion": "nodeboot\/v1",
+	"cluster":{"name":"gr\u00f6ße"},"actions":{"preinstall":[{"run":"echo a\necho b\n"}]}}`
+		unclosed = "\nMIME-Version: 1.0\ncontent-type: Multipart/Mixed;\n boundary===a/b==\n\npreamble\n--==a/b== \n"
+	)
+	gzipPart := "Content-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n\n" + encoded(gzipped(sample))
+	quotedPart := "Content-Transfer-Encoding: quoted-printable\n\n" + strings.ReplaceAll(sample, "ö", "=C3=B6")
 	return map[string]string{
 		"CRLF":              crlf(sample),
 		"BOM":               "\ufeff" + sample,
 		"PowerShell":        utf16(crlf(sample), unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16 BE, no BOM": utf16(sample, unicode.BigEndian, unicode.IgnoreBOM),
 		"markers":           "%YAML 1.1\n# a comment\n---\n" + sample + "...\n",
-		"JSON with tabs":    "{\n\t\"apiVersion\": \"nodeboot\\/v1\",\n\t\"cluster\":{\"name\":\"gr\\u00f6ße\"},\"actions\":{\"preinstall\":[{\"run\":\"echo a\\necho b\\n\"}]}}",
+		"JSON with tabs":    jsonWithTabs,
 		"after broken YAML": "apiVersion: v1\nx: [\n---\n" + sample,
 		"gzip":              gzipped(sample) + "\n",
 		"base64 of gzip":    encoded(gzipped(sample)) + "\n",
@@ -84,13 +93,13 @@ var forms = func() map[string]string {
 		"MIME in CRLF":      crlf(multipart("B", script, part)),
 		"gzip of MIME":      gzipped(multipart("B", part)),
 		"8 deep":            nested(8),
-		"gzip part":         multipart("B", "Content-Type: application/x-gzip\nContent-Transfer-Encoding: base64\n\n"+encoded(gzipped(sample))),
+		"gzip part":         multipart("B", gzipPart),
 		"raw gzip part":     multipart("B", "Content-Type: application/x-gzip\n\n"+gzipped(sample)),
-		"quoted-printable":  multipart("B", "Content-Transfer-Encoding: quoted-printable\n\n"+strings.ReplaceAll(sample, "ö", "=C3=B6")),
+		"quoted-printable":  multipart("B", quotedPart),
 		"mislabelled part":  multipart("B", "Content-Type: text/x-shellscript\n\n"+sample),
 		"no blank line":     multipart("B", "Content-Type: text/plain\n"+sample),
 		"no part headers":   multipart("B", sample),
-		"no last boundary":  "\nMIME-Version: 1.0\ncontent-type: Multipart/Mixed;\n boundary===a/b==\n\npreamble\n--==a/b== \n" + part,
+		"no last boundary":  unclosed + part,
 		"after the end":     multipart("B", script) + "--B\n" + part,
 	}
 }()
@@ -98,9 +107,9 @@ var forms = func() map[string]string {
 func TestEveryFormGivesTheSameConfig(t *testing.T) {
 	want := mustParse(t, sample).Digest()
 	for name, text := range forms {
-		if config, err := parse(text); err != nil || config.Digest() != want {
-			t.Errorf("%s: %+v, %v", name, config, err)
-		}
+		t.Run(name, func(t *testing.T) {
+			checkEqual(t, "digest", mustParse(t, text).Digest(), want)
+		})
 	}
 }
 
@@ -110,13 +119,19 @@ func TestWhatIsNotOursIsLeftAlone(t *testing.T) {
 		multipart("B", "Content-Type: text/x-shellscript\n\ncat <<'E'\n"+sample):   "a script",
 		"#cloud-config\nwrite_files:\n- content: |\n    apiVersion: nodeboot/v1\n": "a cloud-config",
 		"#cloud-config\nx: [\nwrite_files:\n- content: |\n    " + header:           "a cloud-config",
-		"apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig # nodeboot/v1":        "a document of node.eks.aws/v1alpha1",
+
+		"apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig # nodeboot/v1": "a document of node.eks.aws/v1alpha1",
+
 		"actions: {}":  "text without apiVersion: nodeboot/v1",
 		"\x80\x81\x82": "binary data",
 		"\n# nothing":  "",
 	} {
-		if ours, others, err := Split("f", "", []byte(text)); len(ours) > 0 || err != nil || strings.Join(others, ", ") != want {
-			t.Errorf("%q: %v, %q, %v", text, ours, others, err)
+		ours, others, err := Split("f", "", []byte(text))
+		if len(ours) > 0 || err != nil {
+			t.Errorf("%q: got %v and %v, want no document and no error", text, ours, err)
+		}
+		if got := strings.Join(others, ", "); got != want {
+			t.Errorf("%q is described as %q, want %q", text, got, want)
 		}
 	}
 }
@@ -155,7 +170,7 @@ func FuzzUserData(f *testing.F) {
 		docs, _, _ := Split("f", "", data)
 		for _, doc := range docs {
 			if !strings.Contains(doc.Text, "nodeboot") || doc.Line < 1 {
-				t.Errorf("took %+v", doc)
+				t.Errorf("got %+v, want a document that names nodeboot and has a line number", doc)
 			}
 		}
 	})

@@ -1,10 +1,6 @@
 package config
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"io"
 	"slices"
 	"strings"
 )
@@ -64,7 +60,7 @@ func (n *node) walk(path string, visit func(path string, n *node)) {
 	}
 }
 
-// merge lays over on top of under. path is where both stand, as in ".actions.preinstall".
+// merge overrides under with over. path is the key of both, as in ".actions.preinstall".
 func merge(under, over *node, path string) *node {
 	switch {
 	case under == nil:
@@ -74,7 +70,8 @@ func merge(under, over *node, path string) *node {
 	case under.kind != over.kind, over.kind == scalar, strings.HasSuffix(path, ".command"):
 		return over
 	case over.kind == list:
-		return mergeLists(under, over, strings.HasPrefix(path, ".actions.") || path == ".ready.checks")
+		holdsSteps := strings.HasPrefix(path, ".actions.") || path == ".ready.checks"
+		return mergeLists(under, over, holdsSteps)
 	}
 	merged := &node{position: over.position, kind: mapping, entries: slices.Clone(under.entries)}
 	index := make(map[string]int, len(under.entries))
@@ -91,7 +88,7 @@ func merge(under, over *node, path string) *node {
 	return merged
 }
 
-// mergeLists appends, except that a step takes the place of an earlier one of the same name.
+// mergeLists appends, except that a step replaces an earlier one of the same name.
 func mergeLists(under, over *node, steps bool) *node {
 	merged := &node{position: over.position, kind: list, items: slices.Clone(under.items)}
 	index := map[string]int{}
@@ -111,51 +108,3 @@ func mergeLists(under, over *node, steps bool) *node {
 	}
 	return merged
 }
-
-// digest hashes what a node says, and not how it is laid out.
-func (n *node) digest() string { return n.hash(false) }
-
-// definition is digest without what may change while a step stays the same
-// one: its timeout, its retries and the queries of its URLs.
-func (n *node) definition() string {
-	trimmed := *n
-	trimmed.entries = slices.DeleteFunc(slices.Clone(n.entries), func(e entry) bool {
-		return e.key == "timeout" || e.key == "retries"
-	})
-	return trimmed.hash(true)
-}
-
-func (n *node) hash(dropQueries bool) string {
-	sum := sha256.New()
-	if n != nil {
-		n.writeCanonical(sum, dropQueries)
-	}
-	return hex.EncodeToString(sum.Sum(nil))
-}
-
-// writeCanonical is part of the format of the state: were it to change, finished steps would run again.
-func (n *node) writeCanonical(w io.Writer, dropQueries bool) {
-	text := n.text
-	if dropQueries && wholeURL().MatchString(text) {
-		text, _, _ = strings.Cut(text, "?")
-	}
-	entries := slices.DeleteFunc(slices.Clone(n.entries), func(e entry) bool { return e.key == "include" && e.value.kind == list })
-	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.key, b.key) })
-	fmt.Fprintf(w, "%d %d %d:%s", n.kind, len(entries)+len(n.items), len(text), text)
-	for _, e := range entries {
-		fmt.Fprintf(w, "%d:%s", len(e.key), e.key)
-		e.value.writeCanonical(w, dropQueries)
-		if (e.key == "script" || e.key == "source") && e.value.doc != nil {
-			// The same relative source in another place is another source.
-			if resolved, err := resolve(e.value.text, e.value.doc.Location); err == nil && resolved != e.value.text {
-				place, _, _ := strings.Cut(resolved, "?")
-				fmt.Fprintf(w, "@%d:%s", len(place), place)
-			}
-		}
-	}
-	for _, item := range n.items {
-		item.writeCanonical(w, dropQueries)
-	}
-}
-
-var wholeURL = lazyRegexp(`^(?i:https?)://\S*$`)
