@@ -5,15 +5,12 @@ package docs_test
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"flag"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -62,77 +59,14 @@ func reasons() string {
 	return table
 }
 
-type schema struct {
-	Description string
-	Type, Enum  []string
-	Required    []string
-	Pattern     string
-	AnyOf       []*schema
-	Items       *schema
-	Properties  map[string]*schema
-}
-
-// kind names a value's type for people, and returns the mapping that it is or holds.
-func (s *schema) kind() (string, *schema) {
-	switch {
-	case len(s.AnyOf) > 0 && s.AnyOf[0].Enum != nil:
-		return "`" + strings.Join(s.AnyOf[0].Enum, "`, `") + "`", nil
-	case len(s.AnyOf) > 0:
-		short, _ := s.AnyOf[0].kind()
-		long, inner := s.AnyOf[1].kind()
-		return short + " or " + long, inner
-	case s.Items != nil:
-		item, inner := s.Items.kind()
-		return "list of " + item, inner
-	case s.Properties != nil:
-		return "mapping", s
-	case strings.Contains(s.Pattern, "ms|s"):
-		return "duration", nil
-	}
-	return map[string]string{"object": "names to text", "boolean": "boolean", "number": "number", "string": "text"}[s.Type[0]], nil
-}
-
-func reference(t *testing.T) string {
-	var root schema
-	if err := json.Unmarshal(config.Schema(), &root); err != nil {
-		t.Fatal(err)
-	}
-	var (
-		out     strings.Builder
-		section func(path string, s *schema)
-	)
-	listed := map[string]string{} // the path under which each set of keys was first listed
-	section = func(path string, s *schema) {
-		var rows string
-		inner := map[string]*schema{}
-		for _, key := range slices.Sorted(maps.Keys(s.Properties)) {
-			kind, mapping := s.Properties[key].kind()
-			if inner[key] = mapping; slices.Contains(s.Required, key) {
-				kind += ", required"
-			}
-			rows += fmt.Sprintf("| `%s` | %s | %s |\n", key, kind, strings.ReplaceAll(s.Properties[key].Description, "$(", `\$(`))
-		}
-		if first, again := listed[rows]; again {
-			fmt.Fprintf(&out, "\n## %s\n\nAs `%s`.\n", path, first)
-			return
-		}
-		listed[rows] = path
-		fmt.Fprintf(&out, "\n## %s\n\n| Key | Type | Meaning |\n|---|---|---|\n%s", path, rows)
-		for _, key := range slices.Sorted(maps.Keys(inner)) {
-			if inner[key] != nil {
-				section(strings.TrimPrefix(path+"."+key, "Top level."), inner[key])
-			}
-		}
-	}
-	section("Top level", &root)
-	return out.String()
-}
-
 func configSchema(t *testing.T) *jsonschema.Schema {
 	t.Helper()
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(config.Schema()))
+	if err != nil {
+		t.Fatal("the schema is not JSON: ", err)
+	}
 	compiler := jsonschema.NewCompiler()
-	if err != nil || compiler.AddResource("schema.json", document) != nil {
+	if err := compiler.AddResource("schema.json", document); err != nil {
 		t.Fatal("the schema does not load: ", err)
 	}
 	return compiler.MustCompile("schema.json")
@@ -146,21 +80,38 @@ func matchSchema(schema *jsonschema.Schema, text string) error {
 	return schema.Validate(value)
 }
 
-func TestEveryExampleIsValid(t *testing.T) {
-	examples := map[string]string{}
+var (
+	yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+	localLink = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+)
+
+// examples returns the example files and the YAML blocks of the pages, by name.
+func examples(t *testing.T) map[string]string {
+	found := map[string]string{}
 	files, _ := filepath.Glob("../examples/*.yaml")
 	for _, file := range files {
-		examples[file] = read(t, file)
+		found[file] = read(t, file)
 	}
 	for _, page := range pages() {
-		for i, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, page), -1) {
-			if examples[fmt.Sprint(page, " block ", i+1)] = block[1]; !strings.Contains(block[1], "apiVersion:") {
-				examples[fmt.Sprint(page, " block ", i+1)] = "apiVersion: nodeboot/v1\n" + block[1]
+		for i, block := range yamlBlock.FindAllStringSubmatch(read(t, page), -1) {
+			text := block[1]
+			if !strings.Contains(text, "apiVersion:") {
+				text = "apiVersion: nodeboot/v1\n" + text
 			}
+			found[fmt.Sprint(page, " block ", i+1)] = text
 		}
 	}
-	schema, checked := configSchema(t), 0
-	for name, text := range examples {
+	return found
+}
+
+func skipInclude(context.Context, *config.Config, config.Source) ([]byte, error) {
+	return nil, config.ErrSkip
+}
+
+func TestEveryExampleIsValid(t *testing.T) {
+	schema := configSchema(t)
+	checked := 0
+	for name, text := range examples(t) {
 		docs, _, err := config.Split(name, "", []byte(text))
 		if len(docs) == 0 && err == nil {
 			continue // for another program
@@ -169,21 +120,26 @@ func TestEveryExampleIsValid(t *testing.T) {
 		if err := matchSchema(schema, docs[0].Text); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
-		docs, _ = config.Gather(t.Context(), docs, nil, func(context.Context, *config.Config, config.Source) ([]byte, error) {
-			return nil, config.ErrSkip
-		})
+		docs, _ = config.Gather(t.Context(), docs, nil, skipInclude)
 		if _, err := config.Merge(docs, nil); err != nil {
 			t.Error(err)
 		}
 	}
-	if checked < 3 || matchSchema(schema, "apiVersion: nodeboot/v1\nactions: {preinstall: [{skript: a}]}") == nil {
-		t.Errorf("%d examples were checked, or the schema takes anything", checked)
+	if checked < 3 {
+		t.Errorf("checked %d examples, want at least 3", checked)
+	}
+}
+
+func TestTheSchemaRejectsAnUnknownKey(t *testing.T) {
+	const text = "apiVersion: nodeboot/v1\nactions: {preinstall: [{skript: a}]}"
+	if err := matchSchema(configSchema(t), text); err == nil {
+		t.Errorf("got no error, want one for:\n%s", text)
 	}
 }
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	for _, page := range pages() {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(read(t, page), -1) {
+		for _, link := range localLink.FindAllStringSubmatch(read(t, page), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
 				t.Errorf("%s: %v", page, err)
 			}
