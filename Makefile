@@ -61,7 +61,7 @@ faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a p
 	done
 
 docs: ## rewrite the tables in docs/ that come from the code
-	go test ./docs -update
+	go test ./docs ./agent/config -update
 
 clean: ## remove what was built
 	rm -rf bin dist
