@@ -120,7 +120,7 @@ func TestEveryExampleIsValid(t *testing.T) {
 		if err := matchSchema(schema, docs[0].Text); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
-		docs, _ = config.Gather(t.Context(), docs, nil, skipInclude)
+		docs, _ = config.WithIncludes(t.Context(), docs, nil, skipInclude)
 		if _, err := config.Merge(docs, nil); err != nil {
 			t.Error(err)
 		}

@@ -1,5 +1,5 @@
 // Package config owns the document: user data in, one merged and validated
-// Config out. Split finds the documents, Gather adds their includes, and Merge
+// Config out. Split finds the documents, WithIncludes adds their includes, and Merge
 // makes the Config. It needs no host and no network of its own.
 package config
 

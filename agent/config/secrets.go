@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -20,8 +21,11 @@ func (s Secret) Split() (store, name string) {
 
 func (s *Secret) parse(text string) error {
 	store, name := Secret(text).Split()
-	if name == "" || store != "ssm" && store != "secretsmanager" && (store != "file" || !path.IsAbs(name)) {
-		return errors.New("must be ssm:NAME, secretsmanager:NAME or file:/PATH") // and is not quoted: it may be the value itself
+	inAWS := (store == "ssm" || store == "secretsmanager") && name != ""
+	inFile := store == "file" && path.IsAbs(name)
+	if !inAWS && !inFile {
+		// The text is not quoted, since it may be the value itself.
+		return errors.New("must be ssm:NAME, secretsmanager:NAME or file:/PATH")
 	}
 	*s = Secret(text)
 	return nil
@@ -29,28 +33,37 @@ func (s *Secret) parse(text string) error {
 
 var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|_pass|(api|access|secret|private)_?key)$`)
 
-// Exposed finds the credentials that are written in the config itself, where whoever may read the user data can see them.
+// Exposed finds the credentials that are written in the config itself, which any reader of the user data can see.
 func (c *Config) Exposed() Findings {
 	var found Findings
 	c.tree.walk("", func(path string, n *node) {
-		authority, _, _ := strings.Cut(strings.TrimPrefix(n.text, uri.Scheme(n.text)+"://"), "/")
-		inURL := uri.Scheme(n.text) != "" && strings.Contains(authority, "@") && strings.Contains(authority, ":")
-		if inURL && !strings.Contains(n.text, "$(") || isLiteralCredential(path, n) {
+		if hasLiteralPassword(n.text) || isLiteralCredential(path, n) {
 			found.add(n.finding("%s is a literal secret: declare it under secrets, and write $(secret.NAME)", path[1:]))
 		}
 	})
 	return found
 }
 
+func hasLiteralPassword(url string) bool {
+	scheme := uri.Scheme(url)
+	if scheme == "" || strings.Contains(url, "$(") {
+		return false
+	}
+	authority, _, _ := strings.Cut(strings.TrimPrefix(url, scheme+"://"), "/")
+	return strings.Contains(authority, "@") && strings.Contains(authority, ":")
+}
+
 func isLiteralCredential(path string, n *node) bool {
-	return credentialName().MatchString(path) && !strings.HasPrefix(path, ".secrets.") && n.text != "" && !strings.Contains(n.text, "$(")
+	isLiteral := n.text != "" && !strings.Contains(n.text, "$(")
+	return isLiteral && !strings.HasPrefix(path, ".secrets.") && credentialName().MatchString(path)
 }
 
 // URLs lists every value of the config that is a URL, so that its credentials can be hidden.
 func (c *Config) URLs() []string {
 	var urls []string
 	c.tree.walk("", func(_ string, n *node) {
-		if kind := uri.Scheme(n.text); strings.HasPrefix(kind, "http") && len(kind) <= len("https") && !strings.Contains(n.text, "\n") {
+		scheme := uri.Scheme(n.text)
+		if (scheme == "http" || scheme == "https") && !strings.Contains(n.text, "\n") {
 			urls = append(urls, n.text)
 		}
 	})
@@ -61,22 +74,31 @@ func (c *Config) URLs() []string {
 func (c *Config) Literals() []string {
 	var literals []string
 	c.tree.walk("", func(path string, n *node) {
-		if isLiteralCredential(path, n) && (len(n.text) >= 8 || len(n.text) >= 4 && !strings.Contains(path, ".env.")) {
+		shortest := 4
+		if strings.Contains(path, ".env.") {
+			shortest = 8
+		}
+		if len(n.text) >= shortest && isLiteralCredential(path, n) {
 			literals = append(literals, n.text, strings.TrimPrefix(n.text, "whsec_"))
 		}
 	})
 	return literals
 }
 
-// HandedOut names the secrets that the config gives to scripts or writes into files.
+// HandedOut names the secrets that the config gives to scripts, or writes into files or manifests.
 func (c *Config) HandedOut() []string {
+	if slices.ContainsFunc(slices.Concat(c.Kubernetes.Manifests...), func(m Manifest) bool { return m.Expand }) {
+		return slices.Sorted(maps.Keys(c.Secrets)) // a manifest may refer to any of them
+	}
 	var names []string
 	c.tree.walk("", func(path string, n *node) {
-		if strings.Contains(path, ".env.") || strings.HasSuffix(path, ".content") {
-			for _, match := range reference().FindAllStringSubmatch(n.text, -1) {
-				if match[1] == "secret" && !slices.Contains(names, match[2]) {
-					names = append(names, match[2])
-				}
+		toScripts := strings.Contains(path, ".env.") || strings.HasPrefix(path, ".network.proxy.")
+		if !toScripts && !strings.HasSuffix(path, ".content") {
+			return
+		}
+		for _, p := range findPlaceholders(n.text) {
+			if p.prefix == "secret" && !slices.Contains(names, p.name) {
+				names = append(names, p.name)
 			}
 		}
 	})

@@ -66,7 +66,7 @@ func NewUserData(files ...File) (*UserData, error) {
 	skipInclude := func(context.Context, *config.Config, config.Source) ([]byte, error) {
 		return nil, config.ErrSkip // only the node may be able to read it
 	}
-	docs, gatherErr := config.Gather(context.Background(), docs, nil, skipInclude)
+	docs, gatherErr := config.WithIncludes(context.Background(), docs, nil, skipInclude)
 	cfg, err := config.Merge(docs, nil)
 	u.Config = cfg
 	if err != nil {

@@ -1,0 +1,185 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+)
+
+const (
+	maxIncludeDepth = 8
+	maxIncludes     = 64
+)
+
+// FetchFunc reads an include. known is the config as far as it has been read,
+// which may be incomplete or invalid.
+type FetchFunc func(ctx context.Context, known *Config, include Source) ([]byte, error)
+
+// ErrSkip is what a FetchFunc returns for an include that it chooses not to read.
+var ErrSkip = errors.New("the include was not read")
+
+// fetchingKeys are all that a node needs in order to fetch an include, or to report that it cannot.
+// join decides the node's default name.
+var fetchingKeys = append([]string{"timeout", "join"}, reportingKeys...)
+
+// WithIncludes returns the documents with their includes beneath them, in the order
+// for Merge. With an error, it returns those that could be read.
+//
+// fetch is given only the keys timeout, cluster, node, secrets, network, join and report.
+func WithIncludes(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
+	g := gatherer{instance: instance, fetch: fetch, keys: fetchingKeys}
+	return g.gather(ctx, docs)
+}
+
+// Gather is WithIncludes, except that fetch is given all keys.
+//
+// Deprecated: Use WithIncludes. Gather decodes the whole config again for each include.
+func Gather(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
+	g := gatherer{instance: instance, fetch: fetch}
+	return g.gather(ctx, docs)
+}
+
+type gatherer struct {
+	instance *Instance
+	fetch    FetchFunc
+	// keys are those that fetch is given. Without any, it is given all.
+	keys []string
+
+	layers  []layer
+	fetched int
+	// known is what the layers say so far. It is nil when a new layer may have changed that.
+	known *Config
+	// err is the first error. Further includes are then read only to find a reporter to tell of it.
+	err error
+}
+
+// layer is a document that has been parsed.
+type layer struct {
+	doc      Document
+	includes []*node
+	// settings holds those of its keys that fetch is given.
+	settings *node
+}
+
+func (g *gatherer) gather(ctx context.Context, docs []Document) ([]Document, error) {
+	if !slices.ContainsFunc(docs, func(doc Document) bool { return strings.Contains(doc.Text, "include") }) {
+		return slices.Clone(docs), nil
+	}
+	for i, doc := range docs {
+		g.insert(i, doc)
+	}
+	for at := 0; at < len(g.layers); at++ {
+		at = g.include(ctx, at, []Text{g.layers[at].doc.Location})
+	}
+	all := make([]Document, len(g.layers))
+	for i, layer := range g.layers {
+		all[i] = layer.doc
+	}
+	return all, g.err
+}
+
+func (g *gatherer) insert(at int, doc Document) {
+	added := layer{doc: doc, settings: &node{kind: mapping}}
+	if !doc.Unread {
+		root, _ := doc.parse() // Merge reports what is wrong with it
+		if includes := root.get("include"); includes != nil {
+			added.includes = includes.items
+		}
+		added.settings.position = root.position
+		added.settings.entries = slices.DeleteFunc(slices.Clone(root.entries), func(e entry) bool {
+			return g.keys != nil && !slices.Contains(g.keys, e.key)
+		})
+	}
+	if doc.Unread || len(added.settings.entries) > 0 {
+		g.known = nil
+	}
+	g.layers = slices.Insert(g.layers, at, added)
+}
+
+// decodeKnown returns the config so far, and a decoder for values that refer to it.
+func (g *gatherer) decodeKnown() (*Config, *decoder) {
+	d := newDecoder(g.instance)
+	d.partial = slices.ContainsFunc(g.layers, func(l layer) bool { return l.doc.Unread })
+	if g.known == nil {
+		for _, layer := range g.layers {
+			d.addLayer(layer.settings)
+		}
+		g.known = d.decodeMerged()
+		d.found = nil
+		d.unknown = map[*node]bool{}
+	}
+	d.root = g.known.tree
+	known := *g.known // fetch may change its copy
+	return &known, d
+}
+
+// include inserts the includes of the layer at an index before it, and returns its new index.
+func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
+	for _, item := range g.layers[at].includes {
+		known, d := g.decodeKnown()
+		if g.err != nil && (len(known.Report) > 0 || g.fetched > maxIncludes || ctx.Err() != nil) {
+			break
+		}
+		source, err := g.sourceOf(d, item, parents)
+		var children []Document
+		if err == nil {
+			children, err = g.read(ctx, known, source, item, len(d.unknown) > 0)
+		}
+		if g.err == nil {
+			g.err = err
+		}
+		for _, child := range children {
+			g.insert(at, child)
+			at = g.include(ctx, at, append(parents, source.Source)) + 1
+		}
+	}
+	return at
+}
+
+// sourceOf decodes one entry of include, and holds it to the limits.
+func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Source, err error) {
+	g.fetched++
+	d.decode(item, reflect.ValueOf(&source).Elem(), field{key: "include"})
+	switch {
+	case d.outage != nil:
+		err = d.outage
+	case len(d.found) > 0:
+		err = d.found
+	case slices.Contains(parents, source.Source):
+		err = Findings{item.finding("include: %s includes itself", redact.URL(source.Source.String()))}
+	case len(parents) > maxIncludeDepth:
+		err = Findings{item.finding("include: nested deeper than the limit of %d", maxIncludeDepth)}
+	case g.fetched > maxIncludes:
+		err = Findings{item.finding("include: more than the limit of %d includes", maxIncludes)}
+	}
+	return source, err
+}
+
+func (g *gatherer) read(
+	ctx context.Context, known *Config, source Source, item *node, needsInstance bool,
+) ([]Document, error) {
+	name := redact.URL(source.Source.String())
+	unread := []Document{{Name: name, Unread: true}}
+	if needsInstance {
+		return unread, nil
+	}
+	data, err := g.fetch(ctx, known, source)
+	if errors.Is(err, ErrSkip) {
+		return unread, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", item.finding("include"), err)
+	}
+	docs, others, err := Split(name, source.Source, data)
+	if err == nil && len(docs) == 0 {
+		holds := cmp.Or(strings.Join(others, " and "), "nothing")
+		err = Findings{item.finding("include: %s holds no document for nodeboot, but %s", name, holds)}
+	}
+	return docs, err
+}
