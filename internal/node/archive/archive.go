@@ -98,7 +98,11 @@ func (u *unpacker) decompress(ctx context.Context, name, from, to string) error 
 		if err != nil {
 			return fmt.Errorf("undo %s: %w", name, err)
 		}
-		if info, _ := os.Stat(to); info.Size() >= limit { // go-getter silently truncates there
+		info, err := os.Stat(to)
+		if err != nil {
+			return err
+		}
+		if info.Size() >= limit { // go-getter silently truncates there
 			return u.tooLarge()
 		}
 		return nil

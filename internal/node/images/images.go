@@ -134,7 +134,12 @@ func (p Puller) dockerLogin(cmd *exec.Cmd, image, credentials string) (func(), e
 	cmd.Env = []string{"DOCKER_CONFIG=" + dir}
 	auth := base64.StdEncoding.EncodeToString([]byte(credentials))
 	config := fmt.Appendf(nil, `{"auths": {%q: {"auth": %q}}}`, registry, auth)
-	return func() { _ = os.RemoveAll(dir) }, os.WriteFile(dir+"/config.json", config, 0o600)
+	cleanUp := func() { _ = os.RemoveAll(dir) }
+	if err := os.WriteFile(dir+"/config.json", config, 0o600); err != nil {
+		cleanUp()
+		return nil, err
+	}
+	return cleanUp, nil
 }
 
 // typeAtPrompt gives ctr a terminal with the password typed ahead. ctr takes it only there or on the command line.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
@@ -74,7 +75,8 @@ func (p Probe) Sweep(ctx context.Context) error {
 			}
 			immediately := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
 			for _, item := range found.Items {
-				if err := p.pods().Delete(ctx, item.GetName(), immediately); err != nil {
+				err := p.pods().Delete(ctx, item.GetName(), immediately)
+				if err != nil && !apierrors.IsNotFound(err) {
 					return err
 				}
 			}
