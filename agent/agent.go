@@ -1,16 +1,18 @@
-// Package agent owns the lifecycle of a node: it turns the config into a list
-// of steps, runs them, and goes on where an earlier process stopped.
+// Package agent bootstraps a node: it turns the config into steps, runs them,
+// and goes on where an earlier process stopped. docs/architecture.md describes its parts.
 package agent
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 
+	"github.com/nodeboot/nodeboot/agent/internal/driver"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/node/state"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // Options say how to run. The zero value bootstraps this machine from its user data, in silence.
@@ -21,85 +23,55 @@ type Options struct {
 	Cloud string
 	// Config lists paths, URLs or "-" for standard input, to read in place of the user data. They are remembered.
 	Config []string
-	// Retry reads the config afresh and goes on at the first unfinished step, whatever the last outcome was.
+	// Retry reads the config again and goes on at the first unfinished step, whatever the last outcome was.
 	Retry bool
 	// From is Retry from a step or a phase on, even if that had finished.
 	From string
 
-	// Log gets what happens, and each line that a step prints, redacted.
+	// Log gets what happens, and each line that a step prints, redacted. At the level Debug it gets the reasons too.
 	Log *slog.Logger
 	// Progress, if set, is told how far the download for a step is. total is -1 when it is unknown.
 	Progress func(step string, done, total int64)
+	// OnTimeout, if set, is called when the config's timeout runs out. Only the reports and a sync are left then.
+	OnTimeout func()
 }
 
-// ErrUsage is wrapped by errors in Options.
-var ErrUsage = errors.New("wrong usage")
-
-type usageError struct{ error }
-
-func (usageError) Is(target error) bool { return target == ErrUsage }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+var (
+	// ErrUsage is wrapped by errors in Options.
+	ErrUsage = driver.ErrUsage
+	// ErrUnconfigured says that there is no document for nodeboot.
+	ErrUnconfigured = loader.ErrUnconfigured
+	// ErrUpdateFailed is an error of Update that has been logged and reported.
+	ErrUpdateFailed = driver.ErrUpdateFailed
+	// ErrUnfinished says that the work was interrupted, or that another process is at work.
+	ErrUnfinished = driver.ErrUnfinished
+)
 
 // Run bootstraps this machine, or goes on where an earlier run stopped. If
 // another run is at work, it waits for that one first.
 //
 // A failed bootstrap is a Status and no error: it has been logged, written and
 // reported. When ctx ends, the Status is still Running, and the next Run goes on.
+// With an error nothing has changed, as when a node that has been ready is given a config that does not load.
 func Run(ctx context.Context, options Options) (bootstrap.Status, error) {
-	n, err := newNode(options)
+	sys, flags, err := options.open(ctx)
 	if err != nil {
 		return bootstrap.Status{}, err
 	}
-	defer n.close()
-	if err := n.waitForLock(ctx); err != nil {
-		return bootstrap.Status{State: bootstrap.Running}, err
-	}
-	return n.run(ctx)
+	status, err := driver.Run(ctx, sys, flags)
+	return status, redacted(sys, err)
 }
 
-// run is the whole lifecycle.
-func (n *node) run(ctx context.Context) (bootstrap.Status, error) {
-	work, stop := n.withDeadline(ctx)
-	defer stop()
-	if err := n.identify(work); err != nil {
-		n.recallReporters(ctx)
-		return n.finish(ctx, err), nil
-	}
-	if err := n.openState(); err != nil {
-		n.findReporters(work)
-		return n.finish(ctx, err), nil
-	}
-	if err := n.checkFrom(); err != nil {
-		return bootstrap.Status{}, err
-	}
-	mode := n.decide()
-	if mode == repeat {
-		return n.repeat(ctx), nil
-	}
-	return n.finish(ctx, n.bootstrap(work, mode)), nil
-}
-
-// bootstrap returns nil for a node that is ready. Any other outcome is an error, which finish sorts.
-func (n *node) bootstrap(ctx context.Context, mode mode) error {
-	last := n.journal.Run()
-	if err := n.begin(ctx, mode); err != nil {
+// Update is one tick of the timer: it sends the queued reports, and applies a
+// changed config to a ready node. With force it applies the config at once,
+// changed or not. A tick that has nothing to do logs nothing.
+func Update(ctx context.Context, options Options, force bool) error {
+	sys, flags, err := options.open(ctx)
+	if err != nil {
 		return err
 	}
-	if err := cmp.Or(n.dropForeignJoin(ctx), n.configure(ctx), n.holdKubelet()); err != nil {
-		return err
-	}
-	steps := n.plan()
-	n.tidy(steps, last.State == bootstrap.Running && last.Boot != n.boot())
-	if err := n.rewind(ctx, steps, mode); err != nil {
-		return err
-	}
-	n.announce(steps)
-	todo := n.unfinished(steps)
-	if len(todo) > 0 && len(todo) < len(steps) {
-		n.recallSecrets(ctx)
-	}
-	return n.execute(ctx, todo)
+	flags.Force = force
+	return redacted(sys, driver.Tick(ctx, sys, flags))
 }
 
 // Planned is a step that Run would come to.
@@ -111,49 +83,71 @@ type Planned struct {
 	Done bool
 }
 
-// ErrUnconfigured says that there is no document for nodeboot.
-var ErrUnconfigured = errors.New("no config for nodeboot")
+// Preview is what Run would do.
+type Preview struct {
+	// Note is set if it would run no step at all, and says why.
+	Note  string
+	Steps []Planned
+}
 
-// Plan returns the steps that Run would go through. It reads the config and
-// its includes, and changes nothing.
-func Plan(ctx context.Context, options Options) ([]Planned, error) {
-	n, err := newNode(options)
+// DryRun says what Run would do. It reads the config and its includes, and changes nothing.
+func DryRun(ctx context.Context, options Options) (Preview, error) {
+	sys, flags, err := options.open(ctx)
 	if err != nil {
-		return nil, err
+		return Preview{}, err
 	}
-	defer n.close()
-	if err := n.preview(ctx); err != nil {
-		return nil, n.redacted(err)
+	found, err := driver.DryRun(ctx, sys, flags)
+	preview := Preview{Note: found.Note}
+	for _, step := range found.Steps {
+		preview.Steps = append(preview.Steps, Planned(step))
 	}
-	steps := n.plan()
-	from := indexOfFrom(steps, options.From)
-	if from < 0 {
-		return nil, usagef("--from: there is no step %q", options.From)
-	}
-	planned := make([]Planned, len(steps))
-	for i, s := range steps {
-		planned[i] = Planned{s.id, s.name, n.redactor.String(s.summary), i < from && n.isDone(s)}
-	}
-	return planned, nil
+	return preview, redacted(sys, err)
 }
 
-// preview loads the state and the config that a run would use, without taking the lock or writing anything.
-func (n *node) preview(ctx context.Context) error {
-	ctx, stop := n.withDeadline(ctx)
-	defer stop()
-	if err := n.identify(ctx); err != nil {
-		return err
-	}
-	if err := n.readState(); err != nil {
-		return err
-	}
-	run, mode := n.journal.Run(), n.decide()
-	run.Routine = mode == routine || mode != afresh && run.Routine
-	_ = n.journal.Note(state.Change{Run: &run}) // in memory
-	if mode != afresh && run.State != bootstrap.Failed {
-		return n.useSavedConfig(ctx)
-	}
-	n.rememberSources()
-	_, err := n.loadConfig(ctx)
-	return err
+// Plan returns the steps of DryRun.
+func Plan(ctx context.Context, options Options) ([]Planned, error) {
+	preview, err := DryRun(ctx, options)
+	return preview.Steps, err
 }
+
+// open checks the options, and returns this machine and the flags. It contacts nothing.
+func (o Options) open(ctx context.Context) (driver.System, driver.Flags, error) {
+	root, err := layout.NewRoot(o.Root)
+	if err != nil {
+		return driver.System{}, driver.Flags{}, driver.Usage(err)
+	}
+	kind, err := cloud.Detect(o.Cloud, root)
+	if err != nil {
+		return driver.System{}, driver.Flags{}, driver.Usage(err)
+	}
+	sources, err := loader.TakeSources(ctx, o.Config)
+	if err != nil {
+		return driver.System{}, driver.Flags{}, driver.Usage(err)
+	}
+	sys := driver.NewSystem(loader.NewNode(root, kind, cmp.Or(o.Log, slog.New(slog.DiscardHandler))))
+	sys.Progress = o.Progress
+	sys.OnTimeout = o.OnTimeout
+	return sys, driver.Flags{Sources: sources, Retry: o.Retry, From: o.From}, nil
+}
+
+// redacted is for an error that goes to the caller, and not through the log.
+func redacted(sys driver.System, err error) error {
+	if err == nil {
+		return nil
+	}
+	text := sys.Redactor.String(err.Error())
+	if text == err.Error() {
+		return err
+	}
+	return redactedError{err, text}
+}
+
+// redactedError does not unwrap, since its cause shows the secret.
+type redactedError struct {
+	cause error
+	text  string
+}
+
+func (e redactedError) Error() string { return e.text }
+
+func (e redactedError) Is(target error) bool { return errors.Is(e.cause, target) }

@@ -11,6 +11,8 @@ import (
 	"github.com/coreos/go-systemd/v22/dbus"
 	"github.com/coreos/go-systemd/v22/util"
 	godbus "github.com/godbus/dbus/v5"
+
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // Running reports whether systemd is this machine's init.
@@ -67,6 +69,47 @@ func (m *Manager) ReachReadyTarget(ctx context.Context) error {
 	return unless(err, "NoSuchUnit")
 }
 
+const runUnit = "nodeboot.service"
+
+// ShowOutcome has nodeboot.service run again if it has ended on this boot with another outcome, and waits for that.
+// It is for a node that was retried by hand: the unit then only repeats the outcome that stands.
+func (m *Manager) ShowOutcome(ctx context.Context, failed bool) error {
+	unit, err := m.Inspect(ctx, runUnit)
+	if err != nil || unit.Queued {
+		return err
+	}
+	switch {
+	case !failed && unit.Active == "failed":
+		// This also resets the limit on starts.
+		if err := m.conn.ResetFailedUnitContext(ctx, runUnit); err != nil {
+			return err
+		}
+	case failed && unit.Active == "inactive" && m.hasRun(ctx, runUnit):
+	default:
+		return nil
+	}
+	if err := m.Start(ctx, runUnit); err != nil {
+		return err
+	}
+	return retry.Poll(ctx, func() error {
+		unit, err := m.Inspect(ctx, runUnit)
+		if err == nil && unit.Active != "inactive" && unit.Active != "failed" {
+			return errors.New(runUnit + " is still running")
+		}
+		return err
+	})
+}
+
+// hasRun reports whether a unit has been started on this boot.
+func (m *Manager) hasRun(ctx context.Context, name string) bool {
+	property, err := m.conn.GetUnitPropertyContext(ctx, name, "InactiveExitTimestampMonotonic")
+	if err != nil {
+		return false
+	}
+	started, _ := property.Value.Value().(uint64)
+	return started != 0
+}
+
 // unless drops one of systemd's errors.
 func unless(err error, name string) error {
 	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1."+name {
@@ -78,11 +121,13 @@ func unless(err error, name string) error {
 // Reboot has the machine reboot once cloud-init has finished, and returns at once.
 func (m *Manager) Reboot(ctx context.Context) error {
 	return m.startTransient(ctx, "nodeboot-reboot.service", "Reboot for nodeboot", []string{"/bin/systemctl", "reboot"},
-		dbus.PropAfter("cloud-final.service", "nodeboot.service"))
+		dbus.PropAfter("cloud-final.service", runUnit))
 }
 
 // startTransient queues a service that lasts until the next boot. One that is there already is left alone.
-func (m *Manager) startTransient(ctx context.Context, name, description string, argv []string, more ...dbus.Property) error {
+func (m *Manager) startTransient(
+	ctx context.Context, name, description string, argv []string, more ...dbus.Property,
+) error {
 	properties := append(more, dbus.PropDescription(description), dbus.PropExecStart(argv, true),
 		dbus.Property{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")})
 	_, err := m.conn.StartTransientUnitContext(ctx, name, "replace", properties, nil)

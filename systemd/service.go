@@ -27,7 +27,8 @@ func JournalHandler() slog.Handler {
 			}
 		}
 		_ = journal.Send(console.Message(record), priority(record.Level), fields) // there is nobody left to tell
-		if kind := fields["NODEBOOT_KIND"]; kind == "step-started" || kind == "ready" || kind == "failure" {
+		kind := fields["NODEBOOT_KIND"]
+		if kind == "step-started" || kind == "ready" || kind == "failure" {
 			summary, _, _ := strings.Cut(record.Message, "\n")
 			_, _ = daemon.SdNotify(false, "STATUS="+printable.Line(summary[:min(len(summary), 500)]))
 		}

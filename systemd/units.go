@@ -52,9 +52,10 @@ func (m *Manager) await(ctx context.Context, queue job, name, verb string) error
 // Enable has a unit start on later boots too.
 func (m *Manager) Enable(ctx context.Context, name string) error {
 	_, changes, err := m.conn.EnableUnitFilesContext(ctx, []string{name}, false, false)
-	if err = unless(err, "UnitGenerated"); err != nil {
+	if err := unless(err, "UnitGenerated"); err != nil {
 		return fmt.Errorf("enable %s: %w", name, err)
-	} else if len(changes) == 0 {
+	}
+	if len(changes) == 0 {
 		return nil
 	}
 	return m.Reload(ctx)
@@ -75,5 +76,6 @@ func (m *Manager) Restarts(ctx context.Context, name string) (uint32, error) {
 
 // Keep runs a program as a service of its own until the next boot, and restarts it if it fails.
 func (m *Manager) Keep(ctx context.Context, name, description string, argv []string) error {
-	return m.startTransient(ctx, name, description, argv, dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")})
+	restart := dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")}
+	return m.startTransient(ctx, name, description, argv, restart)
 }

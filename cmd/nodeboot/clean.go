@@ -9,10 +9,12 @@ import (
 func cleanCommand(options *agent.Options) *cobra.Command {
 	return &cobra.Command{
 		Use:   "clean",
-		Short: "Ready this machine for imaging: remove the state, the logs and all that belongs to this instance",
+		Short: "Prepare this machine for imaging: remove the state, the logs and all that belongs to this instance",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withExitCode(agent.Clean(cmd.Context(), *options))
+			options, done := withDebugLog(cmd, *options)
+			defer done()
+			return withExitCode(agent.Clean(cmd.Context(), options))
 		},
 	}
 }

@@ -18,8 +18,11 @@ func doctorCommand(options *agent.Options) *cobra.Command {
 		Short: "Check all that this config will need, and change nothing",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			results, err := agent.Diagnose(cmd.Context(), *options)
-			out, style := cmd.OutOrStdout(), console.StyleFor(cmd.OutOrStdout())
+			options, done := withDebugLog(cmd, *options)
+			results, err := agent.Diagnose(cmd.Context(), options)
+			done()
+			out := cmd.OutOrStdout()
+			style := console.StyleFor(out)
 			for _, d := range results {
 				line := printable.Line(d.Subject + ": " + strings.TrimPrefix(d.Finding, d.Subject+": "))
 				if d.Remedy == "" {

@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/node/state"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
@@ -87,8 +86,12 @@ func (n *trial) recordedSteps(instance string) int {
 	done := map[string]bool{}
 	for line := range strings.Lines(n.read(layout.Journal)) {
 		var record struct {
-			state.Header
-			state.Change
+			Format   int
+			Instance string
+			Steps    []struct {
+				Key  string
+				Done bool
+			}
 		}
 		_ = json.Unmarshal([]byte(line), &record) // a kill may have cut the last line short
 		if record.Format != 0 && record.Instance != instance {
@@ -96,7 +99,7 @@ func (n *trial) recordedSteps(instance string) int {
 		}
 		for _, step := range record.Steps {
 			if step.Done {
-				done[step.Fingerprint] = true
+				done[step.Key] = true
 			}
 		}
 	}
@@ -224,9 +227,9 @@ func TestFaultsOfTheMachine(t *testing.T) {
 			words:   "damaged",
 		},
 		"newer state": {
-			prepare: func(n *trial) { n.write(layout.Outbox, `{"format": 2}`) },
+			prepare: func(n *trial) { n.write(layout.Journal, `{"format": 99}`) },
 			reason:  bootstrap.StateUnusable,
-			words:   "format 2",
+			words:   "format 99",
 		},
 		"a gigabyte": {
 			keys:   step("run: 'yes https://a/b?c | head -c " + fmt.Sprint(size(100, 1024)) + "M >&2; exit 1'"),

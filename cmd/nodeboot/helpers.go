@@ -20,50 +20,73 @@ import (
 
 // helperCommands are what units and kubeconfigs call. They are hidden from people, and must keep working all the same.
 func helperCommands(options *agent.Options) []*cobra.Command {
-	return []*cobra.Command{
-		{
-			Use: "listen PORT", Short: "Hold a port open until the node fails or is cleaned", Hidden: true, Args: cobra.ExactArgs(1),
-			RunE: func(cmd *cobra.Command, args []string) error {
-				ctx, stop := context.WithCancel(cmd.Context())
-				go func() {
-					defer stop()
-					for retry.Sleep(ctx, 2*time.Second) == nil {
-						if seen, err := agent.Observe(options.Root); errors.Is(err, agent.ErrNoStatus) || seen.State == bootstrap.Failed {
-							return
-						}
-					}
-				}()
-				return report.Listen(ctx, args[0])
-			},
+	return []*cobra.Command{listenCommand(options), tokenCommand(options), mayStartCommand(options)}
+}
+
+func listenCommand(options *agent.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:    "listen PORT",
+		Short:  "Hold a port open until the node fails or is cleaned",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := context.WithCancel(cmd.Context())
+			go func() {
+				defer stop()
+				waitUntilNotReady(ctx, options.Root)
+			}()
+			return report.Listen(ctx, args[0])
 		},
-		{
-			Use: "token CLUSTER...", Short: "Print a token for a managed cluster, as a kubeconfig asks for it", Hidden: true,
-			RunE: func(cmd *cobra.Command, args []string) error {
-				root, kind, err := locate(options)
-				if err != nil {
-					return err
-				}
-				credential, err := managed.ExecCredential(cmd.Context(), cloud.New(kind, root, transport.New()), args)
-				if err == nil {
-					_, err = cmd.OutOrStdout().Write(credential)
-				}
+	}
+}
+
+func waitUntilNotReady(ctx context.Context, root string) {
+	for retry.Sleep(ctx, 2*time.Second) == nil {
+		seen, err := agent.Observe(root)
+		if errors.Is(err, agent.ErrNoStatus) || seen.State == bootstrap.Failed {
+			return
+		}
+	}
+}
+
+func tokenCommand(options *agent.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:    "token CLUSTER...",
+		Short:  "Print a token for a managed cluster, as a kubeconfig asks for it",
+		Hidden: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			root, kind, err := locate(options)
+			if err != nil {
 				return err
-			},
+			}
+			credential, err := managed.ExecCredential(cmd.Context(), cloud.New(kind, root, transport.New()), args)
+			if err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(credential)
+			return err
 		},
-		{
-			Use: "may-start UNIT", Short: "Exit with 1 if kubelet or nodeadm must not start now", Hidden: true,
-			ValidArgs: []string{"kubelet", "nodeadm"}, Args: cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
-			RunE: func(cmd *cobra.Command, args []string) error {
-				may, doubt := agent.MayStart(cmd.Context(), *options, args[0])
-				if doubt != nil {
-					fmt.Fprintln(cmd.ErrOrStderr(), "nodeboot:", doubt)
-				}
-				if !may {
-					fmt.Fprintf(cmd.ErrOrStderr(), "nodeboot: %s waits for the join phase\n", args[0])
-					return cli.Failed
-				}
-				return nil
-			},
+	}
+}
+
+func mayStartCommand(options *agent.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:       "may-start UNIT",
+		Short:     "Exit with 1 if kubelet or nodeadm must not start now",
+		Hidden:    true,
+		ValidArgs: []string{"kubelet", "nodeadm"},
+		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			//nolint:staticcheck // it is deprecated for all programs but this one
+			may, doubt := agent.MayStart(cmd.Context(), *options, args[0])
+			if doubt != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "nodeboot:", doubt)
+			}
+			if !may {
+				fmt.Fprintf(cmd.ErrOrStderr(), "nodeboot: %s waits for the join phase\n", args[0])
+				return cli.Failed
+			}
+			return nil
 		},
 	}
 }

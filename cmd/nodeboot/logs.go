@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -31,28 +32,39 @@ func logsCommand(options *agent.Options) *cobra.Command {
 			if len(logs) == 0 && word != "" {
 				return cli.Usagef("there is no step %q; nodeboot status lists them", word)
 			}
-			out, printed := cmd.OutOrStdout(), false
-			for _, log := range logs {
-				output, err := os.ReadFile(log.Path)
-				if errors.Is(err, fs.ErrNotExist) {
-					continue
-				} else if err != nil {
-					return err
-				}
-				if printed = true; len(logs) > 1 || word == "" {
-					fmt.Fprintf(out, "==> %s %s <==\n", log.ID, printable.Line(log.Name))
-				}
-				if console.IsTerminal(out) {
-					output = []byte(printable.Text(string(output)))
-				}
-				if _, err := out.Write(output); err != nil {
-					return nil //nolint:nilerr // the reader has seen enough
-				}
-			}
-			if !printed {
-				fmt.Fprintln(cmd.ErrOrStderr(), "There is no output.")
-			}
-			return nil
+			return printLogs(cmd, logs, len(logs) > 1 || word == "")
 		},
 	}
+}
+
+func printLogs(cmd *cobra.Command, logs []agent.StepLog, withHeadings bool) error {
+	out := cmd.OutOrStdout()
+	printed := false
+	for _, log := range logs {
+		output, err := os.ReadFile(log.Path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		printed = true
+		if withHeadings {
+			fmt.Fprintf(out, "==> %s %s <==\n", log.ID, printable.Line(log.Name))
+		}
+		if console.IsTerminal(out) {
+			output = []byte(printable.Text(string(output)))
+		}
+		_, err = out.Write(output)
+		if errors.Is(err, syscall.EPIPE) {
+			return nil // the reader has seen enough
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !printed {
+		fmt.Fprintln(cmd.ErrOrStderr(), "There is no output.")
+	}
+	return nil
 }

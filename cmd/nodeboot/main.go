@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,12 +34,23 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 		"keep all of nodeboot's own files under `DIR`, and never reboot (NODEBOOT_ROOT)")
 	flags.StringVar(&options.Cloud, "cloud", os.Getenv("NODEBOOT_CLOUD"),
 		"the `CLOUD` to assume: "+strings.Join(cloud.Kinds(), ", ")+" (NODEBOOT_CLOUD; default: read from DMI)")
+	verbose, _ := strconv.ParseBool(os.Getenv("NODEBOOT_VERBOSE"))
+	flags.Bool("verbose", verbose, "also log each decision and each request (NODEBOOT_VERBOSE=1)")
 	_ = root.MarkPersistentFlagDirname("root")
-	_ = root.RegisterFlagCompletionFunc("cloud", cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp))
+	clouds := cobra.FixedCompletions(cloud.Kinds(), cobra.ShellCompDirectiveNoFileComp)
+	_ = root.RegisterFlagCompletionFunc("cloud", clouds)
 	root.AddCommand(
-		runCommand(options), updateCommand(options), statusCommand(options), logsCommand(options), cleanCommand(options),
-		doctorCommand(options), timelineCommand(options), collectCommand(options),
-		validateCommand(options), schemaCommand(), pclusterCommand(options),
+		runCommand(options),
+		updateCommand(options),
+		statusCommand(options),
+		logsCommand(options),
+		cleanCommand(options),
+		doctorCommand(options),
+		timelineCommand(options),
+		collectCommand(options),
+		validateCommand(options),
+		schemaCommand(),
+		pclusterCommand(options),
 	)
 	root.AddCommand(helperCommands(options)...)
 	return root

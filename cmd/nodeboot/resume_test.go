@@ -214,7 +214,7 @@ func TestDamagedState(t *testing.T) {
 			words:  "damaged on line",
 		},
 		"newer format": {
-			damage: func(s string) string { return strings.Replace(s, `"format":1`, `"format":99`, 1) },
+			damage: func(s string) string { return strings.Replace(s, `"format":2`, `"format":99`, 1) },
 			words:  "format 99",
 		},
 	} {
@@ -292,6 +292,7 @@ func TestFailuresReachReportersThatAreHardToFind(t *testing.T) {
 
 	n.write("/sys/class/dmi/id/board_asset_tag", world.InstanceID)
 	n.Hook("/latest/api/token", world.Always("403"))
+	n.reboot("second")
 	n.exits(1, "run")
 	n.failed(bootstrap.MetadataUnavailable)
 }

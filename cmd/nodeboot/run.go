@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"text/tabwriter"
@@ -21,46 +22,62 @@ func runCommand(options *agent.Options) *cobra.Command {
 		Long: `Bootstrap this machine, or go on where it stopped.
 
 A finished step does not run again. A failure stands for this boot, until
---retry, --from or other --config sources start afresh.`,
+--retry, --from or other --config sources start over. On a node that has been
+ready, a config that does not load is an error and changes nothing.`,
 		Example: "  nodeboot run --root /tmp/trial --config node.yaml\n  nodeboot run --from postinstall/2",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options, done := logging(*options)
+			options, done := withLog(cmd, *options)
 			defer done()
 			if dryRun {
 				return printPlan(cmd, options)
 			}
-			go systemd.Watchdog(cmd.Context())
-			status, err := agent.Run(cmd.Context(), options)
-			if err != nil && cmd.Context().Err() != nil {
-				return cli.Unfinished
-			} else if err != nil {
-				return withExitCode(err)
-			}
-			return exitFor(status.State)
+			return run(cmd.Context(), options)
 		},
 	}
 	addConfigFlag(cmd, options)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the steps and change nothing")
-	cmd.Flags().BoolVar(&options.Retry, "retry", false, "read the config afresh and go on at the first unfinished step")
-	cmd.Flags().StringVar(&options.From, "from", "", "as --retry, and run `STEP` (an id, a name or a phase) and those after it again")
+	flags := cmd.Flags()
+	flags.BoolVar(&dryRun, "dry-run", false, "print the steps that would run, and change nothing")
+	flags.BoolVar(&options.Retry, "retry", false, "read the config again and go on at the first unfinished step")
+	flags.StringVar(&options.From, "from", "",
+		"as --retry, and run `STEP` (an id, a name or a phase) and all after it again")
 	_ = cmd.RegisterFlagCompletionFunc("from", completeSteps(options))
 	return cmd
 }
 
+func run(ctx context.Context, options agent.Options) error {
+	// A run that hangs past its own timeout must be ended by systemd.
+	feeding, stopFeeding := context.WithCancel(ctx)
+	defer stopFeeding()
+	options.OnTimeout = stopFeeding
+	go systemd.Watchdog(feeding)
+
+	status, err := agent.Run(ctx, options)
+	switch {
+	case err == nil:
+		return exitFor(status.State)
+	case ctx.Err() != nil:
+		return cli.Unfinished
+	}
+	return withExitCode(err)
+}
+
 func printPlan(cmd *cobra.Command, options agent.Options) error {
-	steps, err := agent.Plan(cmd.Context(), options)
-	if errors.Is(err, agent.ErrUnconfigured) {
-		fmt.Fprintln(cmd.OutOrStdout(), "unconfigured:", printable.Text(err.Error()))
+	out := cmd.OutOrStdout()
+	preview, err := agent.DryRun(cmd.Context(), options)
+	switch {
+	case errors.Is(err, agent.ErrUnconfigured):
+		fmt.Fprintln(out, "unconfigured:", printable.Text(err.Error()))
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return withExitCode(err)
+	case preview.Note != "":
+		fmt.Fprintln(cmd.ErrOrStderr(), preview.Note)
+	case len(preview.Steps) == 0:
+		fmt.Fprintln(out, "The config has no steps.")
 	}
-	if len(steps) == 0 {
-		fmt.Fprintln(cmd.OutOrStdout(), "The config has no steps.")
-	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	for _, step := range steps {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, step := range preview.Steps {
 		if step.Done {
 			step.Summary = "(done) " + step.Summary
 		}

@@ -55,20 +55,27 @@ func printJSON(cmd *cobra.Command, seen agent.Observation) error {
 	return encoder.Encode(seen.Status)
 }
 
-func printStatus(w io.Writer, seen agent.Observation) {
-	style, state := console.StyleFor(w), printable.Line(string(seen.State))
+func stateText(style console.Style, seen agent.Observation) string {
+	state := printable.Line(string(seen.State))
+	phase := printable.Line(seen.Phase)
 	switch {
 	case seen.EarlierBoot:
-		state = style.Notice(state + " on an earlier boot")
+		return style.Notice(state + " on an earlier boot")
 	case seen.State == bootstrap.Ready:
-		state = style.Good(state)
+		return style.Good(state)
 	case seen.State == bootstrap.Failed:
-		state = style.Bad(state + " in " + printable.Line(seen.Phase))
+		return style.Bad(state + " in " + phase)
 	case seen.State == bootstrap.Running && !seen.Live:
-		state = style.Notice("interrupted in " + printable.Line(seen.Phase))
+		return style.Notice("interrupted in " + phase)
 	case seen.State == bootstrap.Running:
-		state += " " + printable.Line(seen.Phase)
+		return state + " " + phase
 	}
+	return state
+}
+
+func timeText(t bootstrap.Time) string { return t.UTC().Format(time.DateTime + " UTC") }
+
+func printStatus(w io.Writer, seen agent.Observation) {
 	node := seen.NodeName
 	if seen.InstanceID != node {
 		node += " (" + seen.InstanceID + ")"
@@ -76,8 +83,10 @@ func printStatus(w io.Writer, seen agent.Observation) {
 	if seen.ClusterName != "" {
 		node += " in cluster " + seen.ClusterName
 	}
-	fmt.Fprintf(w, "State    %s\nNode     %s\nStarted  %s, last change %s later\n", state, printable.Line(node),
-		seen.Started.UTC().Format(time.DateTime+" UTC"), printable.Duration(seen.Updated.Sub(seen.Started.Time)))
+	took := printable.Duration(seen.Updated.Sub(seen.Started.Time))
+	fmt.Fprintf(w, "State    %s\n", stateText(console.StyleFor(w), seen))
+	fmt.Fprintf(w, "Node     %s\n", printable.Line(node))
+	fmt.Fprintf(w, "Started  %s, last change %s later\n", timeText(seen.Started), took)
 	if len(seen.Steps) > 0 {
 		fmt.Fprintln(w)
 		console.WriteSteps(w, seen.Steps, seen.Live && !seen.EarlierBoot)
@@ -96,9 +105,10 @@ func printStatus(w io.Writer, seen agent.Observation) {
 }
 
 func printUpdate(w io.Writer, update bootstrap.Update) {
-	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", printable.Line(string(update.State)), update.Started.UTC().Format(time.DateTime+" UTC"))
+	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", printable.Line(string(update.State)), timeText(update.Started))
 	if len(update.NotApplied) > 0 {
-		fmt.Fprintf(w, "         only a new instance takes the changes to: %s\n", printable.Line(strings.Join(update.NotApplied, ", ")))
+		keys := printable.Line(strings.Join(update.NotApplied, ", "))
+		fmt.Fprintf(w, "         only a new instance takes the changes to: %s\n", keys)
 	}
 	if update.Error != nil {
 		fmt.Fprintln(w)

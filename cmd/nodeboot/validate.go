@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,16 +24,17 @@ func validateCommand(options *agent.Options) *cobra.Command {
 SRC is a path, a URL, or - for stdin. The exit code is 1 if there is a finding.`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, sources []string) error {
-			options, done := logging(*options)
+			options, done := withLog(cmd, *options)
 			defer done()
 			size := 1
 			if layers {
 				size = len(sources)
 			}
 			var verdict error
-			for ; len(sources) > 0; sources = sources[size:] {
-				options.Config = sources[:size]
-				switch err := agent.Validate(cmd.Context(), options, fetch); {
+			for group := range slices.Chunk(sources, size) {
+				options.Config = group
+				err := agent.Validate(cmd.Context(), options, fetch)
+				switch {
 				case errors.Is(err, agent.ErrUsage):
 					return withExitCode(err)
 				case err != nil:

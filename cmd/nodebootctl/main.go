@@ -40,8 +40,7 @@ type account struct {
 func (a *account) cloud() *cloud.Machine {
 	if a.machine == nil {
 		kind, _ := cloud.Detect(os.Getenv("NODEBOOT_CLOUD"), "") // an unknown cloud counts as none
-		a.machine = cloud.New(kind, "", transport.New())
-		a.machine.SetRegion(a.region)
+		a.machine = cloud.New(kind, "", transport.New()).InRegion(a.region)
 	}
 	return a.machine
 }

@@ -1,8 +1,6 @@
 package lifecycle
 
 import (
-	"maps"
-
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -12,8 +10,6 @@ import (
 func Begin(record state.Record, decision Decision, boot string, now bootstrap.Time) state.Record {
 	if record.Boot != boot {
 		record.RebootDue = false
-		record.Settings = maps.Clone(record.Settings)
-		maps.DeleteFunc(record.Settings, func(_ string, s state.Setting) bool { return s.UntilReboot })
 	}
 	if StartsOver(decision) {
 		record.Started = now

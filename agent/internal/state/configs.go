@@ -50,6 +50,14 @@ func (s Sources) Equal(other Sources) bool {
 	})
 }
 
+// Find returns the config with an id, or nil.
+func (c *Configs) Find(id string) *Config {
+	if saved, found := c.Saved[id]; found {
+		return &saved
+	}
+	return nil
+}
+
 // AddConfig adds a config and returns its id.
 func (c *Configs) AddConfig(saved Config) string {
 	id := idOf(saved)

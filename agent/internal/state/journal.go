@@ -102,11 +102,7 @@ type Journal struct {
 	file *journalFile
 }
 
-// newJournal starts the sequence at the time, so that it grows past those of a state that was removed.
-func newJournal() *Journal {
-	sequence := uint64(max(0, time.Now().UnixMilli()))
-	return &Journal{contents: contents{steps: Steps{}, sequence: sequence}}
-}
+func newJournal() *Journal { return &Journal{contents: contents{steps: Steps{}}} }
 
 // Record returns the record of the node.
 func (j *Journal) Record() Record {

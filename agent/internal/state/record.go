@@ -101,8 +101,8 @@ type Settings map[string]Setting
 // Setting is the digest of a value. It is empty for a value that is not set.
 type Setting struct {
 	Digest string `json:"digest,omitempty"`
-	// UntilReboot marks one that a new boot sets anew.
-	UntilReboot bool `json:"until-reboot,omitempty"`
+	// Boot is set for one that lapses at a reboot unless its step runs again. It is the last boot on which that ran.
+	Boot string `json:"boot,omitempty"`
 }
 
 // Step is what is known of one step.

@@ -47,6 +47,21 @@ func (s Secrets) With(cfg *config.Config) Secrets {
 	}
 }
 
+// Overwritten returns the secrets without the files that a config has given other content, once it is applied.
+func (s Secrets) Overwritten(cfg *config.Config) Secrets {
+	content := map[config.Path]config.Text{}
+	for _, file := range cfg.Host.Files {
+		if !file.Unpack {
+			content[file.Path] = file.Content
+		}
+	}
+	s.Files = slices.DeleteFunc(slices.Clone(s.Files), func(file SecretFile) bool {
+		now, managed := content[file.Path]
+		return managed && now != file.Content
+	})
+	return s
+}
+
 // withRecent returns the newest of the other old entries, followed by all recent ones.
 func withRecent[T comparable](old, recent []T) []T {
 	entries := slices.DeleteFunc(slices.Clone(old), func(entry T) bool { return slices.Contains(recent, entry) })

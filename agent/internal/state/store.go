@@ -71,14 +71,18 @@ func (s *Store) read(journal []byte) (err error) {
 	return err
 }
 
+type fileContent interface {
+	Configs | configsOfFormat1 | outboxOfFormat1
+}
+
 // envelope is a file of the state that is replaced as a whole.
-type envelope[T Configs | configsOfFormat1 | outboxOfFormat1] struct {
+type envelope[T fileContent] struct {
 	header
 	Data T `json:"data"`
 }
 
 // readFile returns a file's content and format. Both are zero where it is missing or another instance's.
-func readFile[T Configs | configsOfFormat1 | outboxOfFormat1](s *Store, name string) (content T, format int, err error) {
+func readFile[T fileContent](s *Store, name string) (content T, format int, err error) {
 	path := s.root.Path(name)
 	text, err := s.disk.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {

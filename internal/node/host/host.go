@@ -99,16 +99,17 @@ func (h Host) refresh(ctx context.Context, units ...string) error {
 	})
 }
 
-// Disown removes what belongs to one instance: its mounts from fstab, and the network settings of its config.
-func (h Host) Disown(ctx context.Context) error {
-	none := func([]string) []string { return nil }
-	_, fstabErr := h.editBlock(fstab, none)
-	_, hostsErr := h.editBlock(hostsFile, none)
-	proxyErr := os.RemoveAll(h.Root.Path(proxyFile))
-	trustErr := h.Trust(ctx, nil)
-	err := errors.Join(fstabErr, hostsErr, proxyErr, trustErr)
-	for _, unit := range proxied {
-		err = errors.Join(err, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
-	}
+// ForgetMounts removes our mounts from fstab, since they name one instance's disks.
+func (h Host) ForgetMounts() error {
+	_, err := h.editBlock(fstab, func([]string) []string { return nil })
 	return err
+}
+
+// ForgetNetwork removes the hosts, the proxy and the CAs of one instance's config.
+func (h Host) ForgetNetwork(ctx context.Context) error {
+	errs := []error{h.SetHosts(nil), os.RemoveAll(h.Root.Path(proxyFile)), h.Trust(ctx, nil, false)}
+	for _, unit := range proxied {
+		errs = append(errs, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
+	}
+	return errors.Join(errs...)
 }

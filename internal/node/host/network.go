@@ -79,13 +79,14 @@ var (
 )
 
 // Trust sets the CAs that nodeboot adds to the system's store. Each is one certificate in PEM.
-func (h Host) Trust(ctx context.Context, certificates []string) error {
+// again says that an earlier attempt may have changed the files and got no further.
+func (h Host) Trust(ctx context.Context, certificates []string, again bool) error {
 	store := debian
 	if _, err := os.Stat(h.Root.Path("/etc/pki/ca-trust")); err == nil {
 		store = redHat
 	}
 	outdated, err := h.writeCertificates(store, certificates)
-	if err != nil || !outdated {
+	if err != nil || !outdated && !again {
 		return err
 	}
 	_, findErr := h.Find(store.update)
@@ -128,10 +129,18 @@ func (h Host) writeCertificates(store trustStore, certificates []string) (outdat
 // TrustRegistry gives containerd and Docker the CAs of a registry.
 func (h Host) TrustRegistry(registry string, certificates []string) error {
 	bundle := strings.Join(certificates, "")
-	for _, dir := range []string{"/etc/containerd/certs.d", "/etc/docker/certs.d"} {
-		if _, err := h.ensure(filepath.Join(dir, registry, "ca.crt"), bundle, 0o644); err != nil {
+	for _, path := range RegistryFiles(registry) {
+		if _, err := h.ensure(path, bundle, 0o644); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// RegistryFiles returns the paths that TrustRegistry writes.
+func RegistryFiles(registry string) []string {
+	return []string{
+		filepath.Join("/etc/containerd/certs.d", registry, "ca.crt"),
+		filepath.Join("/etc/docker/certs.d", registry, "ca.crt"),
+	}
 }

@@ -68,7 +68,7 @@ func (e *Executor) run(ctx context.Context, args []string) (err error) {
 	// The CAs, the AWS settings and the YAML are most of a short call, and none need wait for another.
 	go e.transport.Warm()
 	if region := text(e.flags.region); region != "" {
-		e.machine.SetRegion(region)
+		e.machine = e.machine.InRegion(region)
 		go func() { _, _ = e.machine.AWS(ctx) }()
 	}
 	scripts, err := e.readScripts()

@@ -103,7 +103,8 @@ func (r Runner) HasSystemd() bool { return !r.Root.Confined() && systemd.Running
 func (r Runner) Journal(ctx context.Context, unit string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), journalTimeout)
 	defer cancel()
-	lines, _ := r.Output(ctx, "journalctl", "--boot", "--unit="+unit, "--lines=20", "--output=cat", "--no-pager", "--quiet")
+	lines, _ := r.Output(ctx, "journalctl",
+		"--boot", "--unit="+unit, "--lines=20", "--output=cat", "--no-pager", "--quiet")
 	return lines
 }
 

@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// beatPause spares an API whose rate a whole account shares. A hook's timeout is at least 30 s.
-	beatPause = 8 * time.Second
-	// hookPatience is how long "no active lifecycle action" may mean that we are early, and not that there is none.
-	hookPatience = 5 * time.Minute
+	// heartbeatPause spares an API whose rate a whole account shares. A hook's timeout is at least 30 s.
+	heartbeatPause = 8 * time.Second
+	// earlyWindow is how long "no active lifecycle action" may mean that we are early, and not that there is none.
+	earlyWindow = 5 * time.Minute
 
 	inService = "InService"
 )
@@ -31,13 +31,13 @@ type lifecycleHook struct {
 	config.AutoScaling
 	env Env
 
-	mu       sync.Mutex
-	client   *autoscaling.Client
-	lastBeat time.Time
+	mu            sync.Mutex
+	client        *autoscaling.Client
+	lastHeartbeat time.Time
 }
 
-// occasion names the transition that a Status would complete.
-func (h *lifecycleHook) occasion(ctx context.Context, status bootstrap.Status) (string, error) {
+// transition names the lifecycle transition that a Status would complete.
+func (h *lifecycleHook) transition(ctx context.Context, status bootstrap.Status) (string, error) {
 	if status.State == bootstrap.Warm {
 		return "Warmed", nil // even if the target has changed since: that transition is for the next run to complete
 	}
@@ -53,20 +53,27 @@ func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error
 		return err
 	}
 	if status.State == bootstrap.Running || status.State == bootstrap.Rebooting {
-		return h.beat(ctx, status)
+		return h.heartbeat(ctx, status)
 	}
-	// A ready node that is leaving service has no launch to complete.
-	if occasion, err := h.occasion(ctx, status); err != nil || status.State == bootstrap.Ready && occasion != inService {
+	transition, err := h.transition(ctx, status)
+	if err != nil {
 		return err
+	}
+	if status.State == bootstrap.Ready && transition != inService {
+		return ErrNotSent // a node that is leaving service has no launch to complete
 	}
 	result := "CONTINUE"
 	if status.State == bootstrap.Failed {
 		result = "ABANDON"
 	}
-	_, err := h.client.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
-		AutoScalingGroupName: &h.Group, LifecycleHookName: &h.Hook, InstanceId: &status.InstanceID, LifecycleActionResult: aws.String(result),
+	_, err = h.client.CompleteLifecycleAction(ctx, &autoscaling.CompleteLifecycleActionInput{
+		AutoScalingGroupName:  &h.Group,
+		LifecycleHookName:     &h.Hook,
+		InstanceId:            &status.InstanceID,
+		LifecycleActionResult: aws.String(result),
 	})
-	if err = transport.AWSError(err); retry.Code(err) == "ValidationError" && time.Since(status.Updated.Time) < hookPatience {
+	err = transport.AWSError(err)
+	if retry.Code(err) == "ValidationError" && time.Since(status.Updated.Time) < earlyWindow {
 		return retry.Transient(err)
 	}
 	return err
@@ -77,16 +84,18 @@ func (h *lifecycleHook) Reach(ctx context.Context) error {
 		return err
 	}
 	_, err := h.client.DescribeAccountLimits(ctx, nil)
-	return answered(transport.AWSError(err))
+	return ignoreRefusal(transport.AWSError(err))
 }
 
-func (h *lifecycleHook) beat(ctx context.Context, status bootstrap.Status) error {
-	if status.State == bootstrap.Running && time.Since(h.lastBeat) < beatPause {
-		return nil
+func (h *lifecycleHook) heartbeat(ctx context.Context, status bootstrap.Status) error {
+	if status.State == bootstrap.Running && time.Since(h.lastHeartbeat) < heartbeatPause {
+		return ErrNotSent
 	}
-	h.lastBeat = time.Now()
+	h.lastHeartbeat = time.Now()
 	_, err := h.client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
-		AutoScalingGroupName: &h.Group, LifecycleHookName: &h.Hook, InstanceId: &status.InstanceID,
+		AutoScalingGroupName: &h.Group,
+		LifecycleHookName:    &h.Hook,
+		InstanceId:           &status.InstanceID,
 	})
 	return transport.AWSError(err)
 }

@@ -26,7 +26,10 @@ type stackSignal struct {
 }
 
 func (s *stackSignal) Send(ctx context.Context, status bootstrap.Status) error {
-	outcome := map[bootstrap.State]string{bootstrap.Ready: "SUCCESS", bootstrap.Failed: "FAILURE"}[status.State]
+	outcome := "SUCCESS"
+	if status.State == bootstrap.Failed {
+		outcome = "FAILURE"
+	}
 	if s.Handle != "" {
 		return s.toHandle(ctx, status, outcome)
 	}
@@ -34,7 +37,10 @@ func (s *stackSignal) Send(ctx context.Context, status bootstrap.Status) error {
 		return err
 	}
 	_, err := s.client.SignalResource(ctx, &cloudformation.SignalResourceInput{
-		StackName: &s.Stack, LogicalResourceId: &s.Resource, UniqueId: &status.InstanceID, Status: types.ResourceSignalStatus(outcome),
+		StackName:         &s.Stack,
+		LogicalResourceId: &s.Resource,
+		UniqueId:          &status.InstanceID,
+		Status:            types.ResourceSignalStatus(outcome),
 	})
 	return transport.AWSError(err)
 }
@@ -50,11 +56,12 @@ func (s *stackSignal) connect(ctx context.Context) error {
 func (s *stackSignal) Reach(ctx context.Context) error {
 	if s.Handle != "" {
 		return s.env.reach(ctx, s.Handle)
-	} else if err := s.connect(ctx); err != nil {
+	}
+	if err := s.connect(ctx); err != nil {
 		return err
 	}
 	_, err := s.client.DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &s.Stack})
-	return answered(transport.AWSError(err))
+	return ignoreRefusal(transport.AWSError(err))
 }
 
 func (s *stackSignal) toHandle(ctx context.Context, status bootstrap.Status, outcome string) error {
@@ -62,16 +69,23 @@ func (s *stackSignal) toHandle(ctx context.Context, status bootstrap.Status, out
 	if status.Error != nil {
 		reason = string(status.Error.Detail.Reason) + ": " + status.Error.Message
 	}
-	var body []byte
-	for ; ; reason = strings.ToValidUTF8(reason[:len(reason)*9/10], "") {
-		body, _ = json.Marshal(map[string]string{"Status": outcome, "UniqueId": cmp.Or(status.InstanceID, status.BootID), "Reason": reason, "Data": status.NodeName})
-		if len(body)+len(s.Handle) <= maxSignal || reason == "" {
-			break
-		}
+	encode := func() []byte {
+		body, _ := json.Marshal(map[string]string{ // strings always encode
+			"Status":   outcome,
+			"UniqueId": cmp.Or(status.InstanceID, status.BootID),
+			"Reason":   reason,
+			"Data":     status.NodeName,
+		})
+		return body
 	}
-	req, err := s.env.request(ctx, http.MethodPut, s.Handle, body) // without a Content-Type, which the URL is signed for
-	if err == nil {
-		_, err = transport.Call(s.env.HTTP, req)
+	for reason != "" && len(encode())+len(s.Handle) > maxSignal {
+		reason = strings.ToValidUTF8(reason[:len(reason)*9/10], "")
 	}
+	// There must be no Content-Type, since the URL is signed without one.
+	req, err := s.env.request(ctx, http.MethodPut, s.Handle, encode())
+	if err != nil {
+		return err
+	}
+	_, err = transport.Call(s.env.HTTP, req)
 	return err
 }

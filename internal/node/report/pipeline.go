@@ -33,24 +33,34 @@ type pipelineEntry struct {
 }
 
 func (p *pipelineLog) Send(ctx context.Context, status bootstrap.Status) error {
-	run, notARun := strconv.ParseUint(p.RunID, 10, 63)
-	entry := pipelineEntry{
-		run, status.Updated.UTC().Format("2006-01-02 15:04:05.000"), "RUNNING", cmp.Or(p.Task, "NodeBootstrap"),
-		string(status.State) + " " + status.Phase, status.InstanceID,
+	run, err := strconv.ParseUint(p.RunID, 10, 63)
+	if err != nil {
+		return ErrNotSent // a node of a pool belongs to no run
 	}
-	switch step, running := status.Current(); {
+	entry := pipelineEntry{
+		RunID:    run,
+		Date:     status.Updated.UTC().Format("2006-01-02 15:04:05.000"),
+		Status:   "RUNNING",
+		Task:     cmp.Or(p.Task, "NodeBootstrap"),
+		Text:     string(status.State) + " " + status.Phase,
+		Instance: status.InstanceID,
+	}
+	step, running := status.Current()
+	switch {
 	case status.Error != nil:
 		detail := status.Error.Detail
-		entry.Status, entry.Text = "FAILURE", fmt.Sprintf("%s: %s\n%s%s", detail.Reason, status.Error.Message, detail.Error.Stderr, detail.Hint)
+		entry.Status = "FAILURE"
+		entry.Text = fmt.Sprintf("%s: %s\n%s%s", detail.Reason, status.Error.Message, detail.Error.Stderr, detail.Hint)
 	case status.State == bootstrap.Ready:
-		entry.Status, entry.Text = "SUCCESS", "the node is ready"
+		entry.Status = "SUCCESS"
+		entry.Text = "the node is ready"
 	case running:
 		entry.Text = "running " + step.ID + " " + step.Name
 	}
-	if last := p.last.Load(); notARun == nil && (last == nil || *last != entry.Text) {
-		return p.post(ctx, entry)
+	if last := p.last.Load(); last != nil && *last == entry.Text {
+		return ErrNotSent
 	}
-	return nil
+	return p.post(ctx, entry)
 }
 
 func (p *pipelineLog) post(ctx context.Context, entry pipelineEntry) error {
@@ -70,8 +80,10 @@ func (p *pipelineLog) post(ctx context.Context, entry pipelineEntry) error {
 		return err
 	}
 	var reply struct{ Status, Message string }
-	if err := json.Unmarshal(body, &reply); err != nil || reply.Status == "ERROR" { // most of its errors come as HTTP 200
-		return &transport.StatusError{Status: http.StatusOK, Code: "ERROR", Message: cmp.Or(reply.Message, "the reply is not the API's")}
+	err = json.Unmarshal(body, &reply)
+	if err != nil || reply.Status == "ERROR" { // most of its errors come as HTTP 200
+		message := cmp.Or(reply.Message, "the reply is not the API's")
+		return &transport.StatusError{Status: http.StatusOK, Code: "ERROR", Message: message}
 	}
 	p.last.Store(&entry.Text)
 	return nil

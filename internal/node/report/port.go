@@ -26,7 +26,7 @@ type openPort struct {
 
 func (p openPort) Send(ctx context.Context, status bootstrap.Status) error {
 	if status.State != bootstrap.Ready || p.probe(ctx) == nil {
-		return nil
+		return ErrNotSent
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -38,7 +38,8 @@ func (p openPort) Send(ctx context.Context, status bootstrap.Status) error {
 			return m.Keep(ctx, "nodeboot-port-"+p.port+".service", "Say on port "+p.port+" that this node is ready", argv)
 		})
 	} else {
-		err = (&exec.Cmd{Path: self, Args: argv, Dir: "/", SysProcAttr: &syscall.SysProcAttr{Setsid: true}}).Start()
+		listener := &exec.Cmd{Path: self, Args: argv, Dir: "/", SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+		err = listener.Start()
 	}
 	if err != nil {
 		return err
@@ -56,7 +57,8 @@ func (p openPort) Reach(ctx context.Context) error {
 		return err
 	}
 	port, _ := strconv.Atoi(p.port)
-	return errors.Join(syscall.Bind(socket, &syscall.SockaddrInet4{Port: port}), syscall.Close(socket)) // to listen would say "ready"
+	err = syscall.Bind(socket, &syscall.SockaddrInet4{Port: port}) // to listen would say "ready"
+	return errors.Join(err, syscall.Close(socket))
 }
 
 func (p openPort) probe(ctx context.Context) error {
@@ -85,7 +87,8 @@ func Listen(ctx context.Context, port string) error {
 		select {
 		case slots <- struct{}{}:
 			go func() {
-				defer func() { _ = conn.Close(); <-slots }()
+				defer func() { <-slots }()
+				defer conn.Close()
 				_ = conn.SetDeadline(time.Now().Add(time.Minute))
 				_, _ = io.Copy(io.Discard, conn)
 			}()

@@ -1,11 +1,11 @@
-// Package report tells controllers a node's Status: progress as it comes, and
-// final states through a queue that outlives the process.
+// Package report holds the reporters: each makes one attempt to tell one kind of receiver a node's Status.
 package report
 
 import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"io"
 	"net/http"
 	"path"
@@ -21,35 +21,41 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
-// Reporter makes one attempt to deliver a Status, and ignores those that mean nothing to its receiver.
+// ErrNotSent is what Send returns for a Status that means nothing to its receiver.
+var ErrNotSent = errors.New("there is nothing to send")
+
+// Reporter talks to one receiver.
 type Reporter interface {
+	// Send makes one attempt to deliver a Status. It returns nil only if the receiver has taken it.
 	Send(ctx context.Context, status bootstrap.Status) error
 	// Reach finds out whether the receiver answers, and changes nothing there.
 	Reach(ctx context.Context) error
 }
 
-// Target is a Reporter with the rules by which the Queue serves it.
+// Target is a Reporter with the rules by which the queue serves it.
 type Target struct {
 	Reporter
-	// Name tells people and the queue which receiver this is. It holds no secret.
+	// Name tells people which receiver this is. It holds no secret.
 	Name string
-	// identity tells apart receivers whose names are the same once they are redacted.
-	identity string
-	// patience is how long a final Status waits for a progress report that is
-	// under way. It must be long where the receiver keeps whichever came last.
-	patience time.Duration
-	// finalOnly spares the receiver all progress. firstOutcome also spares it
-	// everything but the ready or failed with which the first bootstrap ends.
-	finalOnly, firstOutcome bool
-	// occasion, if set, names what an outcome is the answer to. The receiver gets one answer to each in a row.
-	occasion func(context.Context, bootstrap.Status) (string, error)
-	// last is for a receiver that may end the machine.
-	last bool
+	// Identity tells apart receivers whose names are the same once they are redacted.
+	Identity string
+	// ProgressWait is how long a result waits for a progress report that is under way.
+	ProgressWait time.Duration
+	// Overwrites marks a receiver that keeps whichever report came last, whatever its sequence.
+	Overwrites bool
+	// FinalOnly spares the receiver all progress.
+	FinalOnly bool
+	// FirstOutcome spares it everything but the ready or failed with which the first bootstrap ends.
+	FirstOutcome bool
+	// DedupKey, if set, names what a result is the answer to. The receiver gets one answer to each in a row.
+	DedupKey func(context.Context, bootstrap.Status) (string, error)
+	// Last is for a receiver that may end the machine.
+	Last bool
 }
 
-// key is part of the format of the state: the queue finds what it owes a receiver by it.
-func (t Target) key() string {
-	sum := sha256.Sum256([]byte(t.identity))
+// Key is part of the format of the state: the queue finds a receiver's reports by it.
+func (t Target) Key() string {
+	sum := sha256.Sum256([]byte(t.Identity))
 	kind, _, _ := strings.Cut(t.Name, " ")
 	return kind + "-" + hex.EncodeToString(sum[:8])
 }
@@ -61,59 +67,77 @@ type Env struct {
 	Root    layout.Root
 	// Collect writes the evidence for a failure, as a tar.gz.
 	Collect func(context.Context, io.Writer) error
-	// Reveal reads the secrets in a value, afresh each time.
+	// Reveal reads the secrets in a value, anew each time.
 	Reveal func(context.Context, config.Text) (string, error)
 }
 
-// overwriting is the patience for a receiver that keeps whichever report came last.
-const overwriting = 3 * time.Second
+const (
+	// orderedWait is the ProgressWait for a receiver to which the order of arrival matters.
+	orderedWait = 3 * time.Second
+	// webhookWait is short, since a webhook's receiver goes by the sequence.
+	webhookWait = 50 * time.Millisecond
+)
 
 // Targets returns the receivers that a config names. That of an invalid config may name none, or half of one.
 func Targets(reporters []config.Reporter, env Env) []Target {
 	var targets []Target
-	add := func(kind, where string, target Target) {
-		if target.Name, target.identity = kind+" "+redact.URL(where), where; where != "" {
+	for _, reporter := range reporters {
+		kind, target := newTarget(reporter, env)
+		if target.Identity != "" {
+			target.Name = kind + " " + redact.URL(target.Identity)
 			targets = append(targets, target)
-		}
-	}
-	for _, r := range reporters {
-		switch {
-		case r.Webhook != nil:
-			add("webhook", r.Webhook.URL.String(), Target{Reporter: webhook{*r.Webhook, env}, patience: 50 * time.Millisecond})
-		case r.S3 != nil:
-			add("s3", r.S3.URL, Target{Reporter: &s3Status{prefix: r.S3.URL, env: env}, patience: overwriting})
-		case r.CloudFormation != nil:
-			c := *r.CloudFormation
-			add("cloudformation", c.Handle.String()+path.Join(c.Stack, c.Resource), Target{
-				Reporter: &stackSignal{CloudFormation: c, env: env}, finalOnly: true, firstOutcome: true,
-				occasion: func(context.Context, bootstrap.Status) (string, error) { return "instance", nil },
-			})
-		case r.AutoScaling != nil:
-			hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
-			add("autoscaling", path.Join(hook.Group, hook.Hook), Target{Reporter: hook, occasion: hook.occasion, last: true})
-		case r.CloudPipeline != nil:
-			add("cloudPipeline", "run "+r.CloudPipeline.RunID, Target{Reporter: &pipelineLog{CloudPipeline: *r.CloudPipeline, env: env}, patience: overwriting})
-		case r.Port != nil && r.Port.Port != 0:
-			port := strconv.Itoa(r.Port.Port)
-			add("port", port, Target{Reporter: openPort{port, env.Root}, finalOnly: true})
 		}
 	}
 	return targets
 }
 
-// Func returns a Target for a receiver that keeps whichever Status came last.
-func Func(name string, send func(context.Context, bootstrap.Status) error) Target {
-	return Target{Reporter: sendFunc(send), Name: name, identity: name, patience: overwriting}
+func newTarget(r config.Reporter, env Env) (kind string, target Target) {
+	switch {
+	case r.Webhook != nil:
+		return "webhook", Target{
+			Reporter:     webhook{*r.Webhook, env},
+			Identity:     r.Webhook.URL.String(),
+			ProgressWait: webhookWait,
+		}
+	case r.S3 != nil:
+		return "s3", Target{
+			Reporter:     &s3Status{prefix: r.S3.URL, env: env},
+			Identity:     r.S3.URL,
+			ProgressWait: orderedWait,
+			Overwrites:   true,
+		}
+	case r.CloudFormation != nil:
+		stack := *r.CloudFormation
+		return "cloudformation", Target{
+			Reporter:     &stackSignal{CloudFormation: stack, env: env},
+			Identity:     stack.Handle.String() + path.Join(stack.Stack, stack.Resource),
+			FinalOnly:    true,
+			FirstOutcome: true,
+			DedupKey:     func(context.Context, bootstrap.Status) (string, error) { return "instance", nil },
+		}
+	case r.AutoScaling != nil:
+		hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
+		return "autoscaling", Target{
+			Reporter: hook,
+			Identity: path.Join(hook.Group, hook.Hook),
+			DedupKey: hook.transition,
+			Last:     true,
+		}
+	case r.CloudPipeline != nil:
+		return "cloudPipeline", Target{
+			Reporter:     &pipelineLog{CloudPipeline: *r.CloudPipeline, env: env},
+			Identity:     "run " + r.CloudPipeline.RunID,
+			ProgressWait: orderedWait,
+		}
+	case r.Port != nil && r.Port.Port != 0:
+		port := strconv.Itoa(r.Port.Port)
+		return "port", Target{Reporter: openPort{port, env.Root}, Identity: port, FinalOnly: true}
+	}
+	return "", Target{}
 }
 
-type sendFunc func(context.Context, bootstrap.Status) error
-
-func (f sendFunc) Send(ctx context.Context, status bootstrap.Status) error { return f(ctx, status) }
-
-func (sendFunc) Reach(context.Context) error { return nil }
-
-// answered drops a refusal, which shows that the receiver is there.
-func answered(err error) error {
+// ignoreRefusal drops an error that shows that the receiver is there.
+func ignoreRefusal(err error) error {
 	if retry.Status(err) != 0 && !retry.IsTransient(err) && bootstrap.AsFailure(err, "").Reason == "" {
 		return nil
 	}

@@ -24,8 +24,11 @@ type s3Status struct {
 }
 
 func (s *s3Status) Send(ctx context.Context, status bootstrap.Status) error {
+	if status.InstanceID == "" {
+		return ErrNotSent
+	}
 	body, err := json.Marshal(status)
-	if err != nil || status.InstanceID == "" {
+	if err != nil {
 		return err
 	}
 	client, err := s.connect(ctx)
@@ -43,7 +46,7 @@ func (s *s3Status) Send(ctx context.Context, status bootstrap.Status) error {
 				return err
 			}
 			// A policy may allow only the Status, whose retries must not end with this refusal.
-			return answered(client.Put(ctx, object+".tar.gz", "application/gzip", evidence.Bytes()))
+			return ignoreRefusal(client.Put(ctx, object+".tar.gz", "application/gzip", evidence.Bytes()))
 		})
 	}
 	return both.Wait()
@@ -69,8 +72,9 @@ func (s *s3Status) Reach(ctx context.Context) error {
 	object, err := client.Get(ctx, &s3.GetObjectInput{Bucket: &name, Key: &key})
 	if err == nil {
 		return object.Body.Close()
-	} else if retry.Code(err) == "NoSuchBucket" {
+	}
+	if retry.Code(err) == "NoSuchBucket" {
 		return err
 	}
-	return answered(err)
+	return ignoreRefusal(err)
 }

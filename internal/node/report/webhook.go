@@ -34,7 +34,8 @@ func (w webhook) Send(ctx context.Context, status bootstrap.Status) error {
 	if err != nil {
 		return err
 	}
-	sum, now := sha256.Sum256(body), time.Now()
+	now := time.Now()
+	sum := sha256.Sum256(body)
 	id := fmt.Sprintf("msg_%x", sum[:16]) // the same on every retry
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Set("Webhook-Id", id)
@@ -83,8 +84,9 @@ func (e Env) reach(ctx context.Context, location config.Text) error {
 	if err != nil {
 		return err
 	}
-	if _, err = transport.Call(e.HTTP, req); retry.Status(err) == http.StatusNotImplemented {
+	_, err = transport.Call(e.HTTP, req)
+	if retry.Status(err) == http.StatusNotImplemented {
 		return nil
 	}
-	return answered(err)
+	return ignoreRefusal(err)
 }

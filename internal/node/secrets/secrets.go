@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,10 +13,13 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
+
+const maxSize = 16 << 20
 
 // Reader reads secrets.
 type Reader struct {
@@ -28,11 +30,12 @@ type Reader struct {
 // Read returns a secret's value, without a final line break.
 func (r Reader) Read(ctx context.Context, secret config.Secret) (string, error) {
 	value, err := r.read(ctx, secret)
-	if value = strings.TrimRight(value, "\r\n"); err == nil && (value == "" || strings.Contains(value, "\x00")) {
+	value = strings.TrimRight(value, "\r\n")
+	if err == nil && (value == "" || strings.Contains(value, "\x00")) {
 		err = errors.New("it is empty, or not text")
 	}
 	if err != nil {
-		// As text, lest a reporter take the store's refusal for that of its own receiver.
+		// As text, or a reporter would take the store's refusal for that of its own receiver.
 		failure := bootstrap.AsFailure(err, bootstrap.SecretUnavailable)
 		failure.Err = fmt.Errorf("cannot read the secret %s: %s", secret, err.Error())
 		return "", retry.Permanent(failure)
@@ -44,7 +47,10 @@ func (r Reader) read(ctx context.Context, secret config.Secret) (string, error) 
 	store, name := secret.Split()
 	switch store {
 	case "file":
-		value, err := os.ReadFile(r.Root.Find(name))
+		value, err := blocking.ReadFile(ctx, r.Root.Find(name), maxSize+1)
+		if len(value) > maxSize {
+			return "", errors.New("it is larger than the limit of 16 MiB")
+		}
 		return strings.TrimPrefix(string(value), "\ufeff"), err
 	case "":
 		return "", errors.New("it is not declared")

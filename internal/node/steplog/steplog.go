@@ -3,9 +3,9 @@ package steplog
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"sync"
+
+	"github.com/nodeboot/nodeboot/internal/node/disk"
 )
 
 const (
@@ -18,10 +18,11 @@ const (
 
 // Log appends to a step's file, which it creates on the first write. It is safe for concurrent use.
 type Log struct {
+	Disk disk.FS
 	Path string
 
 	mu   sync.Mutex
-	file *os.File
+	file disk.File
 	size int64
 }
 
@@ -44,18 +45,14 @@ func (l *Log) Write(p []byte) (int, error) {
 }
 
 func (l *Log) open() error {
-	if err := os.MkdirAll(filepath.Dir(l.Path), 0o755); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(l.Path, os.O_RDWR|os.O_CREATE, 0o644)
+	file, err := l.Disk.Open(l.Path, 0o644)
 	if err != nil {
 		return err
 	}
-	info, err := file.Stat()
-	if err != nil {
+	if l.size, err = file.Size(); err != nil {
 		return errors.Join(err, file.Close())
 	}
-	l.file, l.size = file, info.Size()
+	l.file = file
 	return nil
 }
 

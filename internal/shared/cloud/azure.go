@@ -22,7 +22,8 @@ type azure struct {
 }
 
 func newAzure(root layout.Root) azure {
-	return azure{newService(cmp.Or(os.Getenv("NODEBOOT_AZURE_METADATA_ENDPOINT"), "169.254.169.254"), "/metadata/", "Metadata", "true"), local{root}}
+	host := cmp.Or(os.Getenv("NODEBOOT_AZURE_METADATA_ENDPOINT"), "169.254.169.254")
+	return azure{newService(host, "/metadata/", "Metadata", "true"), local{root}}
 }
 
 type azureInstance struct {
@@ -62,8 +63,13 @@ func (a azure) facts(ctx context.Context) (Facts, error) {
 	instance, err := a.instance(ctx)
 	c := instance.Compute
 	f := Facts{
-		ID: c.VMID, Type: c.VMSize, Region: c.Location, Zone: c.Zone, Hostname: cmp.Or(c.OSProfile.ComputerName, c.Name),
-		Account: c.SubscriptionID, Group: c.ResourceGroupName,
+		ID:       c.VMID,
+		Type:     c.VMSize,
+		Region:   c.Location,
+		Zone:     c.Zone,
+		Hostname: cmp.Or(c.OSProfile.ComputerName, c.Name),
+		Account:  c.SubscriptionID,
+		Group:    c.ResourceGroupName,
 	}
 	if cards := instance.Network.Interface; len(cards) > 0 && len(cards[0].IPv4.IPAddress) > 0 {
 		f.Address = cards[0].IPv4.IPAddress[0].PrivateIPAddress

@@ -22,11 +22,17 @@ import (
 
 // Facts are what a machine is.
 type Facts struct {
-	ID, Type, Zone, Region, Address, Hostname string
+	ID       string
+	Type     string
+	Zone     string
+	Region   string
+	Address  string
+	Hostname string
 	// Name is what the cloud's own tools would call the node.
 	Name string
 	// Account is the project on GCE and the subscription on Azure, and Group the resource group there.
-	Account, Group string
+	Account string
+	Group   string
 }
 
 // ErrAbsent is an item of metadata that the machine does not have.
@@ -45,21 +51,36 @@ type Machine struct {
 	provider  provider
 	transport *transport.Transport
 	imds      *imds.Client // nil off EC2
+	// region, if set, is the region for AWS calls, over the environment's and the instance's.
+	region string
 
+	*identity
+	*awsSettings
+}
+
+// identity holds what the metadata service has said.
+type identity struct {
 	factsMu sync.Mutex
 	facts   *Facts
 
 	tokenMu sync.Mutex
 	tokens  map[string]Token
+}
 
-	awsMu  sync.Mutex
-	aws    *aws.Config
-	region string
+// awsSettings holds the credentials for AWS, which are bound to a transport.
+type awsSettings struct {
+	awsMu sync.Mutex
+	aws   *aws.Config
 }
 
 // New returns the machine, in a cloud of the given kind.
 func New(kind Kind, root layout.Root, t *transport.Transport) *Machine {
-	m := &Machine{Kind: kind, transport: t, tokens: map[string]Token{}}
+	m := &Machine{
+		Kind:        kind,
+		transport:   t,
+		identity:    &identity{tokens: map[string]Token{}},
+		awsSettings: new(awsSettings),
+	}
 	switch kind {
 	case AWS:
 		m.imds = newIMDS()
@@ -144,11 +165,26 @@ func (m *Machine) unavailable(what string, err error) error {
 	return failure
 }
 
-// SetRegion chooses the region for AWS calls, over the environment's and the instance's.
-func (m *Machine) SetRegion(region string) {
-	m.awsMu.Lock()
-	defer m.awsMu.Unlock()
-	m.region = region
+// InRegion returns the same machine with a region for AWS calls. With "" it is the environment's or the instance's.
+func (m *Machine) InRegion(region string) *Machine {
+	other := *m
+	other.region = region
+	return &other
+}
+
+// Over returns the same machine with its AWS calls on another transport.
+func (m *Machine) Over(t *transport.Transport) *Machine {
+	other := *m
+	other.transport = t
+	other.awsSettings = new(awsSettings)
+	return &other
+}
+
+// Assume sets the facts, for when the metadata service cannot give them.
+func (m *Machine) Assume(facts Facts) {
+	m.factsMu.Lock()
+	defer m.factsMu.Unlock()
+	m.facts = &facts
 }
 
 // AWS returns the settings for an AWS client. Their region is empty where none is known.
@@ -163,7 +199,8 @@ func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
 		m.aws = &loaded
 	}
 	cfg := m.aws.Copy()
-	if cfg.Region = cmp.Or(m.region, cfg.Region); cfg.Region == "" && m.Kind == AWS {
+	cfg.Region = cmp.Or(m.region, cfg.Region)
+	if cfg.Region == "" && m.Kind == AWS {
 		facts, err := m.Facts(ctx)
 		cfg.Region = facts.Region
 		return cfg, retry.Permanent(err)

@@ -61,6 +61,15 @@ func FirmwareID(root layout.Root) string {
 	return ""
 }
 
+// FirmwareUUID returns what tells this virtual machine from a copy of it, or "". Only root may read it.
+func FirmwareUUID(root layout.Root) string {
+	uuid := readLine(root.Path("/sys/class/dmi/id/product_uuid"))
+	if strings.Trim(uuid, "0fF-") == "" {
+		return "" // firmware that has none shows all zeros or all ones
+	}
+	return uuid
+}
+
 // readLine returns the content of a small file, or "" if it cannot be read.
 func readLine(path string) string {
 	data, _ := os.ReadFile(path)

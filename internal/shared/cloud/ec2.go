@@ -17,7 +17,11 @@ import (
 )
 
 func newIMDS() *imds.Client {
-	options := imds.Options{HTTPClient: bounded{transport.Direct()}, Retryer: aws.NopRetryer{}, EnableFallback: aws.FalseTernary}
+	options := imds.Options{
+		HTTPClient:     bounded{transport.Direct()},
+		Retryer:        aws.NopRetryer{},
+		EnableFallback: aws.FalseTernary,
+	}
 	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"), "IPv6") {
 		options.EndpointMode = imds.EndpointModeStateIPv6
 	}

@@ -14,18 +14,25 @@ type gce struct{ service }
 
 func newGCE() gce {
 	// By address, since DNS may not work yet.
-	return gce{newService(cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254"), "/computeMetadata/v1/", "Metadata-Flavor", "Google")}
+	host := cmp.Or(os.Getenv("GCE_METADATA_HOST"), "169.254.169.254")
+	return gce{newService(host, "/computeMetadata/v1/", "Metadata-Flavor", "Google")}
 }
 
 func (g gce) facts(ctx context.Context) (Facts, error) {
 	var f Facts
 	for item, into := range map[string]*string{
-		"id": &f.ID, "name": &f.Name, "hostname": &f.Hostname, "zone": &f.Zone, "machine-type": &f.Type, "network-interfaces/0/ip": &f.Address,
+		"id":                      &f.ID,
+		"name":                    &f.Name,
+		"hostname":                &f.Hostname,
+		"zone":                    &f.Zone,
+		"machine-type":            &f.Type,
+		"network-interfaces/0/ip": &f.Address,
 	} {
 		value, err := g.get(ctx, "instance/"+item)
 		if err != nil && (item == "id" || !absent(err)) {
 			return Facts{}, err
-		} else if err == nil {
+		}
+		if err == nil {
 			*into = strings.TrimSpace(string(value))
 		}
 	}
@@ -34,7 +41,8 @@ func (g gce) facts(ctx context.Context) (Facts, error) {
 	} else if !absent(err) {
 		return Facts{}, err
 	}
-	f.Zone, f.Type = path.Base(f.Zone), path.Base(f.Type) // they come as projects/1/zones/us-central1-a
+	f.Zone = path.Base(f.Zone) // it comes as projects/1/zones/us-central1-a
+	f.Type = path.Base(f.Type)
 	f.Region = f.Zone[:max(0, strings.LastIndex(f.Zone, "-"))]
 	return f, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -52,6 +53,20 @@ func (f Func) WithAttrs([]slog.Attr) slog.Handler { return f }
 
 // WithGroup implements slog.Handler.
 func (f Func) WithGroup(string) slog.Handler { return f }
+
+// Verbose returns a handler that passes on the records of level Debug too.
+func Verbose(handler slog.Handler) slog.Handler { return verbose{handler} }
+
+type verbose struct{ slog.Handler }
+
+func (verbose) Enabled(context.Context, slog.Level) bool { return true }
+
+// Queued returns a handler that is called from a queue, so that a reader that stalls cannot stall its caller.
+func Queued(handler slog.Handler, queue *blocking.Queue) slog.Handler {
+	return Func(func(record slog.Record) {
+		queue.Add(func() { _ = handler.Handle(context.Background(), record) }) // there is nobody left to tell
+	})
+}
 
 // Message returns a record's message for a log that is read line by line.
 func Message(record slog.Record) string {

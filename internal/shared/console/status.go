@@ -12,9 +12,12 @@ import (
 
 // WriteSteps writes a table of steps with their times. Where live is false, a running step was cut off.
 func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
-	style, table := StyleFor(w), tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	style := StyleFor(w)
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, step := range steps {
-		mark, state, took := style.Faint("·"), string(step.State), ""
+		mark := style.Faint("·")
+		state := printable.Line(string(step.State))
+		took := ""
 		switch {
 		case step.State == bootstrap.StepDone:
 			mark = style.Good("✓")
@@ -31,7 +34,7 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 		if step.Attempts > 1 {
 			took += fmt.Sprintf(", %d attempts", step.Attempts)
 		}
-		fmt.Fprintf(table, "  %s %s\t%s\t%s\t%s\n", mark, printable.Line(step.ID), printable.Line(step.Name), printable.Line(state), took)
+		fmt.Fprintf(table, "  %s %s\t%s\t%s\t%s\n", mark, printable.Line(step.ID), printable.Line(step.Name), state, took)
 	}
 	_ = table.Flush()
 }
@@ -40,10 +43,12 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 func WriteFailure(w io.Writer, event bootstrap.Event) {
 	const shownLines = 20
 	detail := event.Detail
-	fmt.Fprintf(w, "%s\n%s\n", StyleFor(w).Bad(printable.Line(string(detail.Reason))), printable.Indent(event.Message, "  "))
+	reason := StyleFor(w).Bad(printable.Line(string(detail.Reason)))
+	fmt.Fprintf(w, "%s\n%s\n", reason, printable.Indent(event.Message, "  "))
 	if output := strings.TrimSpace(printable.Text(detail.Error.Stderr)); output != "" {
 		lines := strings.Split(output, "\n")
-		fmt.Fprintf(w, "\nIts last words\n%s\n", printable.Indent(strings.Join(lines[max(0, len(lines)-shownLines):], "\n"), "  │ "))
+		lines = lines[max(0, len(lines)-shownLines):]
+		fmt.Fprintf(w, "\nThe end of its output\n%s\n", printable.Indent(strings.Join(lines, "\n"), "  │ "))
 	}
 	fmt.Fprintf(w, "\nWhat to do\n%s\n", printable.Indent(detail.Hint, "  "))
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -28,6 +29,8 @@ type Terminal struct {
 	out   *os.File
 	style Style
 	quit  chan struct{}
+	// writes keeps a terminal that is stopped, as by Ctrl-S, from stopping the run.
+	writes *blocking.Queue
 
 	mu        sync.Mutex
 	running   string
@@ -43,7 +46,13 @@ type transfer struct {
 
 // NewTerminal starts to draw on out, until Close.
 func NewTerminal(out *os.File) *Terminal {
-	t := &Terminal{out: out, style: StyleFor(out), quit: make(chan struct{}), downloads: map[string]transfer{}}
+	t := &Terminal{
+		out:       out,
+		style:     StyleFor(out),
+		quit:      make(chan struct{}),
+		writes:    blocking.NewQueue(),
+		downloads: map[string]transfer{},
+	}
 	go func() {
 		for {
 			select {
@@ -65,6 +74,7 @@ func (t *Terminal) Close() {
 		clear(t.downloads)
 		return ""
 	})
+	t.writes.Close()
 }
 
 // Handler returns the log handler that writes to the terminal.
@@ -76,7 +86,8 @@ func (t *Terminal) line(record slog.Record) string {
 	text := strings.ReplaceAll(printable.Text(record.Message), "\n", "\n  ")
 	switch kind := Attr(record, "kind"); {
 	case kind == "step-started":
-		t.running, t.since = printable.Line(text), record.Time
+		t.running = printable.Line(text)
+		t.since = record.Time
 		return ""
 	case kind == "output":
 		return t.style.Faint("  │ ") + text + "\n"
@@ -100,8 +111,10 @@ func (t *Terminal) Progress(step string, done, total int64) {
 	if !known {
 		d.since = time.Now()
 	}
-	d.done, d.total = done, total
-	if t.downloads[step] = d; total == 0 {
+	d.done = done
+	d.total = total
+	t.downloads[step] = d
+	if total == 0 {
 		delete(t.downloads, step)
 	}
 }
@@ -121,7 +134,9 @@ func (t *Terminal) update(change func() string) {
 		screen += string(runes[:min(len(runes), width-1)]) + "\n" // one that wraps could not be erased
 	}
 	t.drawn = len(live)
-	_, _ = t.out.WriteString(screen)
+	if screen != "" {
+		t.writes.Add(func() { _, _ = t.out.WriteString(screen) })
+	}
 }
 
 func (t *Terminal) liveLines() []string {
@@ -132,8 +147,10 @@ func (t *Terminal) liveLines() []string {
 		}
 	}
 	if t.running != "" {
-		spinner, took := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"), time.Since(t.since)
-		lines = append(lines, fmt.Sprintf("%c %s %s", spinner[int(took/frameTime)%len(spinner)], t.running, printable.Duration(took)))
+		spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+		took := time.Since(t.since)
+		frame := spinner[int(took/frameTime)%len(spinner)]
+		lines = append(lines, fmt.Sprintf("%c %s %s", frame, t.running, printable.Duration(took)))
 	}
 	return lines
 }
@@ -143,11 +160,13 @@ func (d transfer) bar() string {
 	rate := size(float64(d.done)/time.Since(d.since).Seconds()) + "/s"
 	if d.done == 0 {
 		return "waiting for the server, " + printable.Duration(time.Since(d.since))
-	} else if d.total < 0 {
+	}
+	if d.total < 0 {
 		return size(float64(d.done)) + "  " + rate
 	}
 	filled := int(min(d.done, d.total) * width / d.total)
-	return fmt.Sprintf("%s%s %3d%% of %s  %s", strings.Repeat("█", filled), strings.Repeat("░", width-filled), d.done*100/d.total, size(float64(d.total)), rate)
+	bar := strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+	return fmt.Sprintf("%s %3d%% of %s  %s", bar, d.done*100/d.total, size(float64(d.total)), rate)
 }
 
 func size(bytes float64) string {

@@ -1,8 +1,10 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -19,8 +21,11 @@ const Bootstrapped = "NodeBootstrapped"
 // bootstrapping is its reason while the bootstrap is running.
 const bootstrapping = "Bootstrapping"
 
-// Publish shows a Status as the Node's condition and as an Event. It makes one
-// attempt, and does nothing while there is no Node. Neither gets a script's output.
+// ErrNoNode says that the Node has not registered yet.
+var ErrNoNode = errors.New("there is no such Node")
+
+// Publish shows a Status as the Node's condition and as an Event. Neither gets a
+// script's output. It makes one attempt, and returns ErrNoNode while there is no Node.
 func (c *Client) Publish(ctx context.Context, status bootstrap.Status) error {
 	shown := conditionFor(status)
 	// A bare PATCH: a node may not GET its own status.
@@ -31,7 +36,7 @@ func (c *Client) Publish(ctx context.Context, status bootstrap.Status) error {
 		return err
 	})
 	if err != nil {
-		return ignoreStatus(http.StatusNotFound, err)
+		return cmp.Or(ignoreStatus(http.StatusNotFound, err), ErrNoNode)
 	}
 	_, err = create(ctx, c, c.api.Resource(events).Namespace("default"), eventFor(status, shown))
 	return ignoreStatus(http.StatusConflict, err)

@@ -50,8 +50,7 @@ func (f Finder) eks(ctx context.Context, c config.EKSCluster) (*api.Config, erro
 // eksToken is a presigned call to STS, which the cluster makes to learn who we are.
 // It is valid for 15 minutes, whatever X-Amz-Expires says.
 func eksToken(ctx context.Context, machine *cloud.Machine, name, region string) (cloud.Token, error) {
-	machine.SetRegion(region)
-	cfg, err := machine.RegionalAWS(ctx)
+	cfg, err := machine.InRegion(region).RegionalAWS(ctx)
 	if err != nil {
 		return cloud.Token{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -27,6 +28,9 @@ const (
 // Transport is an http.RoundTripper. It uses HTTP/1.1 only:
 // HTTP/2 would put all ranges and retries on one TCP connection.
 type Transport struct {
+	// Log, if set before the first request, gets a debug line for each. It must redact.
+	Log *slog.Logger
+
 	plain *http.Transport
 
 	mu    sync.Mutex
@@ -111,7 +115,9 @@ func (t *Transport) tls(allCAs bool) *http.Transport {
 
 // RoundTrip implements http.RoundTripper.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	began := time.Now()
 	resp, err := t.send(req)
+	t.logRequest(req, resp, err, time.Since(began))
 	if err != nil {
 		return nil, err
 	}
@@ -121,6 +127,19 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		t.skew = new(time.Since(theirs))
 	}
 	return resp, nil
+}
+
+func (t *Transport) logRequest(req *http.Request, resp *http.Response, err error, took time.Duration) {
+	if t.Log == nil || !t.Log.Enabled(req.Context(), slog.LevelDebug) {
+		return
+	}
+	result := fmt.Sprint(err)
+	if err == nil {
+		result = resp.Status
+	}
+	// The query and the password are left out, and not just redacted.
+	target := req.URL.Scheme + "://" + req.URL.Host + req.URL.EscapedPath()
+	t.Log.Debug(fmt.Sprintf("%s %s: %s in %v", req.Method, target, result, took.Round(time.Millisecond)))
 }
 
 // Skew returns how far our clock is ahead of a server's, if one has given its time.

@@ -1,0 +1,152 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/agent/internal/steps"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+// job is one run or one update. Each stage of drive fills in its own fields.
+type job struct {
+	*session
+	decision lifecycle.Decision
+	deadline *deadline
+	// before is the record that the job found.
+	before state.Record
+	// record, records and configs are the state that begin writes.
+	record  state.Record
+	records state.Steps
+	configs state.Configs
+	// change is set for an update.
+	change *change
+
+	// Set by load.
+	snapshot *loader.Snapshot
+	// Set by plan.
+	env       *steps.Env
+	steps     steps.Plan
+	selection steps.Selection
+	// Set by start and execute.
+	stopPublishing func()
+	execution      *execution
+}
+
+// change is a config that an update is to apply.
+type change struct {
+	found   lifecycle.Found
+	saved   state.Config
+	inForce *loader.Snapshot
+}
+
+// newJob prepares a run. It writes nothing.
+func newJob(s *session, decision lifecycle.Decision) *job {
+	before := s.store.Record()
+	j := &job{
+		session:  s,
+		decision: decision,
+		deadline: &deadline{since: s.born, log: s.sys.Log, onTimeout: s.sys.OnTimeout},
+		before:   before,
+		record:   lifecycle.Begin(before, decision, s.boot, bootstrap.Now()),
+		records:  lifecycle.BeginSteps(s.store.Steps(), before, decision, s.boot),
+		configs:  s.store.Configs(),
+	}
+	if !lifecycle.StartsOver(decision) {
+		j.deadline.spent = s.store.Spent()
+	}
+	if last := s.store.Status(); last != nil && last.BootID != s.sys.Host.BootID() {
+		j.record.EarlierBoot = last.Updated
+	}
+	return j
+}
+
+// newUpdate prepares an update. It writes nothing.
+func newUpdate(s *session, c change) *job {
+	j := newJob(s, lifecycle.Update)
+	j.record = lifecycle.BeginUpdate(j.before, c.found, bootstrap.Now())
+	j.change = &c
+	return j
+}
+
+// load gets the config: the present one for a fresh start, and else the saved one.
+func (j *job) load(ctx context.Context) (err error) {
+	switch j.decision {
+	case lifecycle.Fresh:
+		err = j.loadPresent(ctx)
+	case lifecycle.Update:
+		stored := loader.Stored{Base: j.configs.Saved[j.record.Config], Update: &j.change.saved}
+		stored.OnTimeout = j.deadline.set
+		j.snapshot, err = j.loader.Restore(ctx, stored)
+	default:
+		j.snapshot, err = j.restore(ctx, j.deadline.set)
+	}
+	j.env = j.newEnv(j.snapshot)
+	return err
+}
+
+func (j *job) loadPresent(ctx context.Context) error {
+	loaded, err := j.loader.Load(ctx, loader.Request{Sources: j.sources(), OnTimeout: j.deadline.set})
+	j.snapshot = loaded.Snapshot
+	j.configs.Remote = loaded.Remote
+	if len(loaded.Ignored) > 0 && !errors.Is(err, loader.ErrUnconfigured) {
+		j.sys.Log.Info("not for nodeboot: " + strings.Join(loaded.Ignored, "; "))
+	}
+	return err
+}
+
+func (j *job) newEnv(snapshot *loader.Snapshot) *steps.Env {
+	return &steps.Env{
+		Snapshot:    snapshot,
+		Effects:     j.sys.Effects,
+		BootID:      j.sys.Host.BootID(),
+		EverReady:   j.record.EverReady,
+		EarlierBoot: j.record.EarlierBoot.Time,
+	}
+}
+
+// plan makes the steps, chooses those that run, and checks --from. It writes nothing.
+func (j *job) plan(ctx context.Context) (err error) {
+	j.finishMigration(ctx)
+	j.steps = steps.NewPlan(j.env)
+	if j.selection, err = j.steps.Select(j.records, j.scope()); err != nil {
+		return Usage(err)
+	}
+	return nil
+}
+
+func (j *job) scope() steps.Scope {
+	last := j.record.Update.Last
+	scope := steps.Scope{Work: steps.SameConfig, Boot: j.boot}
+	switch {
+	case j.decision == lifecycle.Fresh:
+		scope.Work = steps.NewConfig
+		scope.From = j.flags.From
+	case j.decision == lifecycle.Update:
+		scope.Work = steps.Update
+		scope.Force = j.flags.Force
+	case j.record.Complete:
+		scope.Work = steps.Maintenance
+		scope.Updated = last != nil && last.State == bootstrap.UpdateDone
+	}
+	return scope
+}
+
+// finishMigration finds the resources among the steps of format 1, by the config that this had in force.
+func (j *job) finishMigration(ctx context.Context) {
+	if j.record.Format1 == nil {
+		return
+	}
+	update := j.configs.Find(j.record.Format1.Updated)
+	snapshot, err := j.loader.Restore(ctx, loader.Stored{Base: j.configs.Saved[j.before.Config], Update: update})
+	if err != nil { // the steps that can be planned are still found
+		j.sys.Log.Debug(fmt.Sprintf("the config of format 1: %v", err))
+	}
+	j.records, j.record.Settings = steps.NewPlan(j.newEnv(snapshot)).Rekey(j.records)
+	j.record.Format1 = nil
+}

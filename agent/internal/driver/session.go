@@ -1,0 +1,235 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/internal/doctor"
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/queue"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/agent/internal/status"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/report"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+)
+
+// lostSequences is more than a power cut can have taken from the journal.
+const lostSequences = 100_000
+
+// session is one process's hold on the node. Only showOutcome changes after it is made.
+type session struct {
+	sys   System
+	flags Flags
+	born  time.Time
+	facts cloud.Facts
+	// boot is the one that this process began on.
+	boot string
+
+	store    *state.Store
+	loader   *loader.Loader
+	files    *status.Files
+	observer *status.Observer
+	queue    *queue.Queue
+
+	// showOutcome is set once systemd may have another idea of the outcome than the journal.
+	showOutcome bool
+}
+
+func newSession(sys System, flags Flags, born time.Time, store *state.Store, facts cloud.Facts) *session {
+	record := store.Record()
+	s := &session{
+		sys:    sys,
+		flags:  flags,
+		born:   born,
+		facts:  facts,
+		boot:   lifecycle.Boot(record, sys.Host.BootID()),
+		store:  store,
+		loader: loader.New(sys.Node, facts, record.Tags),
+		files:  &status.Files{Disk: sys.Disk, Root: sys.Root},
+		queue:  queue.New(store.Journal, sys.Log),
+	}
+	s.observer = status.New(status.Options{
+		Files:    s.files,
+		Journal:  store.Journal,
+		Facts:    facts,
+		BootID:   sys.Host.BootID(),
+		Redactor: sys.Redactor,
+		Log:      sys.Log,
+		Progress: sys.Progress,
+	})
+	// The time puts the sequence past those of a state that was removed, or could not be written.
+	// The other two terms hold where the clock was set back.
+	shown, _ := s.files.ReadStatus()
+	if record.Boot != s.boot {
+		store.RaiseSequence(0, lostSequences)
+	}
+	store.RaiseSequence(max(shown.Sequence, uint64(max(0, time.Now().UnixMilli()))), 0)
+	return s
+}
+
+// close leaves the state small and durable, and gives up the lock.
+func (s *session) close(ctx context.Context, unlock func()) {
+	outcome := s.store.Record().State
+	if err := s.store.Close(); err != nil {
+		s.sys.Log.Debug(fmt.Sprintf("cannot compact the state: %v", err))
+	}
+	unlock()
+	if !s.showOutcome || ctx.Err() != nil || outcome != bootstrap.Ready && outcome != bootstrap.Failed {
+		return
+	}
+	if err := s.sys.Host.ShowOutcome(ctx, outcome == bootstrap.Failed); err != nil {
+		s.sys.Log.Warn(fmt.Sprintf("nodeboot.service may still show an earlier outcome: %v", err))
+	}
+}
+
+// sources returns those of the command line, or else those that the node remembers.
+func (s *session) sources() state.Sources {
+	if len(s.flags.Sources) > 0 {
+		return s.flags.Sources
+	}
+	return s.store.Configs().Sources[s.store.Record().Sources]
+}
+
+func (s *session) hasNewSources() bool {
+	return !s.sources().Equal(s.store.Configs().Sources[s.store.Record().Sources])
+}
+
+func (s *session) runRequest() lifecycle.Request {
+	if s.flags.Retry || s.flags.From != "" || s.hasNewSources() {
+		return lifecycle.Retry
+	}
+	return lifecycle.Run
+}
+
+func (s *session) decide(request lifecycle.Request) lifecycle.Decision {
+	record := s.store.Record()
+	decision := lifecycle.Decide(record, request, s.boot)
+	s.sys.Log.Debug(fmt.Sprintf("the state is %q from boot %q, and this is boot %q: %s",
+		record.State, record.Boot, s.boot, decision))
+	return decision
+}
+
+// restore returns the config in force. With an error it returns as much of it as can be used.
+func (s *session) restore(ctx context.Context, onTimeout func(time.Duration)) (*loader.Snapshot, error) {
+	record := s.store.Record()
+	stored := loader.InForce(record, s.store.Configs())
+	stored.OnTimeout = onTimeout
+	snapshot, err := s.loader.Restore(ctx, stored)
+	if record.Loaded && len(stored.Base.Documents) == 0 || record.Applied != "" && stored.Update == nil {
+		err = bootstrap.Failf(bootstrap.StateUnusable, "the saved config is missing").
+			WithHint("Load it again with: nodeboot run --retry")
+	}
+	return snapshot, err
+}
+
+// use has all that follows described by the last of some configs, and reported to the reporters of them all.
+func (s *session) use(snapshots ...*loader.Snapshot) {
+	var targets []report.Target
+	for _, snapshot := range snapshots {
+		collect := func(ctx context.Context, w io.Writer) error {
+			return doctor.Collect(ctx, w, snapshot, s.store.Configs().Secrets)
+		}
+		targets = append(targets, s.sys.Reporters(snapshot, collect)...)
+		s.observer.SetConfig(snapshot.Config)
+	}
+	s.queue.SetReporters(targets)
+}
+
+// commit records a result, queues it for the reporters, and writes it for operators. The journal's line decides:
+// after a crash before it the work is done again, and after a crash behind it reconcile does the rest.
+// After an error, which it logs, the result can still be sent.
+func (s *session) commit(record state.Record, result bootstrap.Status, first bool) error {
+	record.Tags = s.loader.Tags()
+	change := state.Change{Record: &record, Status: &result, Outbox: s.queue.Enqueue(result, first)}
+	write := s.store.AppendSync
+	if result.State == bootstrap.Failed {
+		write = s.store.Append // nothing delays its report, and to lose it only means another try
+	}
+	err := errors.Join(write(change), s.files.WriteResult(result))
+	if err != nil {
+		s.sys.Log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
+	}
+	return stateFailure(err)
+}
+
+func (s *session) lastStatus() bootstrap.Status {
+	if last := s.store.Status(); last != nil {
+		return *last
+	}
+	return bootstrap.Status{}
+}
+
+// replay stands by the outcome of this boot, and makes up for what a crash may have left out of it.
+func (s *session) replay(ctx context.Context) bootstrap.Status {
+	restoring, cancel := context.WithTimeout(ctx, tickTimeout)
+	defer cancel()
+	snapshot, err := s.restore(restoring, nil)
+	if err != nil && s.store.Record().Loaded {
+		s.sys.Log.Warn(fmt.Sprintf("the saved config: %v", err))
+	}
+	s.use(snapshot)
+	s.reconcile()
+	s.showOutcome = true
+	result := s.lastStatus()
+	s.observer.AnnounceReplay(result)
+	s.report(ctx, result.State == bootstrap.Ready, queue.FlushOptions{})
+	syncBeforeExit(s, false)
+	return result
+}
+
+// reconcile brings status.json, the error file and the reporters in line with the journal.
+// It reports whether they were not.
+func (s *session) reconcile() (repaired bool) {
+	last := s.store.Status()
+	if last == nil {
+		return false
+	}
+	record := s.store.Record()
+	shown, _ := s.files.ReadStatus()
+	saidMore := record.Busy || shown.Sequence > last.Sequence
+	switch {
+	case saidMore && record.Boot == s.boot:
+		record.Busy = false
+		_ = s.commit(record, s.observer.Restamp(afterCrash(*last, shown, record), record), false) // it is logged
+	case shown.Sequence < last.Sequence || shown.Sequence == last.Sequence && !s.files.HasErrorFileOf(*last):
+		if err := s.files.WriteResult(*last); err != nil {
+			s.sys.Log.Debug(fmt.Sprintf("cannot restore the Status: %v", err))
+		}
+	default:
+		return false
+	}
+	s.sys.Log.Debug("the Status was behind the journal")
+	return true
+}
+
+// afterCrash returns the Status with the steps as far as a dead process had shown them.
+func afterCrash(last, shown bootstrap.Status, record state.Record) bootstrap.Status {
+	if shown.State != record.State || shown.Sequence < last.Sequence || shown.Error != nil {
+		return last
+	}
+	for i, step := range shown.Steps {
+		if step.State == bootstrap.StepRunning {
+			shown.Steps[i].State = bootstrap.StepPending
+		}
+	}
+	return shown
+}
+
+// report tells the reporters and, for a ready node, systemd. Neither waits for the other.
+func (s *session) report(ctx context.Context, ready bool, options queue.FlushOptions) {
+	reached := make(chan error, 1)
+	if ready {
+		go func() { reached <- s.sys.Host.ReachReadyTarget(ctx) }()
+	} else {
+		close(reached)
+	}
+	s.queue.Flush(ctx, options)
+	if err := <-reached; err != nil {
+		s.sys.Log.Warn(fmt.Sprintf("cannot start nodeboot-ready.target: %v", err))
+	}
+}

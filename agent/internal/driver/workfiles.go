@@ -1,0 +1,109 @@
+package driver
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/agent/internal/steps"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// workFiles keeps the downloads and the logs of steps in line with a plan.
+// It ignores errors: a file that stays costs only room, and one that is missing is fetched again.
+//
+// A download for every boot is synced. Any other is not, so its name ends in a mark
+// of the boot until a sync has covered it, and no later boot uses what a power cut has emptied.
+type workFiles struct {
+	session   *session
+	plan      steps.Plan
+	selection steps.Selection
+}
+
+func (w *workFiles) downloadPath(name string) string {
+	return w.session.sys.Root.Path(layout.Downloads, name)
+}
+
+func (w *workFiles) bootMark() string {
+	sum := sha256.Sum256([]byte(w.session.boot))
+	return fmt.Sprintf(".boot-%x", sum[:6])
+}
+
+func (w *workFiles) list(dir string) []string {
+	names, _ := w.session.sys.Disk.List(w.session.sys.Root.Path(dir))
+	return names
+}
+
+func (w *workFiles) remove(path string) { _ = w.session.sys.Disk.Remove(path) }
+
+// prune removes all downloads but those for every boot, and if asked those of the steps that are due.
+// It also removes the temporary files of a process that was killed.
+func (w *workFiles) prune(keepDue bool) {
+	keep := map[string]bool{}
+	for _, step := range w.plan {
+		for i := range step.Downloads {
+			keep[step.DownloadName(i)] = step.EveryBoot || keepDue && w.selection.Due[step.Key]
+		}
+	}
+	for _, name := range w.list(layout.Downloads) {
+		if !keep[strings.TrimSuffix(name, w.bootMark())] {
+			w.remove(w.downloadPath(name))
+		}
+	}
+	for _, file := range []string{layout.Journal, layout.SavedConfig, layout.Kubeconfig, layout.ErrorFile} {
+		w.removeTemporaries(file)
+	}
+}
+
+func (w *workFiles) removeTemporaries(file string) {
+	dir, name := filepath.Split(file)
+	for _, found := range w.list(dir) {
+		if strings.HasPrefix(found, "."+name) {
+			w.remove(w.session.sys.Root.Path(dir, found))
+		}
+	}
+}
+
+func (w *workFiles) dropDownloads(step *steps.Step) {
+	for _, download := range step.Downloads {
+		w.remove(download.Path)
+	}
+}
+
+// promoteDownloads keeps this boot's downloads for the next. A sync must have covered them.
+func (w *workFiles) promoteDownloads() {
+	for _, name := range w.list(layout.Downloads) {
+		if final, unsynced := strings.CutSuffix(name, w.bootMark()); unsynced {
+			_ = w.session.sys.Disk.Rename(w.downloadPath(name), w.downloadPath(final))
+		}
+	}
+}
+
+// moveLogs keeps each log with its step when a new config gives that another id, and removes the others.
+func (w *workFiles) moveLogs(before state.Steps) {
+	const suffix = ".moving"
+	root := w.session.sys.Root
+	files := w.session.sys.Disk
+	destinations := map[string]string{}
+	for _, step := range w.plan {
+		if earlier := before[step.Key]; earlier.ID != "" {
+			destinations[root.StepLog(earlier.ID)] = root.StepLog(step.ID)
+		}
+	}
+	var moved []string
+	for _, name := range w.list(layout.StepLogs) {
+		path := root.Path(layout.StepLogs, name)
+		switch destination, hasStep := destinations[path]; {
+		case !hasStep && strings.HasSuffix(name, ".log"):
+			w.remove(path)
+		case hasStep && destination != path && files.Rename(path, destination+suffix) == nil:
+			moved = append(moved, destination)
+		}
+	}
+	for _, destination := range slices.Sorted(slices.Values(moved)) {
+		_ = files.Rename(destination+suffix, destination)
+	}
+}

@@ -1,0 +1,188 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+)
+
+// localTimeout bounds the read of a file in config.d, which comes before any timeout is known.
+const localTimeout = 10 * time.Second
+
+// reading is one pass over the sources. It goes on after an error, so that any reporter is still found.
+type reading struct {
+	loader   *Loader
+	request  Request
+	instance *config.Instance
+	// directOnly ignores the network of the config, whose password and CAs would have to be fetched.
+	directOnly bool
+
+	// docs are the top-level documents.
+	docs    []config.Document
+	ignored []string
+	errs    []error
+
+	fetched map[string]fetch.Document
+	trust   map[string][]string
+	clients map[string]Clients
+}
+
+func (l *Loader) newReading(ctx context.Context, request Request) *reading {
+	r := &reading{
+		loader:   l,
+		request:  request,
+		instance: l.instance(ctx),
+		fetched:  map[string]fetch.Document{},
+		trust:    map[string][]string{},
+		clients:  map[string]Clients{},
+	}
+	maps.Copy(r.trust, request.Trust)
+	return r
+}
+
+// origin is where an input comes from.
+type origin int
+
+const (
+	fromConfigDir origin = iota
+	fromPipe
+	fromUserData
+	fromSource
+)
+
+// input is one piece of outside text.
+type input struct {
+	from origin
+	// name is for messages, and location is what relative sources in it resolve against.
+	name     string
+	location config.Text
+	// data is set for a pipe.
+	data []byte
+	// request and fetcher are set for a source.
+	request fetch.Request
+	fetcher Fetcher
+}
+
+// read is the one way in which the text of a config enters. Nothing is parsed before it returns.
+func (r *reading) read(ctx context.Context, in input) (data []byte, err error) {
+	node := r.loader.node
+	switch in.from {
+	case fromConfigDir:
+		ctx, cancel := context.WithTimeoutCause(ctx, localTimeout, errors.New(in.name+" could not be read in time"))
+		defer cancel()
+		data, err = blocking.Call(ctx, blocking.Moment, func() ([]byte, error) { return node.Disk.Read(in.name) })
+	case fromPipe:
+		data = in.data
+	case fromUserData:
+		data, err = node.Metadata.UserData(ctx)
+	case fromSource:
+		data, err = r.fetch(ctx, in.fetcher, in.request)
+	}
+	if err == nil {
+		node.Log.Debug(fmt.Sprintf("read %d bytes from %s", len(data), in.name))
+	}
+	return data, err
+}
+
+// fetch makes a conditional request where an earlier version is known.
+func (r *reading) fetch(ctx context.Context, fetcher Fetcher, request fetch.Request) ([]byte, error) {
+	key := fmt.Sprintf("%x", sha256.Sum256([]byte(request.Source))) // the URL may hold a secret
+	known := r.request.Remote[key]
+	doc, err := blocking.Call(ctx, time.Second, func() (fetch.Document, error) {
+		return fetcher.Document(ctx, request, config.MaxUserData, known)
+	})
+	if doc.ETag != "" || doc.Modified != "" {
+		r.fetched[key] = doc
+	}
+	return doc.Body, err
+}
+
+// add reads an input, and keeps its documents as the next layers.
+func (r *reading) add(ctx context.Context, in input) {
+	data, err := r.read(ctx, in)
+	if err != nil {
+		r.errs = append(r.errs, err)
+		return
+	}
+	docs, others, err := config.Split(in.name, in.location, data)
+	r.docs = append(r.docs, docs...)
+	switch {
+	case len(docs) == 0 && len(others) > 0 && in.from == fromConfigDir: // there it can only have been meant for us
+		err = config.Findings{{File: in.name, Message: "it holds no document for nodeboot, but " + others[0]}}
+	case len(others) > 0:
+		r.ignored = append(r.ignored, in.name+" holds "+strings.Join(others, ", "))
+	case len(docs) == 0 && err == nil:
+		r.ignored = append(r.ignored, in.name+" is empty")
+	}
+	if err != nil {
+		r.errs = append(r.errs, err)
+	}
+}
+
+func (r *reading) addConfigDir(ctx context.Context) {
+	dir := r.loader.node.Root.Path(layout.ConfigDir)
+	names, err := r.loader.node.Disk.List(dir)
+	if err != nil {
+		r.errs = append(r.errs, err)
+	}
+	for _, name := range names {
+		path := filepath.Join(dir, name)
+		if strings.HasPrefix(name, ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) {
+			r.ignored = append(r.ignored, path+" is not named *.yaml")
+			continue
+		}
+		r.add(ctx, input{from: fromConfigDir, name: path, location: config.Text(path)})
+	}
+}
+
+// addSource fetches a remote source over the network that the layers before it describe.
+func (r *reading) addSource(ctx context.Context, source state.Source) {
+	location := config.Text(source.Location)
+	if source.Piped {
+		r.add(ctx, input{from: fromPipe, name: "stdin", location: location, data: source.Data})
+		return
+	}
+	r.loader.node.Redactor.AddURL(source.Location)
+	fetcher := r.loader.node.Connect(Route{}).Fetcher
+	if !isLocal(source) {
+		known, _ := config.Merge(r.docs, r.instance) // Load reports what is wrong with the config and its network
+		snapshot, _ := r.connect(ctx, known)
+		fetcher = snapshot.Fetcher
+	}
+	r.add(ctx, input{
+		from:     fromSource,
+		name:     redact.URL(source.Location),
+		location: location,
+		request:  fetch.Request{Source: source.Location},
+		fetcher:  fetcher,
+	})
+}
+
+func (r *reading) fetchInclude(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
+	// Another layer may yet supply what the network lacks, so its error counts only if the fetch fails.
+	snapshot, offline := r.connect(ctx, known)
+	request, err := snapshot.Request(ctx, include)
+	if err != nil {
+		return nil, err
+	}
+	name := redact.URL(include.Source.String())
+	data, err := r.read(ctx, input{from: fromSource, name: name, request: request, fetcher: snapshot.Fetcher})
+	if err != nil {
+		return nil, cmp.Or(offline, err)
+	}
+	return data, nil
+}

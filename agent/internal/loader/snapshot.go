@@ -1,0 +1,104 @@
+package loader
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/node/join"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+// Snapshot is a config with all that it takes to act on it. It never changes: an update builds a second one.
+type Snapshot struct {
+	// Config is in force. It is Base, with those keys of Wanted that a running node takes.
+	Config *config.Config
+	// Base is the bootstrap's config. Wanted is the update's, or Base where there is none.
+	Base   *config.Config
+	Wanted *config.Config
+	// Saved is Base as it is stored.
+	Saved state.Config
+	Facts cloud.Facts
+
+	Node
+	Clients
+}
+
+// Digest identifies the config to a controller.
+func (s *Snapshot) Digest() string { return s.Wanted.Digest() }
+
+// Secret reads a declared secret, anew each time, and has it hidden from then on.
+func (s *Snapshot) Secret(ctx context.Context, name string) (string, error) {
+	value, err := s.ReadSecret(ctx, s.Config.Secrets[name])
+	s.Redactor.Add(value)
+	return value, err
+}
+
+// Reveal returns a value with its secrets.
+func (s *Snapshot) Reveal(ctx context.Context, text config.Text) (string, error) {
+	value, err := text.Reveal(func(name string) (string, error) { return s.Secret(ctx, name) })
+	s.Redactor.AddURL(value)
+	return value, err
+}
+
+// Request says how to fetch a source of the config.
+func (s *Snapshot) Request(ctx context.Context, source config.Source) (fetch.Request, error) {
+	location, err := s.Reveal(ctx, source.Source)
+	if source.Source.IsLocal() {
+		location = s.Root.Find(location)
+	}
+	return fetch.Request{Source: location, SHA256: source.SHA256}, err
+}
+
+// neverProxied is this machine, and the metadata services.
+var neverProxied = []string{
+	"localhost", "127.0.0.1", "::1", "169.254.169.254", "fd00:ec2::254", "metadata.google.internal",
+}
+
+// Proxy returns the config's proxy, or nil.
+func (s *Snapshot) Proxy(ctx context.Context) (*transport.Proxy, error) {
+	settings := s.Config.Network.Proxy
+	if settings == nil {
+		return nil, nil
+	}
+	http, err := s.Reveal(ctx, settings.HTTP)
+	if err != nil {
+		return nil, fmt.Errorf("network.proxy: %w", err)
+	}
+	https, err := s.Reveal(ctx, settings.HTTPS)
+	if err != nil {
+		return nil, fmt.Errorf("network.proxy: %w", err)
+	}
+	noProxy := strings.Join(slices.Concat(settings.NoProxy, neverProxied), ",")
+	return &transport.Proxy{HTTP: http, HTTPS: https, NoProxy: noProxy}, nil
+}
+
+// Kubeconfig returns the path of the credentials for using the cluster, or "".
+func (s *Snapshot) Kubeconfig() string {
+	credentials := s.Config.Kubernetes.Credentials
+	switch {
+	case credentials == nil:
+		return s.NodeKubeconfig()
+	case credentials.Kubeconfig != "":
+		return s.Root.Find(string(credentials.Kubeconfig))
+	}
+	return s.Root.Path(layout.Kubeconfig)
+}
+
+// NodeKubeconfig returns the path of the credentials with which the node looks at itself.
+// It is "" for a machine that is no Kubernetes node.
+func (s *Snapshot) NodeKubeconfig() string {
+	if path := join.Kubeconfig(s.Config.Join); path != "" {
+		return s.Root.Path(path)
+	}
+	if credentials := s.Config.Kubernetes.Credentials; credentials != nil && credentials.Kubeconfig != "" {
+		return s.Root.Find(string(credentials.Kubeconfig))
+	}
+	return ""
+}

@@ -1,0 +1,103 @@
+// Package queue delivers a node's Status to its reporters: progress as it
+// comes, and results through an outbox that outlives the process.
+package queue
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/report"
+)
+
+// Queue delivers to all receivers. No receiver can slow another, or fail the node.
+type Queue struct {
+	journal *state.Journal
+	log     *slog.Logger
+	// afterCrash is set if an earlier process died, perhaps with a request under way.
+	afterCrash bool
+
+	mu      sync.Mutex
+	targets []report.Target
+	feeds   map[string]*feed
+}
+
+// New returns a queue whose outbox is in the journal.
+func New(journal *state.Journal, log *slog.Logger) *Queue {
+	return &Queue{journal: journal, log: log, afterCrash: journal.Record().Busy, feeds: map[string]*feed{}}
+}
+
+// SetReporters says who the receivers are from now on. Of two with one key, the later counts.
+func (q *Queue) SetReporters(targets []report.Target) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.targets = nil
+	for _, target := range slices.Backward(targets) {
+		if !slices.ContainsFunc(q.targets, func(t report.Target) bool { return t.Key() == target.Key() }) {
+			q.targets = append(q.targets, target)
+		}
+	}
+}
+
+// Progress sends a Status in the background, unless a newer one comes first.
+func (q *Queue) Progress(ctx context.Context, status bootstrap.Status) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, target := range q.targets {
+		// An update's progress has the state ready, which a lifecycle hook would take for a result.
+		if target.FinalOnly || target.DedupKey != nil && status.State != bootstrap.Running {
+			continue
+		}
+		if q.feeds[target.Key()] == nil {
+			q.feeds[target.Key()] = startFeed(ctx, target)
+		}
+		q.feeds[target.Key()].offer(status)
+	}
+}
+
+// Enqueue returns the outbox in which a Status is queued for every receiver, in place of what was before.
+// The caller writes both to the journal in one line. first marks the result of a node's first boot with a config.
+func (q *Queue) Enqueue(status bootstrap.Status, first bool) *state.Outbox {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	before := q.journal.Outbox()
+	outbox := &state.Outbox{Queued: map[string]state.Report{}, Answered: before.Answered}
+	isOutcome := status.State == bootstrap.Ready || status.State == bootstrap.Failed
+	for _, target := range q.targets {
+		earlier, queued := before.Queued[target.Key()]
+		switch {
+		case !target.FirstOutcome:
+			outbox.Queued[target.Key()] = state.Report{ResendUntil: earlier.ResendUntil}
+		case first && isOutcome:
+			outbox.Queued[target.Key()] = state.Report{Status: &status}
+		case queued:
+			outbox.Queued[target.Key()] = earlier
+		}
+	}
+	return outbox
+}
+
+// record saves what became of a delivery. A nil report is no longer queued.
+func (q *Queue) record(key string, report *state.Report, answered string) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	before := q.journal.Outbox()
+	outbox := state.Outbox{Queued: map[string]state.Report{}, Answered: map[string]string{}}
+	maps.Copy(outbox.Queued, before.Queued)
+	maps.Copy(outbox.Answered, before.Answered)
+	delete(outbox.Queued, key)
+	if report != nil {
+		outbox.Queued[key] = *report
+	}
+	if answered != "" {
+		outbox.Answered[key] = answered
+	}
+	if maps.Equal(outbox.Queued, before.Queued) && maps.Equal(outbox.Answered, before.Answered) {
+		return nil
+	}
+	return q.journal.Append(state.Change{Outbox: &outbox})
+}

@@ -1,0 +1,206 @@
+package status
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/version"
+)
+
+// Options are what an Observer needs.
+type Options struct {
+	Files    *Files
+	Journal  *state.Journal
+	Facts    cloud.Facts
+	BootID   string
+	Redactor *redact.Redactor
+	// Log's records get the attributes kind, step and others, which the terminal and systemd's journal show.
+	Log *slog.Logger
+	// Progress, if set, is told how far the download for a step is.
+	Progress func(step string, done, total int64)
+}
+
+// Observer follows one run or update.
+type Observer struct {
+	options  Options
+	board    *board
+	identity atomic.Pointer[identity]
+}
+
+// New returns an Observer in the config phase.
+func New(options Options) *Observer {
+	o := &Observer{options: options, board: newBoard()}
+	o.SetConfig(new(config.Config))
+	return o
+}
+
+// SetConfig takes the names of the cluster and the node from a config.
+func (o *Observer) SetConfig(cfg *config.Config) {
+	o.identity.Store(&identity{o.options.Facts, cfg.Cluster, cfg.Node, o.options.Redactor})
+}
+
+// SetPlan lists the steps, and names the config that is in force.
+func (o *Observer) SetPlan(steps []bootstrap.Step, digest string) { o.board.setPlan(steps, digest) }
+
+// Observe implements engine.Observer.
+func (o *Observer) Observe(event engine.Event) {
+	log := o.options.Log
+	switch event := event.(type) {
+	case engine.PhaseEntered:
+		o.board.setPhase(event.Phase)
+		log.Debug("entering the phase " + event.Phase)
+	case engine.StepStarted:
+		o.board.setStep(event.Step, event.Progress, bootstrap.StepRunning)
+		log.Info(event.Step.ID+" "+event.Step.Name, "kind", "step-started", "step", event.Step.ID)
+	case engine.StepEnded:
+		o.stepEnded(event)
+	case engine.Retrying:
+		o.retrying(event)
+	case engine.Warning:
+		o.warn(event)
+	case engine.Output:
+		log.Info(event.Line, "kind", "output", "step", event.Step.ID)
+	case engine.OutputCut:
+		log.Warn("the rest of this output is only in "+event.Path, "step", event.Step.ID)
+	case engine.DownloadProgress:
+		if o.options.Progress != nil {
+			o.options.Progress(event.Step.ID, event.Done, event.Total)
+		}
+	case engine.Downloaded:
+		o.downloaded(event)
+	}
+}
+
+func (o *Observer) stepEnded(ended engine.StepEnded) {
+	step := ended.Step
+	o.board.setStep(step, ended.Progress, bootstrap.StepPending)
+	if !ended.Progress.Done {
+		return
+	}
+	millis := ended.Progress.Duration.Milliseconds()
+	message := fmt.Sprintf("%s %s: done in %s", step.ID, step.Name, printable.Millis(millis))
+	o.options.Log.Info(message, "kind", "step-done", "step", step.ID, "duration_ms", millis)
+	event := o.identity.Load().stepEvent(step, "finished", step.Title+" finished")
+	event.Detail.DurationMS = millis
+	o.options.Files.appendEvent(event)
+}
+
+func (o *Observer) retrying(retrying engine.Retrying) {
+	what := "retrying"
+	if retrying.Source != "" {
+		what += " " + retrying.Source
+	}
+	o.options.Log.Warn(fmt.Sprintf("%s: %v", what, retrying.Err), "step", retrying.Step.ID)
+}
+
+func (o *Observer) warn(warning engine.Warning) {
+	event := o.identity.Load().stepEvent(warning.Step, "warning", warning.Message)
+	event.Level = "WARNING"
+	o.options.Files.appendEvent(event)
+	o.options.Log.Warn(warning.Message, "step", warning.Step.ID)
+}
+
+func (o *Observer) downloaded(download engine.Downloaded) {
+	event := o.identity.Load().stepEvent(download.Step, "downloaded", "downloaded "+download.Source)
+	event.Detail.Stage = string(engine.Downloading)
+	event.Detail.DurationMS = download.Duration.Milliseconds()
+	o.options.Files.appendEvent(event)
+	o.options.Log.Debug(event.Message, "step", download.Step.ID)
+}
+
+// Announce logs an event of the bootstrap as a whole, such as "started", and adds it to the log of events.
+func (o *Observer) Announce(what, message string) {
+	o.options.Files.appendEvent(o.identity.Load().event(what, message))
+	o.options.Log.Info(message)
+}
+
+// AnnounceInterruption is Announce for work that was told to stop.
+func (o *Observer) AnnounceInterruption() {
+	o.options.Files.appendEvent(o.identity.Load().event("interrupted", "interrupted"))
+	o.options.Log.Warn("interrupted; the next run goes on from here")
+}
+
+// AnnounceSuccess is Announce for "ready" or "updated".
+func (o *Observer) AnnounceSuccess(what, message string, took time.Duration) {
+	event := o.identity.Load().event(what, message)
+	event.Detail.DurationMS = took.Milliseconds()
+	o.options.Files.appendEvent(event)
+	o.options.Log.Info(message, "kind", "ready")
+}
+
+// AnnounceFailure adds a failure to the log of events, and logs it. One that fails the node also goes to the console.
+func (o *Observer) AnnounceFailure(event bootstrap.Event, failsNode bool) {
+	o.options.Files.appendEvent(event)
+	if failsNode {
+		o.options.Files.writeConsole(event)
+	}
+	o.logFailure(event)
+}
+
+// AnnounceReplay logs an outcome that an earlier process has announced.
+func (o *Observer) AnnounceReplay(status bootstrap.Status) {
+	if status.Error == nil {
+		o.options.Log.Info("this node is ready; nothing to do", "kind", "ready")
+		return
+	}
+	o.logFailure(*status.Error)
+	o.options.Log.Info("that was the outcome of this boot; to try again: nodeboot run --retry")
+}
+
+func (o *Observer) logFailure(event bootstrap.Event) {
+	detail := event.Detail
+	o.options.Log.Error(fmt.Sprintf("%s: %s\n%s", detail.Reason, event.Message, detail.Hint),
+		"kind", "failure",
+		"reason", detail.Reason,
+		"phase", detail.Phase,
+		"step", detail.StepID,
+		"stderr", detail.Error.Stderr)
+}
+
+// Fail marks the step that an error blames, if it blames one, and returns the event for the error.
+func (o *Observer) Fail(err error) bootstrap.Event {
+	if failed, ok := errors.AsType[*engine.StepError](err); ok {
+		o.board.editStep(failed.Step.ID, func(row *bootstrap.Step) { row.State = bootstrap.StepFailed })
+	}
+	return o.identity.Load().errorEvent(err, o.board.status().Phase)
+}
+
+// Status returns the Status that goes with a record, with the next sequence.
+func (o *Observer) Status(record state.Record) bootstrap.Status {
+	id := o.identity.Load()
+	status := o.board.status()
+	status.Version = bootstrap.Version
+	status.BootID = o.options.BootID
+	status.InstanceID = id.facts.ID
+	status.Address = id.facts.Address
+	status.NodeName = id.nodeName()
+	status.ClusterName = id.cluster.Name
+	return o.Restamp(status, record)
+}
+
+// Restamp makes an earlier Status the newest, with the states of a record.
+func (o *Observer) Restamp(status bootstrap.Status, record state.Record) bootstrap.Status {
+	status.State = record.State
+	status.Started = record.Started
+	status.Update = record.Update.Shown()
+	if record.State == bootstrap.Ready && !record.Busy {
+		status.Phase = "ready"
+	}
+	if record.State != bootstrap.Failed {
+		status.Error = nil
+	}
+	status.AgentVersion = version.String()
+	status.Sequence = o.options.Journal.NextSequence()
+	status.Updated = bootstrap.Now()
+	return status
+}

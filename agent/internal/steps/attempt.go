@@ -1,0 +1,116 @@
+package steps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/host"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/node/steplog"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+	"github.com/nodeboot/nodeboot/internal/shared/tail"
+)
+
+// attempt is one try at a step: where its output goes, and how it runs programs.
+type attempt struct {
+	engine.Attempt
+	env  *Env
+	step *Step
+	log  *steplog.Log
+	// linesShown counts the lines of both of its outputs.
+	linesShown atomic.Int64
+}
+
+// runAttempt runs a step once. Its error starts with the step's title, and has a reason.
+func runAttempt(ctx context.Context, env *Env, step *Step, handed engine.Attempt) (engine.Result, error) {
+	log := &steplog.Log{Disk: env.Disk, Path: env.Root.StepLog(step.ID)}
+	defer log.Close()
+	if handed.Number > 1 {
+		fmt.Fprintf(log, "--- attempt %d ---\n", handed.Number)
+	}
+	result, err := step.run(ctx, &attempt{Attempt: handed, env: env, step: step, log: log})
+	if err == nil {
+		return result, nil
+	}
+	separator := ": "
+	if step.Script && continuesName(err) {
+		separator = " "
+	}
+	return engine.Failed, bootstrap.AsFailure(fmt.Errorf("%s%s%w", step.Title, separator, err), step.reason)
+}
+
+// continuesName recognises the errors of package actions, such as "exited with code 7".
+func continuesName(err error) bool {
+	failure, ok := errors.AsType[*bootstrap.Failure](err)
+	return ok && (failure.Reason == bootstrap.ScriptFailed || failure.Reason == bootstrap.ScriptTimeout)
+}
+
+// exec runs a program for the step. A failure carries the end of its standard error.
+func (a *attempt) exec(ctx context.Context, command actions.Command) error {
+	var end tail.Buffer
+	outLines := &lineWriter{attempt: a}
+	errLines := &lineWriter{attempt: a}
+	stdout := a.env.Redactor.Writer(io.MultiWriter(outLines, ignoringErrors{a.log}))
+	stderr := a.env.Redactor.Writer(io.MultiWriter(errLines, &end, ignoringErrors{a.log}))
+	command.Stdout = stdout
+	command.Stderr = stderr
+	command.Started = a.Track
+
+	err := a.env.Effects.Run(ctx, command)
+
+	_ = stdout.Close() // none of their writers fails
+	_ = stderr.Close()
+	outLines.flush()
+	errLines.flush()
+	if err == nil {
+		return nil
+	}
+	failure := bootstrap.AsFailure(err, a.step.reason).WithStderr(end.String())
+	if failure.Reason == bootstrap.ScriptFailed && !a.step.Script {
+		failure.Reason = a.step.reason
+		failure.Hint = ""
+	}
+	return failure
+}
+
+// note adds a line of nodeboot's own to the step's output.
+func (a *attempt) note(message string) {
+	message = a.env.Redactor.String(message)
+	fmt.Fprintln(a.log, message)
+	a.Emit(engine.Output{Step: a.step.Label, Line: message})
+}
+
+// runner lets an adapter run programs as part of this attempt, with a script's environment and some more.
+func (a *attempt) runner(variables map[string]config.Text) program.Runner {
+	exec := func(ctx context.Context, command actions.Command) error {
+		base, err := a.environment(ctx, config.Step{Env: variables})
+		if err != nil {
+			return err
+		}
+		command.Env = append(base, command.Env...)
+		command.Dir = "/"
+		return a.exec(ctx, command)
+	}
+	return program.Runner{Root: a.env.Root, Exec: exec}
+}
+
+func (a *attempt) host() host.Host { return host.Host{Runner: a.runner(nil), Note: a.note} }
+
+// keepSettings records the step's settings as the machine's.
+func (a *attempt) keepSettings(setNow bool) error {
+	return stateFailure(a.env.KeepSettings(a.step.Settings, setNow))
+}
+
+// stateFailure gives a reason to an error of nodeboot's own directories.
+func stateFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return bootstrap.AsFailure(err, bootstrap.StateUnusable)
+}

@@ -1,0 +1,115 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/host"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+)
+
+// diskKind mounts storage and turns swap on, on every boot.
+var diskKind = kind{
+	steps:  diskSteps,
+	checks: diskChecks,
+	undo: func(_ context.Context, runner program.Runner) error {
+		return host.Host{Runner: runner}.ForgetMounts()
+	},
+}
+
+// diskSteps chooses a swap disk before storage takes all unused ones. A swap file may lie on that storage.
+func diskSteps(env *Env) []*Step {
+	swap := env.Config.Host.Swap
+	var steps []*Step
+	if swap != nil && swap.Device != "" {
+		steps = append(steps, swapStep(env, *swap))
+	}
+	for _, storage := range env.Config.Host.Storage {
+		steps = append(steps, storageStep(env, storage))
+	}
+	if swap != nil && swap.Device == "" {
+		steps = append(steps, swapStep(env, *swap))
+	}
+	return steps
+}
+
+func storageStep(env *Env, storage config.Storage) *Step {
+	name := "storage " + string(storage.Mount)
+	devices := strings.Join(storage.Devices, " ")
+	value := fields{"devices": devices, "filesystem": filesystemOf(storage), "options": storage.Options}.digest()
+	return &Step{
+		Label:     engine.Label{Phase: hostPhase, Name: name},
+		Summary:   fmt.Sprintf("mount %s as %s, formatting only blank disks", devices, filesystemOf(storage)),
+		Key:       name,
+		Value:     value,
+		EveryBoot: true,
+		Settings:  state.Settings{"host." + name: {Digest: value}},
+		identity:  storage.Identity(),
+		reason:    bootstrap.HostSetupFailed,
+		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+			outcome, err := a.host().Mount(ctx, storage, env.EverReady)
+			if err != nil || outcome == host.NoDisk {
+				return done(err)
+			}
+			return done(a.keepSettings(outcome == host.Created))
+		},
+	}
+}
+
+func filesystemOf(storage config.Storage) string { return cmp.Or(storage.Filesystem, "ext4") }
+
+func swapStep(env *Env, swap config.Swap) *Step {
+	place := swap.Device + string(swap.File)
+	size := fmt.Sprint(int64(swap.Size), swap.Ratio, int64(swap.Min), int64(swap.Max))
+	value := fields{"place": place, "size": size}.digest()
+	return &Step{
+		Label:     engine.Label{Phase: hostPhase, Name: "swap"},
+		Summary:   "swap to " + place,
+		Key:       "swap",
+		Value:     value,
+		EveryBoot: true,
+		Settings:  state.Settings{"host.swap": {Digest: value, Boot: env.BootID}},
+		identity:  swap.Identity(),
+		reason:    bootstrap.HostSetupFailed,
+		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+			outcome, err := a.host().Swap(ctx, swap)
+			if err != nil {
+				return engine.Failed, err
+			}
+			return done(a.keepSettings(outcome == host.Created))
+		},
+	}
+}
+
+func diskChecks(env *Env) []Check {
+	var checks []Check
+	for _, storage := range env.Config.Host.Storage {
+		for _, device := range storage.Devices {
+			if !storage.Optional && strings.HasPrefix(device, "/") {
+				checks = append(checks, needDisk(env, device))
+			}
+		}
+		checks = append(checks, needPrograms(env, "wipefs", "mkfs."+filesystemOf(storage))...)
+		if len(storage.Devices) > 1 && storage.Filesystem != "btrfs" {
+			checks = append(checks, needPrograms(env, "mdadm")...)
+		}
+	}
+	if env.Config.Host.Swap != nil {
+		checks = append(checks, needPrograms(env, "mkswap", "swapon")...)
+	}
+	return checks
+}
+
+func needDisk(env *Env, device string) Check {
+	return Check{"disk " + device, bootstrap.HostSetupFailed, func(context.Context) (string, error) {
+		_, err := os.Stat(env.Root.Path(device))
+		return "is attached", err
+	}}
+}

@@ -1,0 +1,126 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/images"
+	"github.com/nodeboot/nodeboot/internal/node/join"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+)
+
+const (
+	defaultPullTimeout = 10 * time.Minute
+	maxPulls           = 4
+)
+
+// imageKind starts to pull images before the join, and waits for each after it.
+var imageKind = kind{steps: imageSteps}
+
+// pull is the pull of one image, and the step that waits for it.
+type pull struct {
+	image  config.Image
+	step   *Step
+	result chan error
+}
+
+// pulls start together, from whichever step comes first: after a crash, that is one that waits.
+type pulls struct {
+	all     []pull
+	started sync.Once
+}
+
+func imageSteps(env *Env) []*Step {
+	wanted := env.Config.Services.Images
+	if len(wanted) == 0 {
+		return nil
+	}
+	group := new(pulls)
+	steps := []*Step{{
+		Label:    engine.Label{Phase: servicesPhase, Name: "images"},
+		Summary:  fmt.Sprintf("start to pull %d images in the background", len(wanted)),
+		identity: "images",
+		reason:   bootstrap.ImagePullFailure,
+		run: func(_ context.Context, a *attempt) (engine.Result, error) {
+			group.start(a)
+			return engine.Done, nil
+		},
+	}}
+	for _, image := range wanted {
+		p := pull{image: image, result: make(chan error, 1)}
+		p.step = &Step{
+			Label:    engine.Label{Phase: joinPhase, Name: image.Image},
+			Summary:  "wait for its pull",
+			identity: image.Identity(),
+			reason:   bootstrap.ImagePullFailure,
+			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+				group.start(a)
+				return done(p.await(ctx, a))
+			},
+		}
+		group.all = append(group.all, p)
+		steps = append(steps, p.step)
+	}
+	return steps
+}
+
+func (g *pulls) start(a *attempt) {
+	g.started.Do(func() {
+		slots := make(chan struct{}, maxPulls)
+		for _, p := range g.all {
+			if !p.step.due {
+				continue
+			}
+			a.Background(func(ctx context.Context) {
+				slots <- struct{}{}
+				p.result <- pullImage(ctx, a.env, p.image)
+				<-slots
+			})
+		}
+	})
+}
+
+func (p pull) await(ctx context.Context, a *attempt) error {
+	err := <-p.result
+	if err == nil || p.image.Required || ctx.Err() != nil {
+		return err
+	}
+	a.Emit(engine.Warning{Step: a.step.Label, Message: fmt.Sprintf("going on without %s: %v", p.image.Image, err)})
+	return nil
+}
+
+func pullImage(ctx context.Context, env *Env, image config.Image) error {
+	password, err := env.Reveal(ctx, image.Password)
+	if err != nil {
+		return err
+	}
+	proxy, err := env.Proxy(ctx)
+	if err != nil {
+		return err
+	}
+	puller := images.Puller{
+		Runner: program.Runner{Root: env.Root},
+		Env:    append(actions.BaseEnv(), proxy.Env()...),
+		Docker: usesDocker(env),
+	}
+	timeout := cmp.Or(image.Timeout, defaultPullTimeout)
+	cause := bootstrap.Failf(bootstrap.ImagePullFailure, "its timeout of %v ran out", timeout)
+	return engine.Within(ctx, time.Now().Add(timeout), cause, func(ctx context.Context) error {
+		return puller.Pull(ctx, image.Image, image.Username, password)
+	})
+}
+
+func usesDocker(env *Env) bool {
+	if runtime := env.Config.Services.Runtime; runtime != "" {
+		return runtime == "docker"
+	}
+	_, err := program.Runner{Root: env.Root}.Find("docker")
+	return err == nil && join.Kubeconfig(env.Config.Join) == ""
+}

@@ -1,0 +1,241 @@
+package steps
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"os/exec"
+	"time"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/join"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+)
+
+const defaultJoinTimeout = 5 * time.Minute
+
+// joinKind joins the node to its cluster.
+var joinKind = kind{steps: joinSteps, checks: joinChecks, prepare: prepareJoin, undo: join.Leave}
+
+func joinSteps(env *Env) []*Step {
+	settings := env.Config.Join
+	if settings == nil {
+		return nil
+	}
+	step := &Step{
+		Label:    engine.Label{Phase: joinPhase},
+		identity: settings.Identity(),
+		reason:   bootstrap.JoinFailed,
+		retries:  settings.Retries,
+	}
+	switch {
+	case settings.Kubeadm != nil:
+		step.Name = "kubeadm"
+		step.Summary = "join " + settings.Kubeadm.Endpoint + " as " + env.Config.Node.Name
+		step.Settings = kubeadmSettings(env.Config)
+		step.run = withJoinTimeout(joinWithKubeadm)
+	case settings.EKS != nil:
+		step.Name = "eks"
+		step.Summary = "have nodeadm start the kubelet"
+		step.EveryBoot = true
+		step.run = withJoinTimeout(func(ctx context.Context, a *attempt) error { return a.joiner().WithEKS(ctx) })
+	default:
+		step.Name = "command"
+		step.Summary = "run " + quoted(settings.Command)
+		step.run = withJoinTimeout(joinWithCommand)
+	}
+	if env.NodeKubeconfig() == "" {
+		return []*Step{step}
+	}
+	return []*Step{step, registeredStep(env)}
+}
+
+// registeredStep is needed since a join can return before there is a Node, or succeed without ever making one.
+func registeredStep(env *Env) *Step {
+	name := env.Config.Node.Name
+	step := &Step{
+		Label:    engine.Label{Phase: joinPhase, Name: "registered"},
+		Summary:  "wait for the Node " + name,
+		identity: "registered " + env.Config.Join.Identity(),
+		reason:   bootstrap.JoinFailed,
+	}
+	if env.Config.Join.EKS != nil {
+		step.Settings = registrationSettings(env.Config.Join)
+	}
+	step.run = withJoinTimeout(func(ctx context.Context, a *attempt) error {
+		err := a.asNode(ctx, func(ctx context.Context, client *kube.Client) error { return client.AwaitNode(ctx, name) })
+		if err != nil {
+			return err
+		}
+		return a.keepSettings(false)
+	})
+	return step
+}
+
+// registrationSettings are those that a kubelet uses only when it registers its Node.
+func registrationSettings(settings *config.Join) state.Settings {
+	return state.Settings{
+		"join.labels": {Digest: fields{"labels": join.Pairs(settings.Labels)}.digest()},
+		"join.taints": {Digest: fields{"taints": join.Taints(settings.Taints)}.digest()},
+	}
+}
+
+// kubeadmSettings are those that kubeadm writes once, when it joins.
+func kubeadmSettings(cfg *config.Config) state.Settings {
+	kubeadm := fields{
+		"endpoint":    cfg.Join.Kubeadm.Endpoint,
+		"criSocket":   cfg.Join.Kubeadm.CRISocket,
+		"kubeletArgs": join.Pairs(cfg.Join.Kubeadm.KubeletArgs),
+	}
+	reserved := fields{
+		"kube":   reservationText(cfg.Join.Reserved.Kube),
+		"system": reservationText(cfg.Join.Reserved.System),
+	}
+	settings := registrationSettings(cfg.Join)
+	settings["join.kubeadm"] = state.Setting{Digest: kubeadm.digest()}
+	settings["join.reserved"] = state.Setting{Digest: reserved.digest()}
+	settings["node.name"] = state.Setting{Digest: fields{"name": cfg.Node.Name}.digest()}
+	return settings
+}
+
+func reservationText(r config.Reservation) string {
+	if r == (config.Reservation{}) {
+		return ""
+	}
+	return fmt.Sprintln(r.CPU, int64(r.Memory.Size), r.Memory.Ratio, int64(r.Memory.Min), int64(r.Memory.Max))
+}
+
+func withJoinTimeout(work func(context.Context, *attempt) error) runFunc {
+	return func(ctx context.Context, a *attempt) (engine.Result, error) {
+		timeout := cmp.Or(a.env.Config.Join.Timeout, defaultJoinTimeout)
+		cause := bootstrap.Failf(bootstrap.JoinFailed, "join.timeout of %v ran out", timeout)
+		return done(engine.Within(ctx, time.Now().Add(timeout), cause, func(ctx context.Context) error {
+			return work(ctx, a)
+		}))
+	}
+}
+
+func joinWithKubeadm(ctx context.Context, a *attempt) error {
+	joinedNow, err := a.joiner().WithKubeadm(ctx)
+	if err != nil {
+		return err
+	}
+	return a.keepSettings(joinedNow)
+}
+
+// joinWithCommand runs the user's own program, which like a script is not confined to a root.
+func joinWithCommand(ctx context.Context, a *attempt) error {
+	j := a.joiner()
+	path, err := exec.LookPath(j.Command[0])
+	if err != nil {
+		return err
+	}
+	variables := []string{
+		"NODEBOOT_NODE_LABELS=" + join.Pairs(j.Labels),
+		"NODEBOOT_NODE_TAINTS=" + join.Taints(j.Taints),
+	}
+	if err := j.Exec(ctx, actions.Command{Path: path, Args: j.Command[1:], Env: variables}); err != nil {
+		return fmt.Errorf("%s %w", j.Command[0], err)
+	}
+	return nil
+}
+
+func (a *attempt) joiner() join.Joiner {
+	settings := cmp.Or(a.env.Config.Join, new(config.Join))
+	return join.Joiner{
+		Join:       *settings,
+		Runner:     a.runner(settings.Env),
+		Transport:  a.env.Transport,
+		Reveal:     a.env.Reveal,
+		Name:       a.env.Config.Node.Name,
+		InstanceID: a.env.Facts.ID,
+		Cloud:      string(a.env.Cloud),
+	}
+}
+
+// asNode waits with the node's credentials, and ends early if its kubelet keeps crashing.
+func (a *attempt) asNode(ctx context.Context, wait func(context.Context, *kube.Client) error) error {
+	env := a.env
+	work := func(ctx context.Context) error {
+		// The kubelet writes the credentials a moment after it has started.
+		client, err := retry.Value(ctx, retry.DefaultTimeout, func() (*kube.Client, error) {
+			client, err := kube.Open(env.NodeKubeconfig(), env.Transport.Proxy)
+			return client, retry.Transient(err)
+		})
+		if err != nil {
+			return err
+		}
+		if env.Config.Join == nil { // the credentials may be those of a machine outside the cluster
+			if isNode, err := client.HasNode(ctx, env.Config.Node.Name); !isNode {
+				return err
+			}
+		}
+		return wait(ctx, client)
+	}
+	return join.Watching(ctx, work, a.joiner().WatchKubelet)
+}
+
+// prepareJoin removes the credentials that came with an image made from a joined machine.
+// It also holds nodeadm back, whose unit waits only for the end of the config phase.
+func prepareJoin(ctx context.Context, env *Env) error {
+	if join.Foreign(env.Root, env.Facts.ID) {
+		env.Log.Info("removing the join credentials of another instance")
+		if err := join.Leave(ctx, program.Runner{Root: env.Root}); err != nil {
+			return bootstrap.AsFailure(err, bootstrap.JoinFailed)
+		}
+	}
+	if settings := env.Config.Join; settings != nil && settings.EKS != nil {
+		return stateFailure(join.HoldNodeadm(env.Root))
+	}
+	return nil
+}
+
+func joinChecks(env *Env) []Check {
+	settings := cmp.Or(env.Config.Join, new(config.Join))
+	hasCredentials := len(kubeconfigChecks(env)) > 0
+	switch {
+	case settings.Kubeadm != nil && hasCredentials:
+		return needPrograms(env, "kubeadm")
+	case settings.Kubeadm != nil:
+		return append(needPrograms(env, "kubeadm"), needToken(env, *settings.Kubeadm))
+	case settings.EKS != nil && hasCredentials:
+		return needPrograms(env, "nodeadm")
+	case settings.EKS != nil:
+		return append(needPrograms(env, "nodeadm"), needEndpoint(env, settings.EKS.Endpoint)...)
+	case len(settings.Command) > 0:
+		return needPrograms(env, settings.Command[0])
+	}
+	return nil
+}
+
+func needToken(env *Env, kubeadm config.Kubeadm) Check {
+	check := func(ctx context.Context) (string, error) {
+		token, err := env.Reveal(ctx, kubeadm.Token)
+		if err != nil {
+			return "", err
+		}
+		probe := &join.Probe{Kubeadm: kubeadm, Token: token, Proxy: env.Transport.Proxy}
+		return "has the pinned CA, and accepts the token", probe.Check(ctx)
+	}
+	return Check{"API server " + kubeadm.Endpoint, bootstrap.APIServerUnreachable, check}
+}
+
+func needEndpoint(env *Env, endpoint string) []Check {
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Host == "" {
+		return nil
+	}
+	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "443"))
+	check := func(ctx context.Context) (string, error) {
+		return "accepts connections", env.Transport.Reach(ctx, address)
+	}
+	return []Check{{"API server " + u.Host, bootstrap.APIServerUnreachable, check}}
+}

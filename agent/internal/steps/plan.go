@@ -1,0 +1,184 @@
+package steps
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+)
+
+// The phases that have steps.
+const (
+	hostPhase     = "host"
+	preinstall    = "preinstall"
+	servicesPhase = "services"
+	joinPhase     = "join"
+	postinstall   = "postinstall"
+	readyPhase    = "ready"
+	postupdate    = "postupdate"
+)
+
+var phases = []string{hostPhase, preinstall, servicesPhase, joinPhase, postinstall, readyPhase, postupdate}
+
+// kind is one kind of step. Only steps is required.
+type kind struct {
+	// steps returns the steps that a config has of this kind, each with its phase. It does no I/O.
+	steps func(*Env) []*Step
+	// checks returns what doctor looks at, beside the steps' downloads.
+	checks func(*Env) []Check
+	// prepare runs at the end of the config phase of every run, even with an invalid config.
+	prepare func(context.Context, *Env) error
+	// undo removes what the kind has left for one instance alone. It gets no config, so it works on a damaged state.
+	undo func(context.Context, program.Runner) error
+}
+
+// kinds is in the order in which steps of one phase run.
+var kinds = []kind{
+	networkKind,
+	diskKind,
+	fileKind,
+	registryKind,
+	kubeconfigKind,
+	scriptKind,
+	unitKind,
+	warmPoolKind,
+	joinKind,
+	manifestKind,
+	imageKind,
+	readyKind,
+}
+
+// Plan is every step of a config, in order.
+type Plan []*Step
+
+// NewPlan returns the steps of the config in force. It does no I/O.
+func NewPlan(env *Env) Plan {
+	byPhase := map[string][]*Step{}
+	for _, k := range kinds {
+		for _, step := range k.steps(env) {
+			byPhase[step.Phase] = append(byPhase[step.Phase], step)
+		}
+	}
+	var plan Plan
+	for _, phase := range phases {
+		fingerprint(byPhase[phase])
+		for i, step := range lastOfEachKey(byPhase[phase]) {
+			step.Name = env.Redactor.String(step.Name)
+			step.label(i + 1)
+			plan = append(plan, step)
+		}
+	}
+	plan.chainValues()
+	return plan
+}
+
+// fingerprint is part of the format of the state: were it to change, finished steps would run again.
+func fingerprint(stepsOfPhase []*Step) {
+	seen := map[string]int{}
+	for _, step := range stepsOfPhase {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", step.Phase, seen[step.identity], step.identity))
+		seen[step.identity]++
+		step.Fingerprint = hex.EncodeToString(sum[:16])
+		if !step.IsResource() {
+			step.Key = step.Fingerprint
+		}
+	}
+}
+
+// lastOfEachKey drops the resources that a later one with the same key replaces.
+func lastOfEachKey(steps []*Step) []*Step {
+	last := make(map[string]*Step, len(steps))
+	for _, step := range steps {
+		last[step.Key] = step
+	}
+	return slices.DeleteFunc(steps, func(step *Step) bool { return last[step.Key] != step })
+}
+
+func (s *Step) label(number int) {
+	s.Number = number
+	s.ID = s.Phase + "/" + strconv.Itoa(number)
+	s.Title = fmt.Sprintf("%s (%s)", s.ID, s.Name)
+	if s.Script {
+		s.Title = fmt.Sprintf("%s script %d (%s)", s.Phase, number, s.Name)
+	}
+}
+
+// chainValues adds to a resource's value those of the earlier ones that it overlaps.
+// So it is applied again whenever one of them is, or when their order changes.
+func (p Plan) chainValues() {
+	writers := p.withAreas()
+	for i, step := range writers {
+		for _, earlier := range writers[:i] {
+			if overlap(step.Areas, earlier.Areas) {
+				step.Value = fields{"value": step.Value, "over": earlier.Key + " " + earlier.Value}.digest()
+			}
+		}
+	}
+}
+
+func (p Plan) withAreas() Plan {
+	return slices.DeleteFunc(slices.Clone(p), func(step *Step) bool { return len(step.Areas) == 0 })
+}
+
+func overlap(some, others []state.Area) bool {
+	return slices.ContainsFunc(some, func(area state.Area) bool { return slices.ContainsFunc(others, area.Overlaps) })
+}
+
+// Fetch gets one of a step's downloads, and sets its Path.
+type Fetch func(ctx context.Context, step *Step, index int) error
+
+// Runnable returns the steps for the engine. Each waits for the one before it.
+func (p Plan) Runnable(env *Env, selection Selection, fetch Fetch) []engine.Step {
+	runnable := make([]engine.Step, len(p))
+	for i, step := range p {
+		step.due = selection.Due[step.Key]
+		runnable[i] = engine.Step{
+			Label:   step.Label,
+			Skip:    !step.due,
+			Retries: step.retries,
+			Recover: step.recover,
+			Run: func(ctx context.Context, handed engine.Attempt) (engine.Result, error) {
+				return runAttempt(ctx, env, step, handed)
+			},
+		}
+		if i > 0 {
+			runnable[i].After = []string{p[i-1].ID}
+		}
+		for index := range step.Downloads {
+			download := func(ctx context.Context) error { return fetch(ctx, step, index) }
+			runnable[i].Downloads = append(runnable[i].Downloads, download)
+		}
+	}
+	return runnable
+}
+
+// Prepare does what must be done before the config phase of a run ends.
+func Prepare(ctx context.Context, env *Env) error {
+	for _, k := range kinds {
+		if k.prepare == nil {
+			continue
+		}
+		if err := k.prepare(ctx, env); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Undo removes what steps have left on this machine for one instance alone. It goes on after an error.
+func Undo(ctx context.Context, runner program.Runner) error {
+	var errs []error
+	for _, k := range slices.Backward(kinds) {
+		if k.undo != nil {
+			errs = append(errs, k.undo(ctx, runner))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,142 @@
+// Package steps turns a config into steps. Each kind of step has one file, which
+// says what it runs, what doctor checks for it, and what clean undoes.
+//
+// An action runs once, and is known by a fingerprint of its definition.
+// A resource has a key, and is applied whenever its value differs from the one last applied under that key.
+package steps
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+)
+
+// Env is all that steps are handed.
+type Env struct {
+	*loader.Snapshot
+	Effects Effects
+	BootID  string
+	// EverReady says that the node has been ready before.
+	EverReady bool
+	// EarlierBoot is when the node was last heard of before this boot.
+	EarlierBoot time.Time
+	// KeepSettings records what the machine has. Unless they were set just now, earlier ones stay.
+	KeepSettings func(settings state.Settings, setNow bool) error
+}
+
+// Step is one step of a Plan.
+type Step struct {
+	engine.Label
+	// Summary says what it does, for a dry run.
+	Summary string
+
+	// Key is what its record is kept under. For an action it is the Fingerprint.
+	Key         string
+	Fingerprint string
+	// Value is set exactly for a resource.
+	Value string
+	// Areas are the paths that a resource writes, where another may write them too.
+	Areas []state.Area
+	// EveryBoot is set for a step that runs once on each boot.
+	EveryBoot bool
+	// Forced marks a resource that update --force applies again, since its source or secrets may have changed.
+	Forced bool
+	// Settings are those that it can set only once.
+	Settings  state.Settings
+	Downloads []*Download
+
+	// identity goes into the Fingerprint.
+	identity string
+	// reason is for an error that has none of its own.
+	reason  bootstrap.Reason
+	retries int
+	run     runFunc
+	// recover, if set, clears away what an attempt that was cut off may have left outside this machine.
+	recover func(context.Context) error
+	// due is set before any step runs.
+	due bool
+}
+
+type runFunc func(context.Context, *attempt) (engine.Result, error)
+
+// Download is a source that a step needs.
+type Download struct {
+	Source config.Source
+	// Path is set before the step runs. The file there is complete and verified.
+	Path string
+}
+
+func downloadOf(source config.Text, sha256 string) *Download {
+	return &Download{Source: config.Source{Source: source, SHA256: sha256}}
+}
+
+// IsResource reports whether the step is a resource, and not an action.
+func (s *Step) IsResource() bool { return s.Value != "" }
+
+// IsPostupdate reports whether the step belongs to updates alone.
+func (s *Step) IsPostupdate() bool { return s.Phase == postupdate }
+
+// Record returns the record of the step before its first start.
+func (s *Step) Record() state.Step {
+	return state.Step{
+		Key:   s.Key,
+		Value: s.Value,
+		Areas: s.Areas,
+		Once:  !s.IsResource() && !s.EveryBoot && !s.IsPostupdate(),
+		ID:    s.ID,
+	}
+}
+
+// DownloadName returns the name of the file for one of its downloads.
+func (s *Step) DownloadName(index int) string {
+	if s.IsResource() {
+		return fmt.Sprintf("%s.%d", fields{"key": s.Key, "value": s.Value}.digest(), index)
+	}
+	return fmt.Sprintf("%s.%d", s.Fingerprint, index)
+}
+
+// Names reports whether a user's word means a step: its id, its name or its phase.
+func Names(word, id, name string) bool {
+	return word == id || word == name || strings.HasPrefix(id, word+"/")
+}
+
+// done is the result of a step that either finishes or fails.
+func done(err error) (engine.Result, error) { return engine.Done, err }
+
+// fields are what a value or a setting consists of. Their names are part of the format of the state.
+type fields map[string]string
+
+// digest leaves out empty fields, so that a release can add one without changing any stored value.
+// It is "" if all are empty.
+func (f fields) digest() string {
+	var text []byte
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		if value := f[name]; value != "" {
+			text = fmt.Appendf(text, "%s %d:%s\n", name, len(value), value)
+		}
+	}
+	if text == nil {
+		return ""
+	}
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}
+
+// located returns a text with the location of each secret in place of its name.
+func (e *Env) located(text config.Text) string {
+	located, _ := text.Reveal(func(name string) (string, error) {
+		return "\x00" + string(e.Config.Secrets[name]) + "\x00", nil
+	})
+	return located
+}

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/nodeboot/nodeboot/agent/internal/doctor"
+	"github.com/nodeboot/nodeboot/agent/internal/driver"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/steps"
+	"github.com/nodeboot/nodeboot/internal/node/lock"
+	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// Validate returns all that is wrong with the layers of Options.Config, a line
+// each. It needs no instance, and reads remote includes only if it is told to.
+func Validate(ctx context.Context, options Options, fetchIncludes bool) error {
+	sys, flags, err := options.open(ctx)
+	if err != nil {
+		return err
+	}
+	return redacted(sys, loader.Validate(ctx, sys.Node, flags.Sources, fetchIncludes))
+}
+
+// Diagnosis is the result of one check, redacted.
+type Diagnosis struct {
+	Subject, Finding string
+	// Remedy is set exactly when the check has failed.
+	Remedy string
+}
+
+// Diagnose checks all that the present config will need, and changes nothing.
+func Diagnose(ctx context.Context, options Options) ([]Diagnosis, error) {
+	sys, flags, err := options.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var results []Diagnosis
+	for _, result := range doctor.Diagnose(ctx, sys.Node, flags.Sources) {
+		results = append(results, Diagnosis(result))
+	}
+	return results, context.Cause(ctx)
+}
+
+// Collect writes one redacted tar.gz of the Status, the events, the steps'
+// logs, the config in force and the journals that bear on a bootstrap. It takes no lock.
+func Collect(ctx context.Context, options Options, w io.Writer) error {
+	sys, _, err := options.open(ctx)
+	if err != nil {
+		return err
+	}
+	return doctor.CollectNode(ctx, w, sys.Node)
+}
+
+// Clean readies this machine for imaging: it removes the state, the logs, and
+// all else that nodeboot made for this instance. It reads no state, so it also
+// works where that is damaged. While a run is at work it returns ErrUnfinished.
+func Clean(ctx context.Context, options Options) error {
+	sys, _, err := options.open(ctx)
+	if err != nil {
+		return err
+	}
+	unlock, err := sys.Host.TryLock()
+	defer unlock()
+	if errors.Is(err, lock.ErrLocked) {
+		return errors.Join(err, ErrUnfinished)
+	}
+	if errors.Is(err, driver.ErrNotRoot) { // a full disk must not keep it from making room
+		return err
+	}
+	if err := steps.Undo(ctx, program.Runner{Root: sys.Root}); err != nil {
+		return err
+	}
+	return errors.Join(sys.Disk.Remove(sys.Root.Path(layout.LogDir)), sys.Disk.Remove(sys.Root.Path(layout.StateDir)))
+}
