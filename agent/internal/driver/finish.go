@@ -79,7 +79,6 @@ func (e ending) conclude(ctx context.Context, reached bootstrap.State, cause err
 		_ = e.store.Append(state.Change{Record: &record})
 		return e.conclude(ctx, bootstrap.Failed, unsaved)
 	}
-	e.showOutcome = unsaved == nil && e.store.Writable() && e.decision != lifecycle.Update
 	e.announceOutcome(outcome, cause)
 	e.report(ctx, reached == bootstrap.Ready && e.decision != lifecycle.Update, queue.FlushOptions{})
 	return status
@@ -146,7 +145,10 @@ func (e ending) cleanUp(outcome bootstrap.State, status bootstrap.Status) {
 	if !goesOn {
 		files.prune(false)
 	}
-	if syncBeforeExit(e.session, goesOn) && goesOn {
+	if !syncBeforeExit(e.session, goesOn) {
+		return
+	}
+	if goesOn {
 		files.promoteDownloads()
 	}
 	// Only now has every file of this config been written.

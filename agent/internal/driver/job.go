@@ -57,6 +57,9 @@ func newJob(s *session, decision lifecycle.Decision) *job {
 		records:  lifecycle.BeginSteps(s.store.Steps(), before, decision, s.boot),
 		configs:  s.store.Configs(),
 	}
+	if decision != lifecycle.Update && lifecycle.WasCutOff(before.Update) {
+		j.record.Update = s.cutOffUpdate() // a later tick may try it again
+	}
 	if !lifecycle.StartsOver(decision) {
 		j.deadline.spent = s.store.Spent()
 	}

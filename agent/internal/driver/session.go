@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,12 +17,14 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// lostSequences is more than a power cut can have taken from the journal.
-const lostSequences = 100_000
+// lostSequences is more than a power cut can have taken from the journal, which a run syncs every 20 s.
+// In milliseconds it is less than a reboot takes, so the sequence does not run ahead of the clock.
+const lostSequences = 1000
 
-// session is one process's hold on the node. Only showOutcome changes after it is made.
+// session is one process's hold on the node. Its fields never change.
 type session struct {
 	sys   System
 	flags Flags
@@ -35,9 +38,6 @@ type session struct {
 	files    *status.Files
 	observer *status.Observer
 	queue    *queue.Queue
-
-	// showOutcome is set once systemd may have another idea of the outcome than the journal.
-	showOutcome bool
 }
 
 func newSession(sys System, flags Flags, born time.Time, store *state.Store, facts cloud.Facts) *session {
@@ -72,19 +72,33 @@ func newSession(sys System, flags Flags, born time.Time, store *state.Store, fac
 	return s
 }
 
-// close leaves the state small and durable, and gives up the lock.
+// close leaves the state small and durable, gives up the lock, and has systemd show the outcome.
 func (s *session) close(ctx context.Context, unlock func()) {
-	outcome := s.store.Record().State
-	if err := s.store.Close(); err != nil {
-		s.sys.Log.Debug(fmt.Sprintf("cannot compact the state: %v", err))
+	unsaved := s.store.Close()
+	if unsaved != nil {
+		s.sys.Log.Debug(fmt.Sprintf("cannot compact the state: %v", unsaved))
 	}
 	unlock()
-	if !s.showOutcome || ctx.Err() != nil || outcome != bootstrap.Ready && outcome != bootstrap.Failed {
+	mark, behind := s.unitMark()
+	if !behind || unsaved != nil || ctx.Err() != nil {
 		return
 	}
-	if err := s.sys.Host.ShowOutcome(ctx, outcome == bootstrap.Failed); err != nil {
+	if err := s.sys.Host.ShowOutcome(ctx, s.store.Record().State == bootstrap.Failed); err != nil {
 		s.sys.Log.Warn(fmt.Sprintf("nodeboot.service may still show an earlier outcome: %v", err))
 	}
+	_ = s.sys.Disk.Write(s.sys.Root.Path(layout.UnitMark), mark, 0o600) // at worst the next tick looks again
+}
+
+// unitMark returns what stands for the outcome of this boot, and whether systemd has yet to be told of that.
+func (s *session) unitMark() (mark []byte, behind bool) {
+	record := s.store.Record()
+	hasOutcome := record.State == bootstrap.Ready || record.State == bootstrap.Failed
+	if !hasOutcome || record.Boot != s.boot || !s.store.Writable() {
+		return nil, false
+	}
+	mark = fmt.Appendln(nil, record.State, record.Boot, record.Started.UnixMilli())
+	told, _ := s.sys.Disk.Read(s.sys.Root.Path(layout.UnitMark))
+	return mark, !bytes.Equal(told, mark)
 }
 
 // sources returns those of the command line, or else those that the node remembers.
@@ -174,7 +188,6 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 	}
 	s.use(snapshot)
 	s.reconcile()
-	s.showOutcome = true
 	result := s.lastStatus()
 	s.observer.AnnounceReplay(result)
 	s.report(ctx, result.State == bootstrap.Ready, queue.FlushOptions{})
@@ -183,11 +196,10 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 }
 
 // reconcile brings status.json, the error file and the reporters in line with the journal.
-// It reports whether they were not.
-func (s *session) reconcile() (repaired bool) {
+func (s *session) reconcile() {
 	last := s.store.Status()
 	if last == nil {
-		return false
+		return
 	}
 	record := s.store.Record()
 	shown, _ := s.files.ReadStatus()
@@ -201,10 +213,9 @@ func (s *session) reconcile() (repaired bool) {
 			s.sys.Log.Debug(fmt.Sprintf("cannot restore the Status: %v", err))
 		}
 	default:
-		return false
+		return
 	}
 	s.sys.Log.Debug("the Status was behind the journal")
-	return true
 }
 
 // afterCrash returns the Status with the steps as far as a dead process had shown them.

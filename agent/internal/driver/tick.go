@@ -60,7 +60,7 @@ func Tick(ctx context.Context, sys System, flags Flags) error {
 
 // logOnce logs why a tick cannot work, unless the one before has. A nil error ends that.
 func logOnce(sys System, cause error) {
-	mark := sys.Root.Path(layout.RunDir, "tick-failed")
+	mark := sys.Root.Path(layout.TickMark)
 	_, err := sys.Disk.Read(mark)
 	logged := !errors.Is(err, fs.ErrNotExist)
 	switch {
@@ -93,7 +93,7 @@ func (t *tick) run(ctx context.Context) error {
 		t.sys.Log.Debug(fmt.Sprintf("the saved config: %v", err))
 	}
 	t.use(t.inForce)
-	t.showOutcome = t.reconcile() && t.store.Record().Boot == t.boot
+	t.reconcile()
 
 	var next *change
 	err = nil
@@ -105,8 +105,9 @@ func (t *tick) run(ctx context.Context) error {
 	if next != nil {
 		return t.apply(ctx, *next)
 	}
-	t.report(ctx, t.showOutcome && decision == lifecycle.Update,
-		queue.FlushOptions{Quiet: !t.hasNews, Reoffer: decision == lifecycle.Update})
+	ready := decision == lifecycle.Update
+	_, systemdIsBehind := t.unitMark()
+	t.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: ready})
 	syncBeforeExit(t.session, false)
 	return err
 }
@@ -245,16 +246,23 @@ func (t *tick) reject(loaded loader.Loaded, cause error) error {
 
 // failIfCutOff marks as failed an update that never ended, and that this tick does not take up again.
 func (t *tick) failIfCutOff() error {
-	record := t.store.Record()
-	if !lifecycle.WasCutOff(record.Update) {
+	if !lifecycle.WasCutOff(t.store.Record().Update) {
 		return nil
 	}
-	const message = "the update was started %d times and never finished"
-	event := t.observer.Fail(bootstrap.Failf(bootstrap.TooManyRestarts, message, record.Update.Last.Attempts))
-	failed := lifecycle.Finish(record, lifecycle.Update, lifecycle.Outcome{State: bootstrap.Failed, Error: &event})
-	t.commitUpdate(failed.Update)
-	t.observer.AnnounceFailure(event, false)
+	update := t.cutOffUpdate()
+	t.commitUpdate(update)
+	t.observer.AnnounceFailure(*update.Last.Error, false)
 	return ErrUpdateFailed
+}
+
+// cutOffUpdate returns the updates with the last one, which never ended, marked as failed.
+func (s *session) cutOffUpdate() state.Update {
+	record := s.store.Record()
+	const message = "the update was cut off in attempt %d of %d"
+	cause := bootstrap.Failf(bootstrap.TooManyRestarts, message, record.Update.Last.Attempts, lifecycle.MaxUpdateAttempts).
+		WithHint("Find out what ended nodeboot or rebooted the machine. Ticks make the attempts that are left.")
+	outcome := lifecycle.Outcome{State: bootstrap.Failed, Error: new(s.observer.Fail(cause))}
+	return lifecycle.Finish(record, lifecycle.Update, outcome).Update
 }
 
 // commitUpdate records and queues news of updates. The node stays ready whatever they are.

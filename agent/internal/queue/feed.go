@@ -57,8 +57,8 @@ func (f *feed) run(sending, waiting context.Context) {
 
 // mayStillArrive reports whether the receiver could yet act on a request that ended with this error.
 func mayStillArrive(err error) bool {
-	refused := retry.Status(err) != 0 && retry.Status(err) < 500
-	return err != nil && !refused && !errors.Is(err, report.ErrNotSent)
+	answered := retry.Status(err) != 0
+	return err != nil && !answered && !errors.Is(err, report.ErrNotSent)
 }
 
 // offer replaces the Status that waits. Only one goroutine may call it at a time.

@@ -141,7 +141,7 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 	}
 	return dedupKey, retry.Do(ctx, d.retryTimeout, func() error {
 		err := send(ctx, d.target, status)
-		if errors.Is(err, context.DeadlineExceeded) {
+		if mayStillArrive(err) {
 			d.unanswered = true
 		}
 		return err

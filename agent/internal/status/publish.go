@@ -39,6 +39,7 @@ func (o *Observer) publishChanges(ctx context.Context, publish func(bootstrap.St
 	everySecond := time.NewTicker(time.Second)
 	defer everySecond.Stop()
 	published := time.Now()
+	synced := time.Now()
 	pause := time.After(publishPause)
 	var changed <-chan struct{} // nil during a pause
 	for {
@@ -56,6 +57,10 @@ func (o *Observer) publishChanges(ctx context.Context, publish func(bootstrap.St
 			changed = nil
 		case <-everySecond.C:
 			_ = journal.Append(state.Change{}) // for the running time, in case we are killed
+			if time.Since(synced) >= heartbeat {
+				synced = time.Now()
+				go func() { _ = journal.AppendSync(state.Change{}) }() // a slow disk must not hold up the result
+			}
 			if time.Since(published) >= heartbeat {
 				o.board.change(func() {})
 			}

@@ -17,11 +17,14 @@ const (
 
 	RunDir   = "/run/nodeboot"
 	LockFile = RunDir + "/lock"
+	// UnitMark holds the outcome that systemd was last told of. TickMark is there while ticks cannot work.
+	UnitMark = RunDir + "/unit-outcome"
+	TickMark = RunDir + "/tick-failed"
 
 	StateDir    = "/var/lib/nodeboot"
 	Journal     = StateDir + "/journal.jsonl"
 	SavedConfig = StateDir + "/config.json"
-	Outbox      = StateDir + "/outbox.json"
+	Outbox      = StateDir + "/outbox.json" // only in format 1
 	Kubeconfig  = StateDir + "/kubeconfig"
 	Downloads   = StateDir + "/downloads"
 	WorkDir     = StateDir + "/work"

@@ -1,0 +1,112 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+)
+
+// scriptRun is one run of a script.
+type scriptRun struct {
+	name string
+	// version is its variable V.
+	version   string
+	succeeded bool
+}
+
+// effects are scripts and files. None of them syncs what it writes.
+type effects struct{ *process }
+
+func (effects) MakeWorkDir() (string, error) { return root.Path("/work"), nil }
+
+func (e effects) InstallScript(text, path string) error {
+	return processDisk(e).Write(path, []byte(text), 0o700)
+}
+
+func (e effects) InstallScriptFile(source, path string) error {
+	text, err := processDisk(e).Read(source)
+	if err != nil {
+		return err
+	}
+	return e.InstallScript(string(text), path)
+}
+
+// Run takes a script's text for its name. Every script prints all files of the node, and then writes its own.
+func (e effects) Run(ctx context.Context, command actions.Command) error {
+	text, err := processDisk(e).Read(command.Path)
+	if err != nil || len(text) == 0 {
+		return err // an empty script does nothing, and succeeds
+	}
+	run := scriptRun{name: string(text), version: variable(command.Env, "V")}
+	var printed []byte
+	e.act(func(m *machine) {
+		m.scripts = append(m.scripts, run)
+		for _, path := range slices.Sorted(maps.Keys(m.disk.live)) {
+			if strings.HasPrefix(path, root.Path(managedDir)) {
+				printed = fmt.Appendf(printed, "%s\n", m.disk.live[path])
+			}
+		}
+		if secret := variable(command.Env, "SECRET"); secret != "" {
+			m.disk.write(root.Path(managedDir, "left-by-a-script"), []byte(secret))
+		}
+	})
+	command.Started(actions.Trace{Mark: run.name})
+	_, _ = command.Stderr.Write(printed)
+	// Some scripts outlast the pause before a sync, and some do not.
+	if err := retry.Sleep(ctx, time.Duration(len(run.name)%3)*200*time.Millisecond); err != nil {
+		return err
+	}
+	e.act(func(m *machine) {
+		if m.world.failingScript == run.name {
+			err = &bootstrap.Failure{Reason: bootstrap.ScriptFailed, Err: &actions.ExitError{Code: 1}}
+			return
+		}
+		m.disk.write(outputOf(run.name), []byte(run.version))
+		m.scripts[len(m.scripts)-1].succeeded = true
+	})
+	return err
+}
+
+func outputOf(script string) string { return root.Path("/out", script) }
+
+func variable(environment []string, name string) (value string) {
+	for _, pair := range environment {
+		if found, ok := strings.CutPrefix(pair, name+"="); ok {
+			value = found
+		}
+	}
+	return value
+}
+
+func (e effects) WriteFile(file config.File, content string) error {
+	e.act(func(m *machine) {
+		if m.fault.writesFile(file) {
+			m.disk.write(root.Path(string(file.Path)), []byte(content))
+		}
+	})
+	return nil
+}
+
+// InstallFile takes an archive for lines of NAME=CONTENT, and writes one member at a time.
+func (e effects) InstallFile(_ context.Context, file config.File, download string) error {
+	content, err := processDisk(e).Read(download)
+	if err != nil {
+		return err
+	}
+	if !file.Unpack {
+		return e.WriteFile(file, string(content))
+	}
+	for _, member := range strings.Fields(string(content)) {
+		name, text, _ := strings.Cut(member, "=")
+		e.act(func(m *machine) { m.disk.write(root.Path(string(file.Path), name), []byte(text)) })
+	}
+	return nil
+}

@@ -1,0 +1,113 @@
+package model
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+var (
+	histories = flag.Uint64("histories", 40, "how many histories to play")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
+)
+
+func playInBubble(t *testing.T, seed uint64, injected fault) (h *history) {
+	synctest.Test(t, func(*testing.T) { h = play(seed, injected) })
+	return h
+}
+
+func TestTheRulesHoldInEveryHistory(t *testing.T) {
+	var mu sync.Mutex
+	counts := map[string]int{}
+	workers := uint64(runtime.GOMAXPROCS(0))
+	t.Run("histories", func(t *testing.T) {
+		for worker := range workers {
+			t.Run(fmt.Sprint(worker), func(t *testing.T) {
+				t.Parallel()
+				for seed := *firstSeed + worker; seed < *firstSeed+*histories; seed += workers {
+					h := playInBubble(t, seed, fault{})
+					if v := h.violation; v != nil {
+						t.Fatalf("seed %d breaks rule %s: %s\n%s", seed, v.rule, v.message, strings.Join(h.log, "\n"))
+					}
+					mu.Lock()
+					for event, count := range h.counts {
+						counts[event] += count
+					}
+					mu.Unlock()
+				}
+			})
+		}
+	})
+	for _, event := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%6d %s", counts[event], event)
+	}
+	// Histories in which nothing happens would pass too.
+	for _, event := range []string{"SIGKILL", "power cut", "rollback", "update done", "update failed", "converged"} {
+		if !t.Failed() && *histories >= 40 && counts[event] < int(*histories)/2 {
+			t.Errorf("%q came only %d times in %d histories", event, counts[event], *histories)
+		}
+	}
+}
+
+// fault is a mistake that is put in on purpose, where the driver meets the machine.
+type fault struct {
+	// skipsSync makes steps final without a sync.
+	skipsSync bool
+	// dropsField is a field of the state that is never read back.
+	dropsField string
+	// filesRunOnce treats a file like a script: an entry that was ever applied is not applied again.
+	filesRunOnce bool
+	written      *sync.Map
+}
+
+func (f fault) fresh() fault {
+	f.written = new(sync.Map)
+	return f
+}
+
+func (f fault) tamper(data []byte) []byte {
+	if f.dropsField == "" {
+		return bytes.Clone(data)
+	}
+	unknown := strings.Repeat("x", len(f.dropsField))
+	return bytes.ReplaceAll(data, []byte(`"`+f.dropsField+`":`), []byte(`"`+unknown+`":`))
+}
+
+func (f fault) writesFile(file config.File) bool {
+	_, seen := f.written.LoadOrStore(file.Identity(), true)
+	return !f.filesRunOnce || !seen
+}
+
+func TestTheModelCatchesFaults(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault fault
+		want  rule
+	}{
+		"a file is applied only once":            {fault{filesRunOnce: true}, convergence},
+		"a step is final without a sync":         {fault{skipsSync: true}, durability},
+		"the node forgets that it was ready":     {fault{dropsField: "ever-ready"}, memory},
+		"the last update is forgotten":           {fault{dropsField: "applied"}, failedUpdate},
+		"queued reports are forgotten":           {fault{dropsField: "queued"}, oneTruth},
+		"earlier configs' secrets are forgotten": {fault{dropsField: "secrets"}, secretsHidden},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for seed := range uint64(1000) {
+				if v := playInBubble(t, seed, tc.fault).violation; v != nil && v.rule == tc.want {
+					t.Logf("seed %d: %s", seed, v.message)
+					return
+				}
+			}
+			t.Errorf("no history broke rule %s", tc.want)
+		})
+	}
+}
