@@ -1,0 +1,161 @@
+package lifecycle
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
+
+const thisBoot = "this boot"
+
+var noTime bootstrap.Time
+
+// row is a line of the table in the manual. Each condition is a list of words, or "any".
+type row struct {
+	conditions []string
+	decision   Decision
+	used       bool
+}
+
+func (r *row) matches(words ...string) bool {
+	for i, word := range words {
+		if r.conditions[i] != "any" && !slices.Contains(strings.Split(r.conditions[i], ", "), word) {
+			return false
+		}
+	}
+	return true
+}
+
+func readTable(t *testing.T) []*row {
+	page, err := os.ReadFile("../../../docs/lifecycle.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, table, _ := strings.Cut(string(page), "| Command | Last state | Has been ready | Boot | Decision |\n")
+	table, _, _ = strings.Cut(table, "\n\n")
+	var rows []*row
+	for _, line := range strings.Split(table, "\n")[1:] {
+		cells := strings.Split(strings.Trim(line, "| "), " | ")
+		rows = append(rows, &row{conditions: cells[:4], decision: Decision(cells[4])})
+	}
+	return rows
+}
+
+// situation is a record that the transitions can lead to.
+type situation struct {
+	lastState string
+	beenReady string
+	record    state.Record
+}
+
+func finished(record state.Record, reached bootstrap.State) state.Record {
+	return Finish(record, Resume, Outcome{State: reached})
+}
+
+// endings returns all ways in which a run can end once it has its config.
+func endings(running state.Record, beenReady string) []situation {
+	return []situation{
+		{"running", beenReady, running},
+		{"running", beenReady, finished(running, bootstrap.Running)},
+		{"rebooting", beenReady, AskReboot(running, false)},
+		{"rebooting", beenReady, finished(AskReboot(running, false), bootstrap.Rebooting)},
+		{"warm", beenReady, finished(running, bootstrap.Warm)},
+		{"failed", beenReady, finished(running, bootstrap.Failed)},
+		{"ready", "yes", finished(running, bootstrap.Ready)},
+	}
+}
+
+func situations() []situation {
+	loading := Begin(state.Record{}, Fresh, thisBoot, noTime)
+	firstBoot := Load(loading, "first")
+	ready := finished(firstBoot, bootstrap.Ready)
+	updating := BeginUpdate(ready, Found{Digest: "next"}, noTime)
+	return slices.Concat(
+		[]situation{
+			{"none", "no", state.Record{}},
+			{"loading", "no", loading},
+			{"failed to load", "no", finished(loading, bootstrap.Failed)},
+			{"unconfigured", "no", finished(loading, bootstrap.Unconfigured)},
+			{"ready", "yes", updating},
+			{"ready", "yes", Finish(updating, Update, Outcome{State: bootstrap.Failed})},
+		},
+		endings(firstBoot, "no"),
+		endings(Begin(ready, LaterBoot, thisBoot, noTime), "yes"),
+		endings(Load(Begin(ready, Fresh, thisBoot, noTime), "second"), "before a retry"),
+	)
+}
+
+func TestTheTableInTheManual(t *testing.T) {
+	rows := readTable(t)
+	requests := map[string]Request{"run": Run, "retry": Retry, "update": Tick, "update in service": TickInService}
+	boots := map[string]string{"same": thisBoot, "new": "another boot"}
+	for _, s := range situations() {
+		for command, request := range requests {
+			for boot, id := range boots {
+				words := []string{command, s.lastState, s.beenReady, boot}
+				first := slices.IndexFunc(rows, func(r *row) bool { return r.matches(words...) })
+				if first < 0 {
+					t.Errorf("no row matches %q", words)
+					continue
+				}
+				rows[first].used = true
+				if got := Decide(s.record, request, id); got != rows[first].decision {
+					t.Errorf("%q: got %q, and the manual says %q", words, got, rows[first].decision)
+				}
+			}
+		}
+	}
+	for _, r := range rows {
+		if !r.used {
+			t.Errorf("the row %q decides nothing", r.conditions)
+		}
+	}
+}
+
+func TestNoTransitionForgetsThatTheNodeWasReady(t *testing.T) {
+	for _, s := range situations() {
+		if got, want := s.record.EverReady, s.beenReady != "no"; got != want {
+			t.Errorf("%s, %s: EverReady is %v, want %v", s.lastState, s.beenReady, got, want)
+		}
+	}
+}
+
+func TestAPretendedRebootStartsANewBoot(t *testing.T) {
+	running := Load(Begin(state.Record{}, Fresh, "id", noTime), "config")
+	asked := AskReboot(AskReboot(running, true), true) // by two steps at once
+	if got := fmt.Sprint(Boot(asked, "id"), " ", Decide(asked, Run, Boot(asked, "id"))); got != "id+1 resume" {
+		t.Errorf("got %q, want a resume on the boot id+1", got)
+	}
+}
+
+func TestBeginSteps(t *testing.T) {
+	unsynced := state.Step{Done: true, Unsynced: true, Boot: thisBoot, Starts: 2}
+	final := state.Step{Done: true, Boot: thisBoot, Starts: 2}
+	cutOff := state.Step{Boot: thisBoot, Starts: 2}
+	redo := state.Step{Redo: true, Boot: thisBoot}
+	redoWithinCap := state.Step{Redo: true, Boot: thisBoot, Starts: 2}
+	for name, tc := range map[string]struct {
+		step      state.Step
+		rebootDue bool
+		decision  Decision
+		boot      string
+		want      state.Step
+	}{
+		"not final, on the same boot":     {unsynced, false, Resume, thisBoot, unsynced},
+		"not final, on a new boot":        {unsynced, false, Resume, "new", redo},
+		"not final, after our own reboot": {unsynced, true, Resume, "new", redoWithinCap},
+		"final, on a new boot":            {final, false, LaterBoot, "new", final},
+		"cut off, and resumed":            {cutOff, false, Resume, "new", cutOff},
+		"cut off, and retried":            {cutOff, false, Fresh, thisBoot, state.Step{Boot: thisBoot}},
+	} {
+		got := BeginSteps(state.Steps{"key": tc.step}, state.Record{RebootDue: tc.rebootDue}, tc.decision, tc.boot)["key"]
+		if fmt.Sprint(got) != fmt.Sprint(tc.want) {
+			t.Errorf("%s: got %+v, want %+v", name, got, tc.want)
+		}
+	}
+}
