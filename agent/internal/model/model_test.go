@@ -25,25 +25,36 @@ func playInBubble(t *testing.T, seed uint64, injected fault) (h *history) {
 	return h
 }
 
+// tally counts the events of all histories.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+// playEvery plays every nth history, from an offset.
+func playEvery(t *testing.T, nth, offset uint64, events *tally) {
+	for seed := *firstSeed + offset; seed < *firstSeed+*histories; seed += nth {
+		h := playInBubble(t, seed, fault{})
+		if v := h.violation; v != nil {
+			t.Fatalf("seed %d breaks rule %s: %s\n%s", seed, v.rule, v.message, strings.Join(h.log, "\n"))
+		}
+		events.mu.Lock()
+		for event, count := range h.counts {
+			events.counts[event] += count
+		}
+		events.mu.Unlock()
+	}
+}
+
 func TestTheRulesHoldInEveryHistory(t *testing.T) {
-	var mu sync.Mutex
 	counts := map[string]int{}
+	events := &tally{counts: counts}
 	workers := uint64(runtime.GOMAXPROCS(0))
 	t.Run("histories", func(t *testing.T) {
 		for worker := range workers {
 			t.Run(fmt.Sprint(worker), func(t *testing.T) {
 				t.Parallel()
-				for seed := *firstSeed + worker; seed < *firstSeed+*histories; seed += workers {
-					h := playInBubble(t, seed, fault{})
-					if v := h.violation; v != nil {
-						t.Fatalf("seed %d breaks rule %s: %s\n%s", seed, v.rule, v.message, strings.Join(h.log, "\n"))
-					}
-					mu.Lock()
-					for event, count := range h.counts {
-						counts[event] += count
-					}
-					mu.Unlock()
-				}
+				playEvery(t, workers, worker, events)
 			})
 		}
 	})

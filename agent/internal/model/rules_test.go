@@ -253,11 +253,17 @@ func (h *history) checkOneTruth() {
 			h.violate(oneTruth, fmt.Sprintf("%s has %s\nand the journal %s", who, encode(got), encode(want)))
 		}
 	}
+	h.checkOutcome(want)
+}
+
+// checkOutcome compares the error file and the unit with the journal's Status.
+func (h *history) checkOutcome(want bootstrap.Status) {
 	if want.Update != nil && want.Update.State == bootstrap.UpdateRunning {
 		h.violate(oneTruth, "an update is said to be running, and none is")
 	}
 	errorFile := h.machine.disk.live[root.Path(layout.ErrorFile)]
-	if want.State == bootstrap.Ready && errorFile != nil || want.Error != nil && !bytes.Equal(errorFile, want.Error.Line()) {
+	stale := want.State == bootstrap.Ready && errorFile != nil
+	if stale || want.Error != nil && !bytes.Equal(errorFile, want.Error.Line()) {
 		h.violate(oneTruth, fmt.Sprintf("the node is %s, and the error file is %q", want.State, errorFile))
 	}
 	hasOutcome := want.State == bootstrap.Ready || want.State == bootstrap.Failed

@@ -62,7 +62,7 @@ func (q *Queue) Flush(ctx context.Context, options FlushOptions) {
 		progress := feeds[target.Key()]
 		delete(feeds, target.Key())
 		all.Go(func() {
-			d.unanswered = progress.stop(ctx) || q.afterCrash
+			d.unanswered = progress.stop(ctx) || q.inheritsRequest(target)
 			if target.Last {
 				first.Wait()
 			} else {

@@ -18,8 +18,9 @@ import (
 type Queue struct {
 	journal *state.Journal
 	log     *slog.Logger
-	// afterCrash is set if an earlier process died, perhaps with a request under way.
+	// afterCrash and inherited tell of an earlier process that may have left a request under way.
 	afterCrash bool
+	inherited  state.Outbox
 
 	mu      sync.Mutex
 	targets []report.Target
@@ -28,7 +29,18 @@ type Queue struct {
 
 // New returns a queue whose outbox is in the journal.
 func New(journal *state.Journal, log *slog.Logger) *Queue {
-	return &Queue{journal: journal, log: log, afterCrash: journal.Record().Busy, feeds: map[string]*feed{}}
+	return &Queue{
+		journal:    journal,
+		log:        log,
+		afterCrash: journal.Record().Busy,
+		inherited:  journal.Outbox(),
+		feeds:      map[string]*feed{},
+	}
+}
+
+func (q *Queue) inheritsRequest(target report.Target) bool {
+	earlier, queued := q.inherited.Queued[target.Key()]
+	return q.afterCrash || queued && !earlier.Delivered
 }
 
 // SetReporters says who the receivers are from now on. Of two with one key, the later counts.
