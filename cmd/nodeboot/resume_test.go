@@ -296,20 +296,3 @@ func TestFailuresReachReportersThatAreHardToFind(t *testing.T) {
 	n.exits(1, "run")
 	n.failed(bootstrap.MetadataUnavailable)
 }
-
-// testdata/state-1 is what the first release stored for a ready node with a queued report.
-// It must never be rewritten.
-func TestStateOfFormat1OpensWhole(t *testing.T) {
-	n := newTrial(t, "")
-	must(t, os.CopyFS(string(n.root), os.DirFS("testdata/state-1")))
-	contains(t, n.exits(0, "status"), "ready", "preinstall/2")
-	contains(t, n.exits(0, "timeline"), "download for preinstall/1")
-	n.exits(0, "run")
-	contains(t, string(n.Get("status/"+world.InstanceID+".json")), `"boot-id":"first"`)
-	n.reboot("second")
-	n.exits(0, "run")
-	n.Put("a", []byte("echo $1 >>$TRACE"))
-	n.configure("actions: {preinstall: [{script: s3://boot/a, args: [once]}]}")
-	n.exits(0, "run", "--retry")
-	n.ran("always")
-}

@@ -1,0 +1,58 @@
+package state
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/nodeboot/nodeboot/internal/node/disk"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// crashingDisk fails every write after the first few.
+type crashingDisk struct {
+	disk.OS
+	writesLeft *int
+}
+
+var errCrash = errors.New("the process has died")
+
+func (d crashingDisk) WriteSync(path string, data []byte, mode fs.FileMode) error {
+	*d.writesLeft--
+	if *d.writesLeft < 0 {
+		return errCrash
+	}
+	return d.OS.WriteSync(path, data, mode)
+}
+
+func (d crashingDisk) Remove(path string) error {
+	*d.writesLeft--
+	if *d.writesLeft < 0 {
+		return errCrash
+	}
+	return d.OS.Remove(path)
+}
+
+func TestAMigrationCanBeCutOffAnywhere(t *testing.T) {
+	for writes := range 4 {
+		root := layout.Root(t.TempDir())
+		must(t, os.CopyFS(string(root), os.DirFS("../../../cmd/nodeboot/testdata/state-1-failed-update")))
+		before := reopen(t, root)
+		migrating, err := Open(crashingDisk{disk.OS{Root: root}, new(writes)}, root)
+		must(t, err)
+		migrating.AllowWrites()
+		if err := migrating.Append(Change{}); errors.Is(err, errCrash) != (writes < 3) {
+			t.Fatalf("with %d writes: got %v", writes, err)
+		}
+
+		after := reopen(t, root)
+		diff := cmp.Diff(string(encode(before.contents.whole())), string(encode(after.contents.whole()))) +
+			cmp.Diff(string(before.encodeConfigs(before.configs)), string(after.encodeConfigs(after.configs)))
+		if diff != "" || len(after.Outbox().Queued) != 1 || !after.Record().EverReady {
+			t.Errorf("after %d writes the state has %+v, and differs by:\n%s", writes, after.Record(), diff)
+		}
+	}
+}
