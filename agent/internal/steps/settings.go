@@ -61,7 +61,7 @@ func settingsOf(env *Env, cfg *config.Config) state.Settings {
 	snapshot := *env.Snapshot
 	snapshot.Config = cfg
 	settings := state.Settings{}
-	for _, step := range NewPlan(&Env{Snapshot: &snapshot}) {
+	for _, step := range NewPlan(&Env{Snapshot: &snapshot, BootID: env.BootID}) {
 		maps.Copy(settings, step.Settings)
 	}
 	return settings

@@ -1,0 +1,32 @@
+package loader
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+func TestSecretsAreFoundInTheFilesThatHoldThem(t *testing.T) {
+	for name, tc := range map[string]struct {
+		content, written string
+		want             []string
+	}{
+		"a whole file":         {"$(secret.a)", "line 1\nline 2", []string{"line 1\nline 2"}},
+		"two on their lines":   {"u=$(secret.a)\np=$(secret.a)\n", "u=one\np=two\n", []string{"one", "two"}},
+		"lines added since":    {"p=$(secret.a)\n", "# ours\np=one\nq=plain\n", []string{"one"}},
+		"signs of a pattern":   {"(.*)[$(secret.a)]", "(.*)[one]", []string{"one"}},
+		"other content by now": {"p=$(secret.a)\n", "nothing here\n", nil},
+		"a missing file":       {"$(secret.a)", "", nil},
+	} {
+		keys := "secrets: {a: 'ssm:a'}\nhost: {files: [{path: /a, content: " + strconv.Quote(tc.content) + "}]}"
+		cfg, err := config.Merge([]config.Document{{Line: 1, Text: keys}}, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := secretsIn(tc.written, cfg.Host.Files[0].Content); !slices.Equal(got, tc.want) {
+			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}
