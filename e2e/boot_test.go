@@ -72,6 +72,22 @@ func TestAFailureIsReportedEverywhere(t *testing.T) {
 	contains(t, units, "NRestarts=0", "StatusText=ScriptFailed", "ActiveState=inactive")
 }
 
+func TestTheUnitShowsTheOutcomeOfARetryByHand(t *testing.T) {
+	c := newController(t)
+	n := lab.Boot(t, lab.Spec{UserData: c.config("actions: {preinstall: [{run: test -e /fixed}]}")})
+	c.failure(bootstrap.ScriptFailed)
+	n.Await("systemctl is-failed nodeboot")
+	n.Await(cloudInitDone)
+	prints(t, n, "systemctl is-system-running --wait || true", "degraded")
+
+	n.Run("touch /fixed; nodeboot run --retry")
+	prints(t, n, "systemctl is-system-running; systemctl is-active nodeboot-ready.target", "running active")
+	contains(t, n.Run("systemctl show nodeboot -p Result -p StatusText"), "Result=success", "this node is ready")
+
+	n.Run("rm /fixed; ! nodeboot run --from preinstall")
+	contains(t, n.Run("systemctl show nodeboot -p ActiveState -p StatusText"), "=failed", "ScriptFailed")
+}
+
 func TestARunFromRuncmd(t *testing.T) {
 	t.Parallel()
 	const steps = "actions: {preinstall: [{run: echo one >>/trace, reboot: true}, {run: echo two >>/trace}]}"

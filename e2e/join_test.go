@@ -105,6 +105,29 @@ ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, ` +
 }
 
 // Not parallel, since the API server is everyone's.
+func TestKubeletFlagsThatARetryCannotApplyStayInNotApplied(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	publish := func(maxPods string) string {
+		return lab.Put(t, "flags.yaml", header+"join: {kubeadm: {kubeletArgs: {max-pods: "+maxPods+"}}}")
+	}
+	n := bootKube(t, cluster, lab.Spec{UserData: c.config("include: [" + publish("40") + "]\n" + joins(cluster))})
+	c.outcome(bootstrap.Ready)
+	n.Await("! systemctl is-active nodeboot")
+	n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
+	const notApplied = "nodeboot status | sed -n 's/.*takes the changes to: //p'"
+
+	publish("50")
+	for _, command := range []string{"update", "run --retry", "run --retry", "update --force"} {
+		n.Run("nodeboot " + command)
+		prints(t, n, notApplied, "join.kubeadm")
+	}
+	contains(t, n.Run("cat /var/lib/kubelet/kubeadm-flags.env"), "--max-pods=40")
+	publish("40")
+	n.Run("nodeboot update")
+	prints(t, n, notApplied, "")
+}
+
 func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
 	c := startController(t)
 	cluster := lab.StartCluster(t)
