@@ -14,13 +14,21 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 # Tools are pinned here, and stay out of go.mod.
 GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
+APIDIFF := $(CACHE)/tools/apidiff@v0.0.0-20261121134650-e1094eeca1b5/apidiff
+ACTIONLINT := $(CACHE)/tools/actionlint@v1.7.12/actionlint
+GOVULNCHECK := $(CACHE)/tools/govulncheck@v1.10.0/govulncheck
 NFPM := $(CACHE)/tools/nfpm@v2.48.0/nfpm
+
+# The last release. make api and make bench compare with it.
+RELEASE := 3782181
+RELEASE_DIR := $(CACHE)/release-$(RELEASE)
 
 PREFIX ?= /usr/local
 ARCHES ?= amd64 arm64
 DIST ?= dist
 RUNS ?= 5x
 SEED ?= 1
+HISTORIES ?= 1000
 COMMANDS := $(notdir $(wildcard cmd/*))
 # Packages and man pages carry the time of the last commit, so that two builds of it are the same.
 export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
@@ -28,7 +36,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 
 # The end-to-end tests get namespaces of their own: no route out, and no process or mount left behind.
 IN_LAB := NODEBOOT_LAB=$(CACHE)/lab go test -count=1 -exec 'unshare --net --mount --pid --fork --kill-child --mount-proc'
 
-.PHONY: help build demo test lint bench faults docs clean share package install lab e2e
+.PHONY: help build demo test model cover lint api vuln bench faults docs clean share package install lab e2e
 
 help: ## list the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
@@ -42,13 +50,35 @@ demo: build ## boot two nodes against servers on loopback
 test: ## run all tests that need no root
 	go test $(RACE) -parallel 6 ./...
 
-lint: $(GOLANGCI_LINT) ## gofmt, go vet and golangci-lint
+model: ## check the seven rules in random histories. HISTORIES=N for more, SEED=N for others
+	GOGC=400 go test -count=1 -timeout 0 ./agent/internal/model -histories $(HISTORIES) -seed $(SEED)
+
+# The tests pass GOCOVERDIR on to the processes that they start.
+cover: ## measure what make test covers, child processes included, and write bin/cover.html
+	mkdir -p bin
+	go test -count=1 -parallel 6 -coverprofile bin/cover.out \
+		-coverpkg "$$(go list ./... | grep -v -e /internal/testing/ -e /e2e | paste -sd,)" ./... | sed 's/\tcoverage:.*//' | tee bin/cover.log
+	@! grep -q FAIL bin/cover.log
+	go tool cover -html bin/cover.out -o bin/cover.html
+	@go tool cover -func bin/cover.out | tail -n 1 | tr -s '\t' ' '
+
+lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## gofmt, go vet, golangci-lint and actionlint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not formatted: $$unformatted"; exit 1; }
 	go vet -tags e2e,faults ./...
 	$(GOLANGCI_LINT) run
+	$(ACTIONLINT)
 
-bench: build ## measure whole processes; as root, also beside cloud-init and MinIO
-	go test -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./bench
+api: $(APIDIFF) $(RELEASE_DIR)/go.mod ## fail if a public package would break a program written for the last release
+	mkdir -p bin
+	cd $(RELEASE_DIR) && $(APIDIFF) -m -w $(CURDIR)/bin/release.api $(MODULE) 2>/dev/null
+	$(APIDIFF) -m -incompatible bin/release.api $(MODULE) >bin/api.diff 2>/dev/null
+	@! grep . bin/api.diff
+
+vuln: $(GOVULNCHECK) ## look for known vulnerabilities; needs the network
+	$(GOVULNCHECK) ./...
+
+bench: build $(RELEASE_DIR)/bin/nodeboot ## measure whole processes; as root, also beside cloud-init and MinIO
+	NODEBOOT_RELEASE=$(RELEASE_DIR)/bin/nodeboot go test -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./bench
 	@[ "$$(id -u)" = 0 ] || { echo "The benchmarks in a real node need root."; exit 1; }
 	$(MAKE) lab
 	$(IN_LAB) -tags e2e -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./e2e
@@ -60,8 +90,9 @@ faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a p
 		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3000x,60000x) -fuzzminimizetime 50x ./$${target%:*}; \
 	done
 
-docs: ## rewrite the tables in docs/ that come from the code
+docs: ## rewrite the tables in docs/ and the golden files, from the code
 	go test ./docs ./agent/config -update
+	go test ./agent/internal/steps -run NeverChange -update
 
 clean: ## remove what was built
 	rm -rf bin dist
@@ -107,6 +138,23 @@ lab:
 
 e2e: lab ## boot real nodes with the built deb; needs root
 	$(IN_LAB) -tags e2e -timeout 18m -parallel 3 $(TESTFLAGS) ./e2e
+
+$(RELEASE_DIR)/go.mod:
+	rm -rf $(@D) $(@D).new && mkdir -p $(@D).new
+	git archive --output $(@D).new/source.tar $(RELEASE)
+	tar -C $(@D).new -xf $(@D).new/source.tar && mv $(@D).new $(@D)
+
+$(RELEASE_DIR)/bin/nodeboot: $(RELEASE_DIR)/go.mod
+	$(MAKE) -C $(RELEASE_DIR) build VERSION=0.0.0+g$(RELEASE)
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/$(notdir $(@D))
+
+$(ACTIONLINT):
+	GOBIN=$(@D) go install github.com/rhysd/actionlint/cmd/$(notdir $(@D))
+
+$(GOVULNCHECK):
+	GOBIN=$(@D) go install golang.org/x/vuln/cmd/$(notdir $(@D))
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/$(notdir $(@D))

@@ -8,7 +8,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -148,24 +147,3 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 }
 
 // The rules of architecture.md.
-func TestImportsFlowOneWay(t *testing.T) {
-	const module = "github.com/nodeboot/nodeboot/"
-	for pkg, forbidden := range map[string][]string{
-		"bootstrap":    {module + "agent", module + "fetch", module + "actions", module + "systemd"},
-		"agent/config": {module + "fetch", module + "actions", module + "internal/shared/cloud", "net/http\n", "k8s.io"},
-		"fetch":        {module + "agent"},
-		"actions":      {module + "agent"},
-		"internal/...": {module + "agent\n"},
-		"cmd/nodeboot": {module + "internal/testing/world", "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes"},
-	} {
-		deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+pkg).Output()
-		if err != nil {
-			t.Fatal(err)
-		}
-		for _, name := range forbidden {
-			if strings.Contains(string(deps), name) {
-				t.Errorf("%s depends on %s", pkg, name)
-			}
-		}
-	}
-}

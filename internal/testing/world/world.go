@@ -161,5 +161,6 @@ func (w *World) Env() []string {
 		"HTTP_PROXY=" + w.Metadata,
 		"HTTPS_PROXY=" + w.Metadata,
 		"PATH=" + os.Getenv("PATH"),
+		"GOCOVERDIR=" + os.Getenv("GOCOVERDIR"), // so that make cover counts the process
 	}
 }
