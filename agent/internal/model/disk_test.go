@@ -56,8 +56,9 @@ func (s *storage) cutPower(random *rand.Rand) {
 	for _, path := range slices.Sorted(maps.Keys(s.live)) {
 		now := s.live[path]
 		before, existed := s.durable[path]
+		isLog := strings.HasSuffix(path, ".jsonl") || strings.HasSuffix(path, ".log")
 		switch chance := random.IntN(3); {
-		case existed && bytes.HasPrefix(now, before): // appended to, so the end may be torn
+		case existed && isLog && bytes.HasPrefix(now, before): // its end may be torn
 			s.durable[path] = now[:len(before)+random.IntN(len(now)-len(before)+1)]
 		case chance == 0:
 			s.durable[path] = now
