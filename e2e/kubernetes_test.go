@@ -131,7 +131,8 @@ func TestWorkloadsThatDoNotComeUp(t *testing.T) {
 			words:    []string{"none:1", "not found"},
 		},
 		{
-			manifest: workload("Deployment", "crash", lab.Busybox, "echo no licence; exit 3", "", ""),
+			// Without minReadySeconds, the kubelet may see the container run, and the Deployment is available for a moment.
+			manifest: workload("Deployment", "crash", lab.Busybox, "echo no licence; exit 3", "minReadySeconds: 30,", ""),
 			timeout:  "10s",
 			reason:   bootstrap.WorkloadFailed,
 			words:    []string{"exited with code 3", "no licence"},
