@@ -32,7 +32,7 @@ func (h Host) WriteFile(file config.File, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	pending, err := atomicfile.Create(h.Root.Path(string(file.Path)), 0o600)
+	pending, err := atomicfile.CreateAlone(h.Root.Path(string(file.Path)), 0o600) // what a kill leaves may hold a secret
 	if err != nil {
 		return err
 	}

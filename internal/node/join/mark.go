@@ -50,7 +50,13 @@ func (m mark) write(root layout.Root) error {
 	return atomicfile.Write(root.Path(markFile), text, 0o644)
 }
 
+// finish first syncs the credentials, which kubeadm does not: no later run joins again once the mark says joined.
 func (m mark) finish(root layout.Root) error {
+	for _, path := range joinFiles {
+		if err := atomicfile.SyncTree(root.Path(path)); err != nil {
+			return err
+		}
+	}
 	m.Joined = true
 	return errors.Join(os.RemoveAll(root.Path(bootstrapConf)), m.write(root)) // that file holds the token
 }

@@ -3,6 +3,7 @@
 package atomicfile
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,8 @@ import (
 type File struct {
 	*renameio.PendingFile
 	path string
+	// ownDir is the directory that holds nothing but the pending file, if there is one.
+	ownDir string
 }
 
 // Create starts a file with exactly the given mode, making its directory if
@@ -29,7 +32,28 @@ func Create(path string, mode fs.FileMode) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &File{pending, path}, nil
+	return &File{PendingFile: pending, path: path}, nil
+}
+
+// CreateAlone is Create for a caller that is the only one to write the path. The pending
+// file has a fixed place, so that the next call removes what a process that was killed has left.
+func CreateAlone(path string, mode fs.FileMode) (*File, error) {
+	sum := sha256.Sum256([]byte(filepath.Base(path)))
+	ownDir := filepath.Join(filepath.Dir(path), fmt.Sprintf(".nodeboot-%x", sum[:8]))
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	if err := os.RemoveAll(ownDir); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(ownDir, 0o700); err != nil {
+		return nil, err
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(ownDir), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(ownDir))
+	}
+	return &File{PendingFile: pending, path: path, ownDir: ownDir}, nil
 }
 
 // Commit puts the file in place, durably.
@@ -52,6 +76,9 @@ func (f *File) CommitUnsynced() error {
 // Discard removes the file unless it was committed.
 func (f *File) Discard() {
 	_ = f.Cleanup() // after CommitUnsynced there is nothing left to remove
+	if f.ownDir != "" {
+		_ = os.Remove(f.ownDir)
+	}
 }
 
 // WriteFunc is Write or WriteUnsynced.
@@ -82,6 +109,25 @@ func write(path string, data []byte, mode fs.FileMode, commit func(*File) error)
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return nil
+}
+
+// SyncTree makes a file, or a directory with all that it holds, durable together with its name.
+// What does not exist is passed over.
+func SyncTree(path string) error {
+	err := filepath.WalkDir(path, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
+			err = SyncDir(path)
+		}
+		return ignoreMissing(err)
+	})
+	return errors.Join(err, ignoreMissing(SyncDir(filepath.Dir(path))))
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // SyncDir makes the names in a directory durable.
