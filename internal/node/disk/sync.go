@@ -14,6 +14,10 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
+// ErrOtherDisk is wrapped by an error of SyncAll where only disks have failed that hold
+// neither the system nor the state. It would not help those if a step ran again.
+var ErrOtherDisk = errors.New("a data disk cannot be synced")
+
 // SyncAll implements FS. Unlike sync(2), it never waits for a file server.
 // Under a root it syncs only the filesystem of that root.
 func (o OS) SyncAll() error {
@@ -21,14 +25,25 @@ func (o OS) SyncAll() error {
 		return err
 	}
 	mountInfo, _ := os.ReadFile("/proc/self/mountinfo") // without /proc, only the state's filesystem is known
-	var errs []error
-	for _, mountPoint := range localMounts(string(mountInfo)) {
-		err := syncFilesystem(mountPoint)
-		if !isOutOfReach(err) {
-			errs = append(errs, err)
+	return syncMounts(localMounts(string(mountInfo)), syncFilesystem)
+}
+
+func syncMounts(mountPoints []string, sync func(string) error) error {
+	var others []error
+	for _, mountPoint := range mountPoints {
+		err := sync(mountPoint)
+		switch {
+		case err == nil || isOutOfReach(err):
+		case mountPoint == "/":
+			return err
+		default:
+			others = append(others, err)
 		}
 	}
-	return errors.Join(errs...)
+	if len(others) > 0 {
+		return fmt.Errorf("%w: %w", ErrOtherDisk, errors.Join(others...))
+	}
+	return nil
 }
 
 // isOutOfReach recognises a mount that has just gone, is a single file, or is closed to this user.

@@ -1,7 +1,9 @@
 package disk
 
 import (
+	"errors"
 	"slices"
+	"syscall"
 	"testing"
 )
 
@@ -20,5 +22,18 @@ cut off
 	want := []string{"/", "/mnt/fast disk"}
 	if got := localMounts(mountInfo); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestOnlyTheSystemsDiskFailsASync(t *testing.T) {
+	for broken, wantOther := range map[string]bool{"/": false, "/data": true} {
+		var synced []string
+		err := syncMounts([]string{"/data", "/gone", "/"}, func(mountPoint string) error {
+			synced = append(synced, mountPoint)
+			return map[string]error{broken: syscall.EIO, "/gone": syscall.ENOENT}[mountPoint]
+		})
+		if !errors.Is(err, syscall.EIO) || errors.Is(err, ErrOtherDisk) != wantOther || len(synced) != 3 {
+			t.Errorf("with %s broken: got %v after %q, want ErrOtherDisk to be %v", broken, err, synced, wantOther)
+		}
 	}
 }
