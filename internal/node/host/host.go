@@ -22,6 +22,8 @@ type Host struct {
 	program.Runner
 	// Note logs something that was skipped.
 	Note func(message string)
+	// BeforeFormat, if set, is called before Mount makes a filesystem. Its error prevents that.
+	BeforeFormat func() error
 }
 
 // ensure makes a file hold content, and reports whether it had to change it.
@@ -107,9 +109,5 @@ func (h Host) ForgetMounts() error {
 
 // ForgetNetwork removes the hosts, the proxy and the CAs of one instance's config.
 func (h Host) ForgetNetwork(ctx context.Context) error {
-	errs := []error{h.SetHosts(nil), os.RemoveAll(h.Root.Path(proxyFile)), h.Trust(ctx, nil, false)}
-	for _, unit := range proxied {
-		errs = append(errs, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
-	}
-	return errors.Join(errs...)
+	return errors.Join(h.SetHosts(nil), h.removeProxyFiles(), h.Trust(ctx, nil, false))
 }

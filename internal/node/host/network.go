@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,6 +51,25 @@ func (h Host) SetProxy(ctx context.Context, env []string, again bool) error {
 		return nil
 	}
 	return h.refresh(ctx, proxied...)
+}
+
+// RemoveProxy takes the proxy away from the container runtimes and the kubelet. again is as for SetProxy.
+func (h Host) RemoveProxy(ctx context.Context, again bool) error {
+	if _, err := os.Lstat(h.Root.Path(proxyFile)); errors.Is(err, fs.ErrNotExist) && !again {
+		return nil
+	}
+	if err := h.removeProxyFiles(); err != nil {
+		return err
+	}
+	return h.refresh(ctx, proxied...)
+}
+
+func (h Host) removeProxyFiles() error {
+	var errs []error
+	for _, unit := range proxied {
+		errs = append(errs, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
+	}
+	return errors.Join(append(errs, os.RemoveAll(h.Root.Path(proxyFile)))...)
 }
 
 // SetHosts makes these the entries of our block in /etc/hosts.

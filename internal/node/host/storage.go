@@ -177,6 +177,11 @@ func (v volume) format(ctx context.Context, disks []disk) error {
 	if err := v.inspector.requireBlank(ctx, disks...); err != nil {
 		return err
 	}
+	if v.host.BeforeFormat != nil {
+		if err := v.host.BeforeFormat(); err != nil {
+			return err
+		}
+	}
 	return v.host.Run(ctx, "mkfs."+v.filesystem, mkfsArgs(v.filesystem, v.label, disks)...)
 }
 

@@ -32,7 +32,7 @@ func (e *Engine) runStep(ctx context.Context, step *Step) (Result, error) {
 	result, err := e.runAttempts(ctx, step, &progress)
 
 	progress.Duration = time.Since(began)
-	progress.Done = result == Done || result == DoneThenReboot
+	progress.Done = result == Done || result == DoneThenReboot || result == DoneThenReplan
 	if result == Paused {
 		progress.Starts = 0
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,10 +29,10 @@ type ending struct {
 	err    error
 }
 
-// Run runs the steps, and returns Done, Reboot, Paused, or Failed with an error.
+// Run runs the steps, and returns Done, Replan, Paused, Reboot, or Failed with an error.
 //
 // The first failure is the one returned, as a *StepError. It ends the steps
-// that are running. A reboot or a pause waits for them, and starts no other.
+// that are running. Any other result waits for them, and starts no other.
 func (e *Engine) Run(ctx context.Context, steps []Step) (Result, error) {
 	order, err := newGraph(steps)
 	if err != nil {
@@ -64,22 +65,27 @@ func (e *Engine) Run(ctx context.Context, steps []Step) (Result, error) {
 			order.finish(ended.step)
 		case Failed:
 			cancel()
-		case DoneThenReboot, Reboot, Paused:
+		default: // no other step starts
 		}
 	}
 }
 
+// precedence orders the results of a run. Of two, the later one counts.
+var precedence = []Result{Done, Replan, Paused, Reboot, Failed}
+
 // combine adds the ending of a step to the outcome of the run.
 func combine(outcome, ended ending) ending {
-	switch {
-	case outcome.result == Failed || ended.result == Done:
-		return outcome
-	case ended.result == Failed:
-		return ended
-	case ended.result == Paused && outcome.result != Reboot:
-		return ending{result: Paused}
+	switch ended.result {
+	case DoneThenReplan:
+		ended.result = Replan
+	case DoneThenReboot:
+		ended.result = Reboot
+	default:
 	}
-	return ending{result: Reboot}
+	if slices.Index(precedence, ended.result) > slices.Index(precedence, outcome.result) {
+		return ended
+	}
+	return outcome
 }
 
 // Wait returns when the downloads and the steps' background work have ended.

@@ -144,6 +144,17 @@ func TestARebootWaitsForRunningStepsAndStartsNoOther(t *testing.T) {
 	})
 }
 
+func TestAStepThatMakesOthersDueEndsTheRunAsDone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture()
+		result, err := f.run(t.Context(), step("format", time.Second, DoneThenReplan), step("next", 0, Done, "format"))
+		if result != Replan || err != nil || !f.Progress("format").Done {
+			t.Errorf("got %v and %v with %+v, want Replan with the step done", result, err, f.progress)
+		}
+		f.wantStarted(t, "format")
+	})
+}
+
 func TestTheCapOnStarts(t *testing.T) {
 	for result, wantCapped := range map[Result]bool{Reboot: true, Paused: false} {
 		f := newFixture()

@@ -51,6 +51,10 @@ const (
 	DoneThenReboot
 	// Reboot is a step that runs again after a reboot, or a run that goes on after one.
 	Reboot
+	// DoneThenReplan is a finished step that has made others due. The caller selects the steps again.
+	DoneThenReplan
+	// Replan is a run that such a step has stopped.
+	Replan
 	// Paused is a step that runs again later, any number of times, or a run that waits for one.
 	Paused
 	// Failed comes with an error.
