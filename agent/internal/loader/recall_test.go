@@ -14,10 +14,13 @@ func TestSecretsAreFoundInTheFilesThatHoldThem(t *testing.T) {
 		want             []string
 	}{
 		"a whole file":         {"$(secret.a)", "line 1\nline 2", []string{"line 1\nline 2"}},
+		"several lines":        {"$(secret.a)\n", "line 1\nline 2\n", []string{"line 1\nline 2"}},
 		"two on their lines":   {"u=$(secret.a)\np=$(secret.a)\n", "u=one\np=two\n", []string{"one", "two"}},
-		"lines added since":    {"p=$(secret.a)\n", "# ours\np=one\nq=plain\n", []string{"one"}},
+		"its delimiter in it":  {"p=$(secret.a);\nq=1", "p=a;b;\nq=1", []string{"a;b"}},
+		"another line edited":  {"p=$(secret.a)\nq=1\n", "# ours\np=one\nq=2\n", []string{"one"}},
+		"a key, and an edit":   {"key:\n$(secret.a)\nq=1", "key:\nAAAAAAAA\nBBBBBBBB\nq=2", []string{"AAAAAAAA", "BBBBBBBB"}},
 		"signs of a pattern":   {"(.*)[$(secret.a)]", "(.*)[one]", []string{"one"}},
-		"other content by now": {"p=$(secret.a)\n", "nothing here\n", nil},
+		"other content by now": {"p=$(secret.a)\n", "nothing of ours here\n", nil},
 		"a missing file":       {"$(secret.a)", "", nil},
 	} {
 		keys := "secrets: {a: 'ssm:a'}\nhost: {files: [{path: /a, content: " + strconv.Quote(tc.content) + "}]}"
