@@ -58,6 +58,7 @@ func (s *storage) cutPower(random *rand.Rand) {
 		before, existed := s.durable[path]
 		isLog := strings.HasSuffix(path, ".jsonl") || strings.HasSuffix(path, ".log")
 		switch chance := random.IntN(3); {
+		case existed && bytes.Equal(now, before):
 		case existed && isLog && bytes.HasPrefix(now, before): // its end may be torn
 			s.durable[path] = now[:len(before)+random.IntN(len(now)-len(before)+1)]
 		case chance == 0:
