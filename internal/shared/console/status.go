@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -13,7 +14,10 @@ import (
 // WriteSteps writes a table of steps with their times. Where live is false, a running step was cut off.
 func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 	style := StyleFor(w)
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	// The marks stay out of the table, which would count their colours as width.
+	var marks []string
+	var rows strings.Builder
+	table := tabwriter.NewWriter(&rows, 0, 0, 2, ' ', 0)
 	for _, step := range steps {
 		mark := style.Faint("·")
 		state := printable.Line(string(step.State))
@@ -34,9 +38,13 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 		if step.Attempts > 1 {
 			took += fmt.Sprintf(", %d attempts", step.Attempts)
 		}
-		fmt.Fprintf(table, "  %s %s\t%s\t%s\t%s\n", mark, printable.Line(step.ID), printable.Line(step.Name), state, took)
+		marks = append(marks, mark)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable.Line(step.ID), printable.Line(step.Name), state, took)
 	}
 	_ = table.Flush()
+	for i, row := range slices.Collect(strings.Lines(rows.String())) {
+		fmt.Fprintf(w, "  %s %s", marks[i], row)
+	}
 }
 
 // WriteFailure writes what failed, the evidence, and what to do.

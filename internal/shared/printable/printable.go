@@ -2,6 +2,7 @@
 package printable
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 	"sync"
@@ -57,3 +58,11 @@ func Duration(d time.Duration) string {
 
 // Millis is Duration for a count of milliseconds.
 func Millis(ms int64) string { return Duration(time.Duration(ms) * time.Millisecond) }
+
+// Count returns a number with its noun, as in "1 step" and "2 steps".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
