@@ -3,11 +3,13 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/nodeboot/nodeboot/agent/internal/doctor"
 	"github.com/nodeboot/nodeboot/agent/internal/driver"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/internal/node/lock"
 	"github.com/nodeboot/nodeboot/internal/node/program"
@@ -55,8 +57,8 @@ func Collect(ctx context.Context, options Options, w io.Writer) error {
 }
 
 // Clean readies this machine for imaging: it removes the state, the logs, and
-// all else that nodeboot made for this instance. It reads no state, so it also
-// works where that is damaged. While a run is at work it returns ErrUnfinished.
+// what nodeboot set up for this instance, but not host.files. It also works
+// where the state is damaged. While a run is at work it returns ErrUnfinished.
 func Clean(ctx context.Context, options Options) error {
 	sys, _, err := options.open(ctx)
 	if err != nil {
@@ -65,11 +67,13 @@ func Clean(ctx context.Context, options Options) error {
 	unlock, err := sys.Host.TryLock()
 	defer unlock()
 	if errors.Is(err, lock.ErrLocked) {
-		return errors.Join(err, ErrUnfinished)
+		return fmt.Errorf("%w: %w", ErrUnfinished, err)
 	}
 	if errors.Is(err, driver.ErrNotRoot) { // a full disk must not keep it from making room
 		return err
 	}
+	store, _ := state.Open(sys.Disk, sys.Root) // only to find the scripts of a run that was killed
+	driver.EndLeftovers(sys.Host, store.Journal)
 	if err := steps.Undo(ctx, program.Runner{Root: sys.Root}); err != nil {
 		return err
 	}

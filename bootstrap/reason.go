@@ -16,6 +16,7 @@ const (
 	ScriptTimeout          Reason = "ScriptTimeout"
 	DeadlineExceeded       Reason = "DeadlineExceeded"
 	TooManyRestarts        Reason = "TooManyRestarts"
+	UpdateInterrupted      Reason = "UpdateInterrupted"
 	RebootRefused          Reason = "RebootRefused"
 	DiskFull               Reason = "DiskFull"
 	StateUnusable          Reason = "StateUnusable"
@@ -85,8 +86,12 @@ var explanations = []explanation{
 		"See in nodeboot status which step took the time, or raise the config's timeout.",
 	},
 	{
-		TooManyRestarts, "A step was started three times and never finished.",
+		TooManyRestarts, "A step or an update was started three times and never finished.",
 		"Look for what interrupts it: a reboot from the script, exit code 194 every time, or the OOM killer.",
+	},
+	{
+		UpdateInterrupted, "An update was cut off by a kill, a reboot or a power cut.",
+		"If updates are enabled, the timer tries again. To try now, run nodeboot update --force.",
 	},
 	{
 		RebootRefused, "A step asked for a reboot where that is not allowed or not possible.",

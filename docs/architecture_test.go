@@ -64,28 +64,63 @@ func TestTheStateMachineImportsNothingThatDoesIO(t *testing.T) {
 	}
 }
 
+// shapes counts the methods of each type, with those that it gets by embedding a type of its own package.
+type shapes struct {
+	methods  map[string]int
+	embedded map[string][]string
+}
+
+func (s shapes) add(dir string, file *ast.File) {
+	for node := range ast.Preorder(file) {
+		if function, ok := node.(*ast.FuncDecl); ok && function.Recv != nil {
+			s.methods[dir+"."+typeName(function.Recv.List[0].Type)]++
+		}
+		if spec, ok := node.(*ast.TypeSpec); ok {
+			for _, name := range embeddedIn(spec) {
+				s.embedded[dir+"."+spec.Name.Name] = append(s.embedded[dir+"."+spec.Name.Name], dir+"."+name)
+			}
+		}
+	}
+}
+
+func embeddedIn(spec *ast.TypeSpec) (names []string) {
+	if structure, ok := spec.Type.(*ast.StructType); ok {
+		for _, field := range structure.Fields.List {
+			if len(field.Names) == 0 {
+				names = append(names, typeName(field.Type))
+			}
+		}
+	}
+	return names
+}
+
+func (s shapes) count(name string) int {
+	count := s.methods[name]
+	for _, inner := range s.embedded[name] {
+		if inner != name { // as for a type that embeds another package's of that name
+			count += s.count(inner)
+		}
+	}
+	return count
+}
+
 func TestNoTypeHasMoreThanTwentyMethods(t *testing.T) {
-	methods := map[string]int{}
+	types := shapes{map[string]int{}, map[string][]string{}}
 	err := filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
-		if err != nil {
-			return err
+		if err == nil {
+			types.add(filepath.Dir(path), file)
 		}
-		for _, declaration := range file.Decls {
-			if function, ok := declaration.(*ast.FuncDecl); ok && function.Recv != nil {
-				methods[filepath.Dir(path)+"."+typeName(function.Recv.List[0].Type)]++
-			}
-		}
-		return nil
+		return err
 	})
-	if err != nil || len(methods) == 0 {
-		t.Fatalf("found %d types: %v", len(methods), err)
+	if err != nil || len(types.methods) == 0 {
+		t.Fatalf("found %d types: %v", len(types.methods), err)
 	}
-	for name, count := range methods {
-		if count > 20 {
+	for name := range types.methods {
+		if count := types.count(name); count > 20 {
 			t.Errorf("%s has %d methods", name, count)
 		}
 	}

@@ -49,7 +49,9 @@ func TestStorageAndSwap(t *testing.T) {
     - {devices: [%s, %s], mount: /md}
     - {devices: /dev/none, mount: /plain, optional: true}
   swap: {file: /xfs/swap, ratio: 0.5, max: 16Mi}
-  files: [{path: /xfs/kept, content: kept, owner: "daemon:adm", mode: 2750}]`, d[0], d[1], d[2], d[3], d[4], d[5])),
+  files:
+    - {path: /xfs/kept, content: kept, owner: "daemon:adm", mode: 2750}
+    - {path: /mnt/one disk/managed, content: written}`, d[0], d[1], d[2], d[3], d[4], d[5])),
 		// This kernel has no md, and swap has no namespace. The "array" is a disk of its own.
 		Files: map[string]string{
 			"usr/local/sbin/mdadm": "#!/bin/sh\necho $1 $4 >>/trace; mkdir -p /dev/md; ln -s " + d[6] + " $2; " +
@@ -74,6 +76,7 @@ grep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs "$@"`,
 	checkMounts(t, n)
 	prints(t, n, "grep -c UUID= /etc/fstab", "4")
 	prints(t, n, "ls /mnt/one* /xfs/kept /btrfs/kept /md/kept | grep -c -e kept -e lost$", "3")
+	prints(t, n, "cat /mnt/one*/managed", "written")
 	const swapon = "swapon 600 16777216 swap"
 	prints(t, n, "cat /trace", "--create --level=0 "+swapon+" --assemble "+d[5]+" "+swapon)
 

@@ -115,7 +115,7 @@ func TestKubeletFlagsThatARetryCannotApplyStayInNotApplied(t *testing.T) {
 	c.outcome(bootstrap.Ready)
 	n.Await("! systemctl is-active nodeboot")
 	n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
-	const notApplied = "nodeboot status | sed -n 's/.*takes the changes to: //p'"
+	const notApplied = "nodeboot status | sed -n 's/.*not applied: //p'"
 
 	publish("50")
 	for _, command := range []string{"update", "run --retry", "run --retry", "update --force"} {

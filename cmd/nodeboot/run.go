@@ -27,11 +27,11 @@ ready, a config that does not load is an error and changes nothing.`,
 		Example: "  nodeboot run --root /tmp/trial --config node.yaml\n  nodeboot run --from postinstall/2",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if dryRun {
+				return printPlan(cmd, *options)
+			}
 			options, done := withLog(cmd, *options)
 			defer done()
-			if dryRun {
-				return printPlan(cmd, options)
-			}
 			return run(cmd.Context(), options)
 		},
 	}
@@ -64,7 +64,9 @@ func run(ctx context.Context, options agent.Options) error {
 
 func printPlan(cmd *cobra.Command, options agent.Options) error {
 	out := cmd.OutOrStdout()
+	options, done := withLog(cmd, options)
 	preview, err := agent.DryRun(cmd.Context(), options)
+	done() // so that no line of the log lands in the table
 	switch {
 	case errors.Is(err, agent.ErrUnconfigured):
 		fmt.Fprintln(out, "unconfigured:", printable.Text(err.Error()))

@@ -97,18 +97,23 @@ func printStatus(w io.Writer, seen agent.Observation) {
 		fmt.Fprintln(w, "  Then go on with: nodeboot run --retry")
 	}
 	if seen.Update != nil {
-		printUpdate(w, *seen.Update)
+		printUpdate(w, *seen.Update, seen.Live)
 	}
 	if note := explainState(seen); note != "" {
 		fmt.Fprintf(w, "\n%s\n", note)
 	}
 }
 
-func printUpdate(w io.Writer, update bootstrap.Update) {
-	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", printable.Line(string(update.State)), timeText(update.Started))
+func printUpdate(w io.Writer, update bootstrap.Update, live bool) {
+	state := printable.Line(string(update.State))
+	if update.State == bootstrap.UpdateRunning && !live {
+		state = "interrupted"
+	}
+	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", state, timeText(update.Started))
 	if len(update.NotApplied) > 0 {
 		keys := printable.Line(strings.Join(update.NotApplied, ", "))
-		fmt.Fprintf(w, "         only a new instance takes the changes to: %s\n", keys)
+		fmt.Fprintf(w, "         not applied: %s\n", keys)
+		fmt.Fprintln(w, "         nodeboot run --retry applies most keys; the others need a new instance")
 	}
 	if update.Error != nil {
 		fmt.Fprintln(w)

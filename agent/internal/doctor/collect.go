@@ -32,7 +32,7 @@ func CollectNode(ctx context.Context, w io.Writer, node loader.Node) error {
 	if _, err := files.ReadStatus(); errors.Is(err, status.ErrNoStatus) && store.Instance() == "" {
 		return err
 	}
-	record := store.Record()
+	record := store.Journal.Record()
 	configs := store.Configs()
 	restoring, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()

@@ -20,6 +20,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 const (
@@ -111,7 +112,7 @@ func (e *examination) readState(context.Context) (finding string, err error) {
 }
 
 func (e *examination) loadConfig(ctx context.Context) (string, error) {
-	record := e.store.Record()
+	record := e.store.Journal.Record()
 	request := loader.Request{Sources: e.sources, RetryTimeout: time.Second}
 	if len(request.Sources) == 0 {
 		request.Sources = e.store.Configs().Sources[record.Sources]
@@ -123,7 +124,7 @@ func (e *examination) loadConfig(ctx context.Context) (string, error) {
 			WithHint("Add a document with apiVersion: nodeboot/v1, or give --config.")
 	}
 	bootstrapSteps := steps.NewPlan(e.env).Shown(steps.Selection{})
-	return fmt.Sprintf("valid, with %d steps", len(bootstrapSteps)), err
+	return "valid, with " + printable.Count(len(bootstrapSteps), "step"), err
 }
 
 func reporterChecks(env *steps.Env) []steps.Check {

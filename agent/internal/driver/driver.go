@@ -26,6 +26,9 @@ type Flags struct {
 	Force   bool
 }
 
+// isAsked reports whether a person, and not the timer, has asked for an update.
+func (f Flags) isAsked() bool { return f.Force || len(f.Sources) > 0 }
+
 // ErrUsage is wrapped by errors in the flags.
 var ErrUsage = errors.New("wrong usage")
 
@@ -48,7 +51,7 @@ func Run(ctx context.Context, sys System, flags Flags) (bootstrap.Status, error)
 	s, err := openSession(ctx, sys, flags, lockErr)
 	defer s.close(ctx, unlock)
 	if err != nil {
-		return s.failToOpen(ctx, err)
+		return failToOpen(ctx, s, err)
 	}
 	decision := s.decide(s.runRequest())
 	if decision == lifecycle.Replay {
@@ -73,19 +76,20 @@ func (j *job) drive(ctx context.Context) (bootstrap.Status, error) {
 		err = j.begin(work)
 	}
 	if err != nil && j.leavesNodeAlone(err) {
-		return j.lastStatus(), unchanged(j.deadline.explain(err))
+		return j.session.lastStatus(), unchanged(j.deadline.explain(err))
 	}
 	if err != nil {
-		return j.finish(ctx, engine.Failed, j.beginFailure(work, err)), nil
+		j.beginFailure(work, err)
+		return j.finish(ctx, engine.Failed, err), nil
 	}
-	result, err := j.execute(work)
+	result, err := j.execution.run(work, j.selection)
 	return j.finish(ctx, result, err), nil
 }
 
 // leavesNodeAlone reports whether an error before the first step is the user's, and not the node's.
 func (j *job) leavesNodeAlone(err error) bool {
-	hasBegun := j.stopPublishing != nil
-	return errors.Is(err, ErrUsage) || j.decision == lifecycle.Fresh && j.before.EverReady && !hasBegun
+	isRetry := j.decision == lifecycle.Fresh && lifecycle.LoadsFirst(j.before, j.decision)
+	return errors.Is(err, ErrUsage) || isRetry && !j.hasBegun()
 }
 
 // unchanged says of an error that it has left the node alone.

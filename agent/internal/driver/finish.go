@@ -3,7 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
@@ -15,27 +15,30 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
-// ending is the last stage of a job: it records the outcome, reports it, and only then waits for the disk.
-type ending struct{ *job }
-
-// finish returns the Status with which the job has ended.
+// finish records the outcome and reports it. Only then does it wait for the disk, and reboot if that is due.
 func (j *job) finish(ctx context.Context, result engine.Result, err error) bootstrap.Status {
+	s := j.session
 	j.deadline.clear()
-	outcome := stateAfter(result, err, ctx.Err() != nil)
-	if j.stopPublishing != nil {
+	reached := stateAfter(result, err, ctx.Err() != nil)
+	record := j.record // which the journal lacks if it could not be written
+	switch {
+	case j.hasBegun():
 		j.stopPublishing()
-	} else if outcome == bootstrap.Running {
-		j.sys.Log.Warn("interrupted before anything had begun")
+		record = s.journal.Record()
+	case reached == bootstrap.Running:
+		s.sys.Log.Warn("interrupted before anything had begun")
 		return bootstrap.Status{State: bootstrap.Running}
 	}
-	e := ending{j}
-	status := e.conclude(ctx, outcome, err)
-	e.cleanUp(outcome, status)
-	if status.State != bootstrap.Rebooting || j.sys.Host.PretendsReboots() {
+	status := j.conclude(ctx, record, reached, err)
+	if j.execution != nil {
+		j.execution.cleanUp(reached, status)
+	}
+	// A machine that is shutting down already would refuse the reboot. If it is not, the next run asks again.
+	if status.State != bootstrap.Rebooting || s.sys.Host.PretendsReboots() || ctx.Err() != nil {
 		return status
 	}
-	if err := j.sys.Host.Reboot(ctx); err != nil {
-		return e.conclude(ctx, bootstrap.Failed, err)
+	if err := s.sys.Host.Reboot(ctx); err != nil && ctx.Err() == nil {
+		return j.conclude(ctx, s.journal.Record(), bootstrap.Failed, err)
 	}
 	return status
 }
@@ -58,107 +61,86 @@ func stateAfter(result engine.Result, err error, interrupted bool) bootstrap.Sta
 }
 
 // conclude records an outcome, announces it and reports it.
-func (e ending) conclude(ctx context.Context, reached bootstrap.State, cause error) bootstrap.Status {
-	record := e.store.Record()
-	if e.stopPublishing == nil { // the state could not be written, so it does not show this job
-		record = e.record
-	}
-	outcome, unsaved := e.outcome(reached, cause)
-	finished := lifecycle.Finish(record, e.decision, outcome)
-	status := e.observer.Status(finished)
-	if e.decision != lifecycle.Update {
+func (j *job) conclude(
+	ctx context.Context, record state.Record, reached bootstrap.State, cause error,
+) bootstrap.Status {
+	s := j.session
+	isUpdate := j.decision == lifecycle.Update
+	outcome, unsaved := j.outcome(record, reached, cause)
+	finished := lifecycle.Finish(record, j.decision, outcome)
+	status := s.observer.Status(finished)
+	if !isUpdate {
 		status.Error = outcome.Error
-	} else if reached == bootstrap.Ready {
+	}
+	if reached == bootstrap.Ready {
 		status.ConfigDigest = outcome.Digest
 	}
 	if unsaved == nil {
-		unsaved = e.commit(finished, status, e.decision != lifecycle.Update && !record.Complete)
+		unsaved = s.commit(finished, status, lifecycle.IsFirstOutcome(record, j.decision, reached))
 	}
 	if unsaved != nil && reached == bootstrap.Ready {
 		// A node that cannot record its success would look interrupted for ever.
-		_ = e.store.Append(state.Change{Record: &record})
-		return e.conclude(ctx, bootstrap.Failed, unsaved)
+		return j.conclude(ctx, record, bootstrap.Failed, unsaved)
 	}
-	e.announceOutcome(outcome, cause)
-	e.report(ctx, reached == bootstrap.Ready && e.decision != lifecycle.Update, queue.FlushOptions{})
+	announce(s, j.decision, outcome, cause)
+	s.report(ctx, reached == bootstrap.Ready && !isUpdate, queue.FlushOptions{})
 	return status
 }
 
 // outcome describes the end of the work. A successful update saves its config, which is the only error.
-func (e ending) outcome(reached bootstrap.State, cause error) (lifecycle.Outcome, error) {
+func (j *job) outcome(record state.Record, reached bootstrap.State, cause error) (lifecycle.Outcome, error) {
+	s := j.session
 	outcome := lifecycle.Outcome{State: reached}
 	if reached == bootstrap.Failed {
-		outcome.Error = new(e.observer.Fail(e.deadline.explain(cause)))
+		outcome.Error = new(s.observer.Fail(j.deadline.explain(cause)))
 	}
 	if reached != bootstrap.Ready {
 		return outcome, nil
 	}
-	outcome.Digest = e.snapshot.Digest()
-	outcome.NotApplied = steps.NotApplied(e.env, e.store.Record().Settings)
-	if e.decision != lifecycle.Update {
+	outcome.Digest = j.env.Digest()
+	outcome.NotApplied = steps.NotApplied(j.env, record.Settings)
+	if j.decision != lifecycle.Update {
 		return outcome, nil
 	}
-	// The reporters that the update has removed hear of its end too.
-	e.use(e.change.inForce, e.snapshot)
-	next := e.store.Record()
-	next.Applied = e.configs.AddConfig(e.change.saved)
-	outcome.Config = next.Applied
-	return outcome, stateFailure(e.store.SaveConfigs(e.configs, next))
+	s.use(j.env.Snapshot, j.change.inForce)
+	outcome.Config = j.configs.AddConfig(j.change.saved)
+	record.Applied = outcome.Config
+	return outcome, stateFailure(s.store.SaveConfigs(j.configs, record))
 }
 
-func (e ending) announceOutcome(outcome lifecycle.Outcome, cause error) {
+func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome, cause error) {
 	switch outcome.State {
 	case bootstrap.Ready:
-		e.warnOfNotApplied(outcome.NotApplied)
-		spent := e.store.Spent()
-		if e.decision == lifecycle.Update {
-			e.observer.AnnounceSuccess("updated", "the changed config is applied", spent)
-		} else {
-			e.observer.AnnounceSuccess("ready", "ready in "+printable.Duration(spent), spent)
-		}
+		announceSuccess(s, decision, outcome.NotApplied)
 	case bootstrap.Failed:
-		e.observer.AnnounceFailure(*outcome.Error, e.decision != lifecycle.Update)
+		s.observer.AnnounceFailure(*outcome.Error, decision != lifecycle.Update)
 	case bootstrap.Running:
-		e.observer.AnnounceInterruption()
+		s.observer.AnnounceInterruption()
 	case bootstrap.Unconfigured:
-		e.observer.Announce("unconfigured", cause.Error())
+		s.observer.Announce("unconfigured", cause.Error())
 	case bootstrap.Warm:
-		e.observer.Announce("warm", "this instance is bound for a warm pool; it joins when it is put in service")
+		s.observer.Announce("warm", "this instance is bound for a warm pool; it joins when it is put in service")
 	case bootstrap.Rebooting:
 		message := "a reboot is due; the bootstrap goes on afterwards"
-		if e.sys.Host.PretendsReboots() {
+		if s.sys.Host.PretendsReboots() {
 			message = "a reboot is due; under a root, the next run counts as the next boot"
 		}
-		e.observer.Announce("rebooting", message)
+		s.observer.Announce("rebooting", message)
 	}
 }
 
-// cleanUp comes after the report: it waits for background work and for the disk, and removes what is of no more use.
-func (e ending) cleanUp(outcome bootstrap.State, status bootstrap.Status) {
-	if e.execution == nil {
-		return
+func announceSuccess(s *session, decision lifecycle.Decision, notApplied []string) {
+	keys := strings.Join(notApplied, ", ")
+	switch {
+	case keys != "" && decision == lifecycle.Update:
+		s.sys.Log.Warn("not applied: " + keys + "; this needs nodeboot run --retry, or a new instance")
+	case keys != "" && decision == lifecycle.Fresh:
+		s.sys.Log.Warn("not applied: " + keys + "; this needs a new instance")
 	}
-	e.execution.engine.Wait()
-	e.execution.syncer.stop()
-	files := e.execution.files
-	goesOn := outcome != bootstrap.Ready && outcome != bootstrap.Failed
-	if !goesOn {
-		files.prune(false)
-	}
-	if !syncBeforeExit(e.session, goesOn) {
-		return
-	}
-	if goesOn {
-		files.promoteDownloads()
-	}
-	// Only now has every file of this config been written.
-	updateFailed := status.Update != nil && status.Update.State != bootstrap.UpdateDone
-	if outcome != bootstrap.Ready || status.State != bootstrap.Ready || updateFailed {
-		return
-	}
-	configs := e.store.Configs()
-	configs.Secrets = configs.Secrets.Overwritten(e.snapshot.Config)
-	if err := e.store.SaveConfigs(configs, e.store.Record()); err != nil {
-		e.sys.Log.Debug(fmt.Sprintf("cannot forget the files that hold no secret any more: %v", err))
+	spent := s.journal.Spent()
+	if decision == lifecycle.Update {
+		s.observer.AnnounceSuccess("updated", "the changed config is applied", spent)
+	} else {
+		s.observer.AnnounceSuccess("ready", "ready in "+printable.Duration(spent), spent)
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // job is one run or one update. Each stage of drive fills in its own fields.
 type job struct {
-	*session
+	session  *session
 	decision lifecycle.Decision
 	deadline *deadline
 	// before is the record that the job found.
@@ -28,14 +28,14 @@ type job struct {
 	change *change
 
 	// Set by load.
-	snapshot *loader.Snapshot
+	env *steps.Env
 	// Set by plan.
-	env       *steps.Env
 	steps     steps.Plan
 	selection steps.Selection
-	// Set by start and execute.
+	// Set by the first save.
 	stopPublishing func()
-	execution      *execution
+	// Set by begin.
+	execution *execution
 }
 
 // change is a config that an update is to apply.
@@ -47,23 +47,23 @@ type change struct {
 
 // newJob prepares a run. It writes nothing.
 func newJob(s *session, decision lifecycle.Decision) *job {
-	before := s.store.Record()
+	before := s.journal.Record()
 	j := &job{
 		session:  s,
 		decision: decision,
 		deadline: &deadline{since: s.born, log: s.sys.Log, onTimeout: s.sys.OnTimeout},
 		before:   before,
 		record:   lifecycle.Begin(before, decision, s.boot, bootstrap.Now()),
-		records:  lifecycle.BeginSteps(s.store.Steps(), before, decision, s.boot),
+		records:  lifecycle.BeginSteps(s.journal.Steps(), before, decision, s.boot),
 		configs:  s.store.Configs(),
 	}
-	if decision != lifecycle.Update && lifecycle.WasCutOff(before.Update) {
+	if lifecycle.WasCutOff(before.Update) {
 		j.record.Update = s.cutOffUpdate() // a later tick may try it again
 	}
 	if !lifecycle.StartsOver(decision) {
-		j.deadline.spent = s.store.Spent()
+		j.deadline.spent = s.journal.Spent()
 	}
-	if last := s.store.Status(); last != nil && last.BootID != s.sys.Host.BootID() {
+	if last := s.journal.Status(); last != nil && last.BootID != s.sys.Host.BootID() {
 		j.record.EarlierBoot = last.Updated
 	}
 	return j
@@ -77,45 +77,50 @@ func newUpdate(s *session, c change) *job {
 	return j
 }
 
+// hasBegun reports whether the journal and the Status show this job.
+func (j *job) hasBegun() bool { return j.stopPublishing != nil }
+
 // load gets the config: the present one for a fresh start, and else the saved one.
+// With an error, it still sets env to as much as could be read.
 func (j *job) load(ctx context.Context) (err error) {
+	var snapshot *loader.Snapshot
 	switch j.decision {
 	case lifecycle.Fresh:
-		err = j.loadPresent(ctx)
+		snapshot, err = j.loadPresent(ctx)
 	case lifecycle.Update:
-		stored := loader.Stored{Base: j.configs.Saved[j.record.Config], Update: &j.change.saved}
-		stored.OnTimeout = j.deadline.set
-		j.snapshot, err = j.loader.Restore(ctx, stored)
+		snapshot, err = j.session.loader.Restore(ctx, loader.Stored{
+			Base:      j.configs.Saved[j.record.Config],
+			Update:    &j.change.saved,
+			OnTimeout: j.deadline.set,
+		})
 	default:
-		j.snapshot, err = j.restore(ctx, j.deadline.set)
+		snapshot, err = j.session.restore(ctx, j.deadline.set)
 	}
-	j.env = j.newEnv(j.snapshot)
-	return err
-}
-
-func (j *job) loadPresent(ctx context.Context) error {
-	loaded, err := j.loader.Load(ctx, loader.Request{Sources: j.sources(), OnTimeout: j.deadline.set})
-	j.snapshot = loaded.Snapshot
-	j.configs.Remote = loaded.Remote
-	if len(loaded.Ignored) > 0 && !errors.Is(err, loader.ErrUnconfigured) {
-		j.sys.Log.Info("not for nodeboot: " + strings.Join(loaded.Ignored, "; "))
-	}
-	return err
-}
-
-func (j *job) newEnv(snapshot *loader.Snapshot) *steps.Env {
-	return &steps.Env{
+	j.env = &steps.Env{
 		Snapshot:    snapshot,
-		Effects:     j.sys.Effects,
-		BootID:      j.sys.Host.BootID(),
+		Effects:     j.session.sys.Effects,
+		BootID:      j.session.sys.Host.BootID(),
 		EverReady:   j.record.EverReady,
+		Complete:    j.record.Complete && j.decision != lifecycle.Fresh,
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
+	return err
+}
+
+func (j *job) loadPresent(ctx context.Context) (*loader.Snapshot, error) {
+	s := j.session
+	loaded, err := s.loader.Load(ctx, loader.Request{Sources: s.sources(), OnTimeout: j.deadline.set})
+	j.configs.Remote = loaded.Remote
+	if len(loaded.Ignored) > 0 && !errors.Is(err, loader.ErrUnconfigured) {
+		s.sys.Log.Info("not for nodeboot: " + strings.Join(loaded.Ignored, "; "))
+	}
+	return loaded.Snapshot, err
 }
 
 // plan makes the steps, chooses those that run, and checks --from. It writes nothing.
 func (j *job) plan(ctx context.Context) (err error) {
 	j.finishMigration(ctx)
+	j.env.Has = j.record.Settings
 	j.steps = steps.NewPlan(j.env)
 	if j.selection, err = j.steps.Select(j.records, j.scope()); err != nil {
 		return Usage(err)
@@ -125,14 +130,14 @@ func (j *job) plan(ctx context.Context) (err error) {
 
 func (j *job) scope() steps.Scope {
 	last := j.record.Update.Last
-	scope := steps.Scope{Work: steps.SameConfig, Boot: j.boot}
+	scope := steps.Scope{Work: steps.SameConfig, Boot: j.session.boot}
 	switch {
 	case j.decision == lifecycle.Fresh:
 		scope.Work = steps.NewConfig
-		scope.From = j.flags.From
+		scope.From = j.session.flags.From
 	case j.decision == lifecycle.Update:
 		scope.Work = steps.Update
-		scope.Force = j.flags.Force
+		scope.Force = j.session.flags.Force
 	case j.record.Complete:
 		scope.Work = steps.Maintenance
 		scope.Updated = last != nil && last.State == bootstrap.UpdateDone
@@ -145,11 +150,12 @@ func (j *job) finishMigration(ctx context.Context) {
 	if j.record.Format1 == nil {
 		return
 	}
-	update := j.configs.Find(j.record.Format1.Updated)
-	snapshot, err := j.loader.Restore(ctx, loader.Stored{Base: j.configs.Saved[j.before.Config], Update: update})
+	stored := loader.Stored{Base: j.configs.Saved[j.before.Config], Update: j.configs.Find(j.record.Format1.Updated)}
+	snapshot, err := j.session.loader.Restore(ctx, stored)
 	if err != nil { // the steps that can be planned are still found
-		j.sys.Log.Debug(fmt.Sprintf("the config of format 1: %v", err))
+		j.session.sys.Log.Debug(fmt.Sprintf("the config of format 1: %v", err))
 	}
-	j.records, j.record.Settings = steps.NewPlan(j.newEnv(snapshot)).Rekey(j.records)
+	plan := steps.NewPlan(&steps.Env{Snapshot: snapshot, BootID: j.env.BootID})
+	j.records, j.record.Settings = plan.Rekey(j.records)
 	j.record.Format1 = nil
 }

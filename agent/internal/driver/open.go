@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
@@ -41,6 +42,9 @@ func openSession(ctx context.Context, sys System, flags Flags, lockErr error) (*
 		return newSession(sys, flags, born, store, facts), unidentifiedError{err}
 	}
 	if store.Instance() != facts.ID && store.Instance() != "" {
+		if err := checkCloud(store.Journal.Record(), sys); err != nil {
+			return newSession(sys, flags, born, store, facts), err
+		}
 		storeErr = nil
 		if lockErr == nil {
 			sys.Log.Info("discarding the state and logs of another instance")
@@ -59,6 +63,14 @@ func openSession(ctx context.Context, sys System, flags Flags, lockErr error) (*
 	return newSession(sys, flags, born, store, facts), stateFailure(errors.Join(lockErr, storeErr))
 }
 
+// checkCloud keeps a wrong --cloud, under which the machine has another id, from discarding the state.
+func checkCloud(record state.Record, sys System) error {
+	if saved := record.Machine.Cloud; saved != "" && saved != string(sys.Cloud) && isSameBoot(record, sys.Host) {
+		return Usage(fmt.Errorf("this boot has run with --cloud %s; to change that, first run nodeboot clean", saved))
+	}
+	return nil
+}
+
 // identify reads the machine's facts. With an error, they hold the instance id if the firmware has it.
 func identify(ctx context.Context, sys System, flags Flags, store *state.Store, born time.Time) (cloud.Facts, error) {
 	limit := &deadline{since: born, log: sys.Log}
@@ -68,7 +80,7 @@ func identify(ctx context.Context, sys System, flags Flags, store *state.Store, 
 	early, _ := config.Merge(local.Documents, nil) // only its timeout is wanted
 	limit.set(early.Timeout)
 
-	record := store.Record()
+	record := store.Journal.Record()
 	timeout, canStandIn := standsIn(record, sys.Host)
 	if canStandIn {
 		var cancel context.CancelFunc
@@ -109,33 +121,57 @@ func isSameBoot(record state.Record, host Host) bool {
 }
 
 // failToOpen reports that the machine or its state cannot be used, and leaves the state alone.
-func (s *session) failToOpen(ctx context.Context, err error) (bootstrap.Status, error) {
+func failToOpen(ctx context.Context, s *session, err error) (bootstrap.Status, error) {
 	_, unidentified := errors.AsType[unidentifiedError](err)
-	record := s.store.Record()
-	if unidentified && record.State == bootstrap.Ready && isSameBoot(record, s.sys.Host) {
-		return s.lastStatus(), unchanged(err) // format 1 has no saved facts
+	record := s.journal.Record()
+	stillReady := record.State == bootstrap.Ready && isSameBoot(record, s.sys.Host) // format 1 has no saved facts
+	if errors.Is(err, ErrUsage) || unidentified && stillReady {
+		return s.lastStatus(), unchanged(err)
 	}
-	inMemory := newSession(s.sys, s.flags, s.born, state.New(s.sys.Disk, s.sys.Root, s.facts.ID), s.facts)
-	inMemory.use(s.findReporters(ctx, unidentified))
+	// What could be read still keeps a node that has been ready from signalling a failure.
+	store := state.New(s.sys.Disk, s.sys.Root, s.facts.ID)
+	_ = store.Journal.Append(state.Change{ // in memory, so it cannot fail
+		Record: &state.Record{EverReady: record.EverReady},
+		Outbox: &state.Outbox{Answered: s.journal.Outbox().Answered},
+	})
+	inMemory := newSession(s.sys, s.flags, s.born, store, s.facts)
+	if unidentified {
+		inMemory.use(recallReporters(ctx, s))
+	} else {
+		inMemory.use(findReporters(ctx, s))
+	}
 	return newJob(inMemory, lifecycle.Fresh).finish(ctx, engine.Failed, err), nil
 }
 
-// findReporters reads a config only to learn who must hear of a failure. Its errors do not matter.
-func (s *session) findReporters(ctx context.Context, unidentified bool) *loader.Snapshot {
+// findReporters loads the config only to learn who must hear that the state is unusable. Its errors do not matter.
+func findReporters(ctx context.Context, s *session) *loader.Snapshot {
 	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
 	defer cancel()
-	if !unidentified {
-		loaded, _ := s.loader.Load(ctx, loader.Request{Sources: s.sources(), RetryTimeout: tickRetryTimeout})
-		return loaded.Snapshot
-	}
-	ctx, cancel = context.WithTimeout(ctx, 5*time.Second)
+	loaded, _ := s.loader.Load(ctx, loader.Request{Sources: s.sources(), RetryTimeout: tickRetryTimeout})
+	return loaded.Snapshot
+}
+
+// recallReporters finds who must hear that the metadata service is out.
+// The saved config counts only if the firmware says that it is this instance's.
+func recallReporters(ctx context.Context, s *session) *loader.Snapshot {
+	ctx, cancel := context.WithTimeout(ctx, tickRetryTimeout)
 	defer cancel()
-	if s.facts.ID != "" && s.facts.ID == s.store.Instance() && s.store.Record().Config != "" {
+	if s.facts.ID != "" && s.facts.ID == s.store.Instance() && s.journal.Record().Config != "" {
 		snapshot, _ := s.restore(ctx, nil)
 		return snapshot
 	}
 	snapshot, _ := s.loader.Restore(ctx, loader.Stored{Base: s.loader.Local(ctx, s.flags.Sources)})
 	return snapshot
+}
+
+// EndLeftovers ends the processes of steps that a dead process had started on this boot. It needs the lock.
+func EndLeftovers(host Host, journal *state.Journal) {
+	boot := lifecycle.Boot(journal.Record(), host.BootID())
+	for _, step := range journal.Steps() {
+		if step.Trace != (actions.Trace{}) && step.Boot == boot {
+			host.EndProcesses(step.Trace)
+		}
+	}
 }
 
 // stateFailure gives a reason to an error of the state directory.

@@ -34,6 +34,7 @@ type session struct {
 	boot string
 
 	store    *state.Store
+	journal  *state.Journal
 	loader   *loader.Loader
 	files    *status.Files
 	observer *status.Observer
@@ -41,17 +42,18 @@ type session struct {
 }
 
 func newSession(sys System, flags Flags, born time.Time, store *state.Store, facts cloud.Facts) *session {
-	record := store.Record()
+	record := store.Journal.Record()
 	s := &session{
-		sys:    sys,
-		flags:  flags,
-		born:   born,
-		facts:  facts,
-		boot:   lifecycle.Boot(record, sys.Host.BootID()),
-		store:  store,
-		loader: loader.New(sys.Node, facts, record.Tags),
-		files:  &status.Files{Disk: sys.Disk, Root: sys.Root},
-		queue:  queue.New(store.Journal, sys.Log),
+		sys:     sys,
+		flags:   flags,
+		born:    born,
+		facts:   facts,
+		boot:    lifecycle.Boot(record, sys.Host.BootID()),
+		store:   store,
+		journal: store.Journal,
+		loader:  loader.New(sys.Node, facts, record.Tags),
+		files:   &status.Files{Disk: sys.Disk, Root: sys.Root},
+		queue:   queue.New(store.Journal, sys.Log),
 	}
 	s.observer = status.New(status.Options{
 		Files:    s.files,
@@ -66,9 +68,9 @@ func newSession(sys System, flags Flags, born time.Time, store *state.Store, fac
 	// The other two terms hold where the clock was set back.
 	shown, _ := s.files.ReadStatus()
 	if record.Boot != s.boot {
-		store.RaiseSequence(0, lostSequences)
+		s.journal.RaiseSequence(0, lostSequences)
 	}
-	store.RaiseSequence(max(shown.Sequence, uint64(max(0, time.Now().UnixMilli()))), 0)
+	s.journal.RaiseSequence(max(shown.Sequence, uint64(max(0, time.Now().UnixMilli()))), 0)
 	return s
 }
 
@@ -83,7 +85,7 @@ func (s *session) close(ctx context.Context, unlock func()) {
 	if !behind || unsaved != nil || ctx.Err() != nil {
 		return
 	}
-	if err := s.sys.Host.ShowOutcome(ctx, s.store.Record().State == bootstrap.Failed); err != nil {
+	if err := s.sys.Host.ShowOutcome(ctx, s.journal.Record().State == bootstrap.Failed); err != nil {
 		s.sys.Log.Warn(fmt.Sprintf("nodeboot.service may still show an earlier outcome: %v", err))
 	}
 	_ = s.sys.Disk.Write(s.sys.Root.Path(layout.UnitMark), mark, 0o600) // at worst the next tick looks again
@@ -91,9 +93,9 @@ func (s *session) close(ctx context.Context, unlock func()) {
 
 // unitMark returns what stands for the outcome of this boot, and whether systemd has yet to be told of that.
 func (s *session) unitMark() (mark []byte, behind bool) {
-	record := s.store.Record()
+	record := s.journal.Record()
 	hasOutcome := record.State == bootstrap.Ready || record.State == bootstrap.Failed
-	if !hasOutcome || record.Boot != s.boot || !s.store.Writable() {
+	if !hasOutcome || record.Boot != s.boot || !s.journal.Writable() {
 		return nil, false
 	}
 	mark = fmt.Appendln(nil, record.State, record.Boot, record.Started.UnixMilli())
@@ -106,11 +108,11 @@ func (s *session) sources() state.Sources {
 	if len(s.flags.Sources) > 0 {
 		return s.flags.Sources
 	}
-	return s.store.Configs().Sources[s.store.Record().Sources]
+	return s.store.Configs().Sources[s.journal.Record().Sources]
 }
 
 func (s *session) hasNewSources() bool {
-	return !s.sources().Equal(s.store.Configs().Sources[s.store.Record().Sources])
+	return !s.sources().Equal(s.store.Configs().Sources[s.journal.Record().Sources])
 }
 
 func (s *session) runRequest() lifecycle.Request {
@@ -121,7 +123,7 @@ func (s *session) runRequest() lifecycle.Request {
 }
 
 func (s *session) decide(request lifecycle.Request) lifecycle.Decision {
-	record := s.store.Record()
+	record := s.journal.Record()
 	decision := lifecycle.Decide(record, request, s.boot)
 	s.sys.Log.Debug(fmt.Sprintf("the state is %q from boot %q, and this is boot %q: %s",
 		record.State, record.Boot, s.boot, decision))
@@ -130,7 +132,7 @@ func (s *session) decide(request lifecycle.Request) lifecycle.Decision {
 
 // restore returns the config in force. With an error it returns as much of it as can be used.
 func (s *session) restore(ctx context.Context, onTimeout func(time.Duration)) (*loader.Snapshot, error) {
-	record := s.store.Record()
+	record := s.journal.Record()
 	stored := loader.InForce(record, s.store.Configs())
 	stored.OnTimeout = onTimeout
 	snapshot, err := s.loader.Restore(ctx, stored)
@@ -141,16 +143,20 @@ func (s *session) restore(ctx context.Context, onTimeout func(time.Duration)) (*
 	return snapshot, err
 }
 
-// use has all that follows described by the last of some configs, and reported to the reporters of them all.
-func (s *session) use(snapshots ...*loader.Snapshot) {
+// use has all that follows described by a config, and reported to its reporters.
+// Those that only an outgoing config names hear of it too, while this process lasts.
+func (s *session) use(snapshot *loader.Snapshot, outgoing ...*loader.Snapshot) {
 	var targets []report.Target
-	for _, snapshot := range snapshots {
+	for _, from := range append(outgoing, snapshot) {
 		collect := func(ctx context.Context, w io.Writer) error {
-			return doctor.Collect(ctx, w, snapshot, s.store.Configs().Secrets)
+			return doctor.Collect(ctx, w, from, s.store.Configs().Secrets)
 		}
-		targets = append(targets, s.sys.Reporters(snapshot, collect)...)
-		s.observer.SetConfig(snapshot.Config)
+		for _, target := range s.sys.Reporters(from, collect) {
+			target.Removed = from != snapshot
+			targets = append(targets, target)
+		}
 	}
+	s.observer.SetConfig(snapshot.Config)
 	s.queue.SetReporters(targets)
 }
 
@@ -160,9 +166,9 @@ func (s *session) use(snapshots ...*loader.Snapshot) {
 func (s *session) commit(record state.Record, result bootstrap.Status, first bool) error {
 	record.Tags = s.loader.Tags()
 	change := state.Change{Record: &record, Status: &result, Outbox: s.queue.Enqueue(result, first)}
-	write := s.store.AppendSync
+	write := s.journal.AppendSync
 	if result.State == bootstrap.Failed {
-		write = s.store.Append // nothing delays its report, and to lose it only means another try
+		write = s.journal.Append // nothing delays its report, and to lose it only means another try
 	}
 	err := errors.Join(write(change), s.files.WriteResult(result))
 	if err != nil {
@@ -172,7 +178,7 @@ func (s *session) commit(record state.Record, result bootstrap.Status, first boo
 }
 
 func (s *session) lastStatus() bootstrap.Status {
-	if last := s.store.Status(); last != nil {
+	if last := s.journal.Status(); last != nil {
 		return *last
 	}
 	return bootstrap.Status{}
@@ -183,7 +189,7 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 	restoring, cancel := context.WithTimeout(ctx, tickTimeout)
 	defer cancel()
 	snapshot, err := s.restore(restoring, nil)
-	if err != nil && s.store.Record().Loaded {
+	if err != nil && s.journal.Record().Loaded {
 		s.sys.Log.Warn(fmt.Sprintf("the saved config: %v", err))
 	}
 	s.use(snapshot)
@@ -197,11 +203,11 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 
 // reconcile brings status.json, the error file and the reporters in line with the journal.
 func (s *session) reconcile() {
-	last := s.store.Status()
+	last := s.journal.Status()
 	if last == nil {
 		return
 	}
-	record := s.store.Record()
+	record := s.journal.Record()
 	shown, _ := s.files.ReadStatus()
 	saidMore := record.Busy || shown.Sequence > last.Sequence
 	switch {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/internal/node/disk"
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
@@ -38,7 +39,7 @@ func startSyncer(s *session) *syncer {
 				return
 			}
 			if err := s.store.SyncSteps(s.boot); err != nil {
-				s.sys.Log.Debug(fmt.Sprintf("the sync in the background: %v", err))
+				s.sys.Log.Warn(fmt.Sprintf("the sync in the background: %v", err))
 			}
 		}
 	}()
@@ -72,7 +73,12 @@ func syncBeforeExit(s *session, always bool) (synced bool) {
 	cause := errors.New("the disks did not sync within " + syncTimeout.String())
 	ctx, cancel := context.WithTimeoutCause(context.Background(), syncTimeout, cause)
 	defer cancel()
-	if err := blocking.Do(ctx, 0, func() error { return s.store.SyncSteps(s.boot) }); err != nil {
+	err := blocking.Do(ctx, 0, func() error { return s.store.SyncSteps(s.boot) })
+	if errors.Is(err, disk.ErrOtherDisk) {
+		s.sys.Log.Warn(err.Error())
+		return true
+	}
+	if err != nil {
 		s.sys.Log.Warn(fmt.Sprintf("the last steps may run again after a reboot: %v", err))
 		return false
 	}

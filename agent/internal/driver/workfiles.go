@@ -67,6 +67,21 @@ func (w *workFiles) removeTemporaries(file string) {
 	}
 }
 
+// dropDueDownloads has the steps that are due, but those of every boot, fetch their sources anew.
+func (w *workFiles) dropDueDownloads() {
+	stale := map[string]bool{}
+	for _, step := range w.plan {
+		for i := range step.Downloads {
+			stale[step.DownloadName(i)] = w.selection.Due[step.Key] && !step.EveryBoot
+		}
+	}
+	for _, name := range w.list(layout.Downloads) {
+		if stale[strings.TrimSuffix(name, w.bootMark())] {
+			w.remove(w.downloadPath(name))
+		}
+	}
+}
+
 func (w *workFiles) dropDownloads(step *steps.Step) {
 	for _, download := range step.Downloads {
 		w.remove(download.Path)

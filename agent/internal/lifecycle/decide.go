@@ -81,6 +81,10 @@ func decideTick(record state.Record, request Request, sameBoot bool) Decision {
 		return Resume
 	case record.State == bootstrap.Ready && sameBoot:
 		return Update
+	case record.ByTick && sameBoot && record.RebootDue && !hasOutcome(record):
+		return Reboot
+	case record.ByTick && sameBoot && record.State == bootstrap.Running:
+		return Resume
 	}
 	return Report
 }
@@ -102,7 +106,8 @@ func hasOutcome(record state.Record) bool {
 }
 
 // LoadsFirst reports whether the config must load, and the flags be checked, before anything is written.
-// Otherwise loading is the config phase, whose failure is the node's.
+// Otherwise loading is the config phase, whose failure is the node's. Only format 1 could leave a node
+// that has been ready without a valid config, and that has nothing to stay with.
 func LoadsFirst(record state.Record, decision Decision) bool {
-	return decision == Update || decision == Fresh && record.EverReady
+	return decision == Update || decision == Fresh && record.EverReady && record.Loaded
 }

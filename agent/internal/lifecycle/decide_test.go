@@ -24,7 +24,7 @@ type row struct {
 
 func (r *row) matches(words ...string) bool {
 	for i, word := range words {
-		if r.conditions[i] != "any" && !slices.Contains(strings.Split(r.conditions[i], ", "), word) {
+		if r.conditions[i] != "any" && !slices.Contains(strings.Split(r.conditions[i], " or "), word) {
 			return false
 		}
 	}
@@ -74,6 +74,10 @@ func situations() []situation {
 	loading := Begin(state.Record{}, Fresh, thisBoot, noTime)
 	firstBoot := Load(loading, "first")
 	ready := finished(firstBoot, bootstrap.Ready)
+	byTick := firstBoot
+	byTick.ByTick = true
+	fromFormat1 := finished(loading, bootstrap.Failed)
+	fromFormat1.EverReady = true
 	updating := BeginUpdate(ready, Found{Digest: "next"}, noTime)
 	return slices.Concat(
 		[]situation{
@@ -81,18 +85,21 @@ func situations() []situation {
 			{"loading", "no", loading},
 			{"failed to load", "no", finished(loading, bootstrap.Failed)},
 			{"unconfigured", "no", finished(loading, bootstrap.Unconfigured)},
+			{"failed to load", "with an earlier config", fromFormat1},
+			{"running in a tick", "no", byTick},
+			{"rebooting in a tick", "no", AskReboot(byTick, false)},
 			{"ready", "yes", updating},
 			{"ready", "yes", Finish(updating, Update, Outcome{State: bootstrap.Failed})},
 		},
 		endings(firstBoot, "no"),
 		endings(Begin(ready, LaterBoot, thisBoot, noTime), "yes"),
-		endings(Load(Begin(ready, Fresh, thisBoot, noTime), "second"), "before a retry"),
+		endings(Load(Begin(ready, Fresh, thisBoot, noTime), "second"), "with an earlier config"),
 	)
 }
 
 func TestTheTableInTheManual(t *testing.T) {
 	rows := readTable(t)
-	requests := map[string]Request{"run": Run, "retry": Retry, "update": Tick, "update in service": TickInService}
+	requests := map[string]Request{"run": Run, "retry": Retry, "tick": Tick, "tick in service": TickInService}
 	boots := map[string]string{"same": thisBoot, "new": "another boot"}
 	for _, s := range situations() {
 		for command, request := range requests {
@@ -156,6 +163,14 @@ func TestBeginSteps(t *testing.T) {
 		got := BeginSteps(state.Steps{"key": tc.step}, state.Record{RebootDue: tc.rebootDue}, tc.decision, tc.boot)["key"]
 		if fmt.Sprint(got) != fmt.Sprint(tc.want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, tc.want)
+		}
+	}
+}
+
+func TestOnlyANodeThatWasNeverReadySignalsAFailure(t *testing.T) {
+	for _, s := range situations() {
+		if got, want := IsFirstOutcome(s.record, Resume, bootstrap.Failed), s.beenReady == "no"; got != want {
+			t.Errorf("%s, %s: got %v, want %v", s.lastState, s.beenReady, got, want)
 		}
 	}
 }

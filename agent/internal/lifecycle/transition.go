@@ -20,6 +20,7 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 	record.State = bootstrap.Running
 	record.Boot = boot
 	record.Busy = true
+	record.ByTick = false
 	return record
 }
 
@@ -98,6 +99,13 @@ func Finish(record state.Record, decision Decision, outcome Outcome) state.Recor
 	record.EverReady = true
 	record.Update.Last = withNotApplied(record, outcome)
 	return record
+}
+
+// IsFirstOutcome reports whether receivers that take one signal for each instance may hear of an outcome.
+// record is the one before Finish. A node that has been ready never signals a failure, which could end the machine.
+func IsFirstOutcome(record state.Record, decision Decision, reached bootstrap.State) bool {
+	succeedsAfterRetry := !record.Complete && reached == bootstrap.Ready
+	return decision != Update && (!record.EverReady || succeedsAfterRetry)
 }
 
 // withNotApplied returns the last update after a run. The keys that a retry could not apply show there too.

@@ -15,7 +15,7 @@ const MaxUpdateAttempts = 3
 type Found struct {
 	// InForce is the digest of the config in force, and Digest that of the present one.
 	InForce, Digest string
-	// Enabled is false if either of them turns updates off.
+	// Enabled is false if the present one turns updates off.
 	Enabled bool
 	// Delay is this instance's share of update.spread.
 	Delay time.Duration
@@ -31,8 +31,6 @@ const (
 	Idle  UpdateDecision = "idle"
 	Wait  UpdateDecision = "wait"
 	Apply UpdateDecision = "apply"
-	// GiveUp marks as failed an update that was cut off and will not be tried again.
-	GiveUp UpdateDecision = "give up"
 )
 
 // DecideUpdate says what a tick does about a config that has loaded.
@@ -45,8 +43,6 @@ func DecideUpdate(update state.Update, found Found, now bootstrap.Time) UpdateDe
 		return Apply
 	case found.Enabled && !changed && mayRetry(update.Last):
 		return Apply
-	case WasCutOff(update):
-		return GiveUp
 	case found.Enabled && changed:
 		return Wait
 	}
@@ -69,7 +65,7 @@ func mayRetry(last *bootstrap.Update) bool {
 	return last != nil && last.State != bootstrap.UpdateDone && last.Attempts < MaxUpdateAttempts
 }
 
-// WasCutOff reports whether the last update never ended. Only the holder of the lock can tell.
+// WasCutOff reports whether the last update never ended. Unless it is applied again now, it has failed.
 func WasCutOff(update state.Update) bool {
 	return update.Last != nil && update.Last.State == bootstrap.UpdateRunning
 }

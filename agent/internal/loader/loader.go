@@ -150,6 +150,9 @@ func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) 
 	snapshot, offline := r.connect(ctx, inForce)
 	snapshot.Base = base
 	snapshot.Wanted = wanted
+	if wanted != base {
+		snapshot.NotUpdatable = base.NotUpdatable(wanted)
+	}
 	snapshot.Saved = state.Config{Documents: stored.Base.Documents, Trust: r.trustOf(inForce)}
 	return snapshot, asFailure(cmp.Or(invalid, offline))
 }

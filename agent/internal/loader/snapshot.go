@@ -22,6 +22,8 @@ type Snapshot struct {
 	// Base is the bootstrap's config. Wanted is the update's, or Base where there is none.
 	Base   *config.Config
 	Wanted *config.Config
+	// NotUpdatable names the keys in which Config is not as Wanted.
+	NotUpdatable []string
 	// Saved is Base as it is stored.
 	Saved state.Config
 	Facts cloud.Facts

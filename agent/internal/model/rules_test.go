@@ -221,30 +221,30 @@ func (h *history) checkSecrets() {
 	}
 }
 
-// store reads the journal of a copy of the machine.
-func (h *history) store() *state.Store {
+// journal reads the journal of a copy of the machine.
+func (h *history) journal() *state.Journal {
 	reader := &process{mu: new(sync.Mutex), machine: h.machine.clone()}
 	store, err := state.Open(processDisk{reader}, root)
 	if err != nil {
 		h.violate(oneTruth, "the state cannot be read: "+err.Error())
 	}
-	return store
+	return store.Journal
 }
 
-func (h *history) record() state.Record { return h.store().Record() }
+func (h *history) record() state.Record { return h.journal().Record() }
 
 // checkOneTruth is for a node that has had time and two ticks.
 func (h *history) checkOneTruth() {
-	store := h.store()
-	if h.violation != nil || store.Status() == nil {
+	journal := h.journal()
+	if h.violation != nil || journal.Status() == nil {
 		return
 	}
-	want := *store.Status()
-	if state := store.Record().State; want.State != state {
+	want := *journal.Status()
+	if state := journal.Record().State; want.State != state {
 		h.violate(oneTruth, fmt.Sprintf("the journal has the state %s, and a Status that says %s", state, want.State))
 	}
 	copies := map[string]bootstrap.Status{"status.json": h.shown()}
-	if store.Record().Config != "" { // else the node knows no reporter
+	if journal.Record().Config != "" { // else the node knows no reporter
 		copies["the webhook"] = h.machine.highest
 		copies["the object store"] = h.machine.latest
 	}

@@ -161,6 +161,8 @@ func (d *delivery) logResult(err error, status bootstrap.Status, isResend bool) 
 		log.Info(fmt.Sprintf("reported %s to %s", status.State, name))
 	case isRefusal(err):
 		log.Warn(fmt.Sprintf("%s refused the report: %v", name, err))
+	case d.target.Removed || !d.queue.journal.Writable():
+		log.Warn(fmt.Sprintf("cannot report to %s, and the report cannot be kept for later: %v", name, err))
 	case d.options.Quiet:
 		log.Debug(fmt.Sprintf("still cannot report to %s: %v", name, err))
 		return false

@@ -14,8 +14,10 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/disk"
 	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
@@ -67,14 +69,14 @@ func (r *receiver) want(t *testing.T, states ...bootstrap.State) {
 	}
 }
 
-// node has a journal in memory, and a queue as one process has it.
+// node has a journal, and a queue as one process has it.
 type node struct {
 	*Queue
 	logged []string
 	logMu  sync.Mutex
 }
 
-func newNode(targets ...report.Target) *node {
+func newNode(t *testing.T, targets ...report.Target) *node {
 	n := new(node)
 	log := slog.New(console.Func(func(record slog.Record) {
 		n.logMu.Lock()
@@ -85,7 +87,10 @@ func newNode(targets ...report.Target) *node {
 		targets[i].Name = "receiver"
 		targets[i].Identity = strings.Repeat("x", i+1)
 	}
-	n.Queue = New(state.New(nil, "", "i-1").Journal, log)
+	root := layout.Root(t.TempDir())
+	store := state.New(disk.OS{Root: root}, root, "i-1")
+	store.AllowWrites()
+	n.Queue = New(store.Journal, log)
 	n.SetReporters(targets)
 	return n
 }
@@ -115,7 +120,7 @@ func TestWhatBecomesOfAReport(t *testing.T) {
 		"no answer":       {errHangs, "cannot report", 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			n := newNode(report.Target{Reporter: &receiver{err: tc.answer}})
+			n := newNode(t, report.Target{Reporter: &receiver{err: tc.answer}})
 			n.finish(t.Context(), bootstrap.Ready, true)
 			logged := strings.Join(n.logged, "\n")
 			if !strings.HasPrefix(logged, tc.wantLog) || tc.wantLog == "" && logged != "" {
@@ -132,7 +137,7 @@ func TestANewerResultReplacesAQueuedOneButNotASignal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		webhook := &receiver{err: errUnavailable}
 		signal := &receiver{err: errUnavailable}
-		n := newNode(report.Target{Reporter: webhook}, report.Target{Reporter: signal, FirstOutcome: true})
+		n := newNode(t, report.Target{Reporter: webhook}, report.Target{Reporter: signal, FirstOutcome: true})
 		n.finish(t.Context(), bootstrap.Ready, true)
 		n.finish(t.Context(), bootstrap.Failed, false)
 		webhook.answer(nil)
@@ -149,7 +154,7 @@ func TestAReceiverGetsOneAnswerToEachDedupKey(t *testing.T) {
 		hook := new(receiver)
 		key := "launch"
 		dedupKey := func(context.Context, bootstrap.Status) (string, error) { return key, nil }
-		n := newNode(report.Target{Reporter: hook, DedupKey: dedupKey})
+		n := newNode(t, report.Target{Reporter: hook, DedupKey: dedupKey})
 		n.finish(t.Context(), bootstrap.Ready, true)
 		n.finish(t.Context(), bootstrap.Ready, false)
 		n.tick(t)
@@ -165,7 +170,7 @@ func TestOnlyTheLastReceiverWaitsForOthers(t *testing.T) {
 		quick := new(receiver)
 		last := new(receiver)
 		hanging := report.Target{Reporter: &receiver{err: errHangs}}
-		n := newNode(report.Target{Reporter: last, Last: true}, hanging, report.Target{Reporter: quick})
+		n := newNode(t, report.Target{Reporter: last, Last: true}, hanging, report.Target{Reporter: quick})
 		began := time.Now()
 		n.finish(t.Context(), bootstrap.Failed, true)
 		if quick.tookAt != began || last.tookAt.Sub(began) < sendTimeout {
@@ -180,7 +185,7 @@ func TestAProcessThatIsToldToStopMakesOneShortAttempt(t *testing.T) {
 		up := new(receiver)
 		down := &receiver{err: errUnavailable}
 		hanging := report.Target{Reporter: &receiver{err: errHangs}}
-		n := newNode(report.Target{Reporter: up}, report.Target{Reporter: down}, hanging)
+		n := newNode(t, report.Target{Reporter: up}, report.Target{Reporter: down}, hanging)
 		stopped, stop := context.WithCancel(t.Context())
 		stop()
 		began := time.Now()
@@ -196,7 +201,7 @@ func TestAResultIsSentAgainWhileProgressMayOverwriteIt(t *testing.T) {
 	for overwrites, wantSends := range map[bool]int{true: 3, false: 1} {
 		synctest.Test(t, func(t *testing.T) {
 			store := &receiver{err: errHangs}
-			n := newNode(report.Target{Reporter: store, Overwrites: overwrites, ProgressWait: time.Second})
+			n := newNode(t, report.Target{Reporter: store, Overwrites: overwrites, ProgressWait: time.Second})
 			n.Progress(t.Context(), bootstrap.Status{State: bootstrap.Running})
 			synctest.Wait()
 			store.answer(nil)
@@ -215,12 +220,22 @@ func TestAResultIsSentAgainWhileProgressMayOverwriteIt(t *testing.T) {
 func TestProgressIsSentAtMostOnceASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		webhook := new(receiver)
-		n := newNode(report.Target{Reporter: webhook, ProgressWait: time.Second})
+		n := newNode(t, report.Target{Reporter: webhook, ProgressWait: time.Second})
 		for range 25 {
 			n.Progress(t.Context(), bootstrap.Status{State: bootstrap.Running})
 			time.Sleep(100 * time.Millisecond)
 		}
 		n.finish(t.Context(), bootstrap.Ready, true)
 		webhook.want(t, bootstrap.Running, bootstrap.Running, bootstrap.Running, bootstrap.Ready)
+	})
+}
+
+func TestAReportToARemovedReporterIsNotSaidToBeQueued(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(t, report.Target{Reporter: &receiver{err: errUnavailable}, Removed: true})
+		n.finish(t.Context(), bootstrap.Ready, false)
+		if len(n.logged) != 1 || !strings.Contains(n.logged[0], "cannot be kept") || len(n.journal.Outbox().Queued) > 0 {
+			t.Errorf("logged %q with %+v queued, want one warning and an empty queue", n.logged, n.journal.Outbox())
+		}
 	})
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"strings"
 	"time"
 
@@ -79,32 +80,30 @@ func (s *Store) readFormat1(journal []byte) error {
 	var run runOfFormat1
 	everReady := false
 	_, err := readLines(s.root.Path(layout.Journal), journal, func(next lineOfFormat1) {
-		s.contents.sequence = next.Sequence
-		s.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
+		s.Journal.contents.sequence = next.Sequence
+		s.Journal.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
 		if next.Run != nil {
 			run = *next.Run
 			everReady = everReady || run.showsReady()
 		}
 		for _, step := range next.Steps {
-			step.convert(s.contents.steps)
+			step.convert(s.Journal.contents.steps)
 		}
 	})
-	if err != nil {
-		return err
+	configsErr := s.readConfigsOfFormat1()
+	outbox, _, outboxErr := readFile[outboxOfFormat1](s, layout.Outbox)
+	record := run.convert(s.configs)
+	record.EverReady = everReady
+	// Format 1 let a ready node load its config again by itself. It stays with the one that it has, if that is valid.
+	if saved := s.configs.Find(record.Config); everReady && !record.Loaded && saved != nil {
+		_, invalid := config.Merge(saved.Documents, nil)
+		record.Loaded = invalid == nil
 	}
-	if err := s.readConfigsOfFormat1(); err != nil {
-		return err
-	}
-	outbox, _, err := readFile[outboxOfFormat1](s, layout.Outbox)
-	if err != nil {
-		return err
-	}
-	s.contents.record = run.convert(s.configs)
-	s.contents.record.EverReady = everReady
-	s.contents.status = run.Final
-	s.contents.outbox = outbox.convert()
+	s.Journal.contents.record = record
+	s.Journal.contents.status = run.Final
+	s.Journal.contents.outbox = outbox.convert()
 	s.upgrade = s.upgradeFiles
-	return nil
+	return errors.Join(err, configsErr, outboxErr)
 }
 
 // upgradeFiles can be cut off at any point: until the journal is rewritten, the state still opens as format 1.

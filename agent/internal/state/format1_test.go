@@ -44,15 +44,15 @@ func TestAMigrationCanBeCutOffAnywhere(t *testing.T) {
 		migrating, err := Open(crashingDisk{disk.OS{Root: root}, new(writes)}, root)
 		must(t, err)
 		migrating.AllowWrites()
-		if err := migrating.Append(Change{}); errors.Is(err, errCrash) != (writes < 3) {
+		if err := migrating.Journal.Append(Change{}); errors.Is(err, errCrash) != (writes < 3) {
 			t.Fatalf("with %d writes: got %v", writes, err)
 		}
 
 		after := reopen(t, root)
-		diff := cmp.Diff(string(encode(before.contents.whole())), string(encode(after.contents.whole()))) +
+		diff := cmp.Diff(string(encode(before.Journal.contents.whole())), string(encode(after.Journal.contents.whole()))) +
 			cmp.Diff(string(before.encodeConfigs(before.configs)), string(after.encodeConfigs(after.configs)))
-		if diff != "" || len(after.Outbox().Queued) != 1 || !after.Record().EverReady {
-			t.Errorf("after %d writes the state has %+v, and differs by:\n%s", writes, after.Record(), diff)
+		if diff != "" || len(after.Journal.Outbox().Queued) != 1 || !after.Journal.Record().EverReady {
+			t.Errorf("after %d writes the state has %+v, and differs by:\n%s", writes, after.Journal.Record(), diff)
 		}
 	}
 }

@@ -104,6 +104,9 @@ type Journal struct {
 
 func newJournal() *Journal { return &Journal{contents: contents{steps: Steps{}}} }
 
+// Writable reports whether changes reach the disk.
+func (j *Journal) Writable() bool { return j.file != nil }
+
 // Record returns the record of the node.
 func (j *Journal) Record() Record {
 	j.mu.Lock()

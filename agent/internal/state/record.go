@@ -21,6 +21,9 @@ type Record struct {
 	// Busy is set from the start of a run or an update to its end. Whoever finds it set follows a crash.
 	Busy bool `json:"busy,omitempty"`
 
+	// ByTick marks a run that a tick has taken up. No unit restarts that, so the next tick does.
+	ByTick bool `json:"by-tick,omitempty"`
+
 	// Boot is the boot of the last run.
 	Boot string `json:"boot,omitempty"`
 	// Pretended counts the reboots that a trial under a root left out.
@@ -76,7 +79,8 @@ func (u Update) Shown() *bootstrap.Update {
 
 // Machine stands in for the metadata service while that is out.
 type Machine struct {
-	Facts Facts `json:"facts"`
+	Cloud string `json:"cloud"`
+	Facts Facts  `json:"facts"`
 	// Firmware is the machine's UUID, where DMI has one.
 	Firmware string `json:"firmware,omitempty"`
 }

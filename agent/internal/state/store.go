@@ -14,7 +14,7 @@ import (
 
 // Store is the state directory. Until AllowWrites, all changes stay in memory.
 type Store struct {
-	*Journal
+	Journal *Journal
 
 	disk     disk.FS
 	root     layout.Root
@@ -31,7 +31,7 @@ func New(files disk.FS, root layout.Root, instance string) *Store {
 }
 
 // Open reads the state of whichever instance wrote it, in any format so far, and changes nothing.
-// The Store is never nil. With an error it is empty, but may know its instance.
+// The Store is never nil. With an error it holds what could be read, and must not be written.
 func Open(files disk.FS, root layout.Root) (*Store, error) {
 	path := root.Path(layout.Journal)
 	data, err := files.Read(path)
@@ -45,24 +45,20 @@ func Open(files disk.FS, root layout.Root) (*Store, error) {
 	firstLine, _, _ := bytes.Cut(data, []byte("\n"))
 	_ = json.Unmarshal(firstLine, &first) // check knows an empty header
 	s := New(files, root, first.Instance)
-	switch err = first.check(path); {
-	case err != nil:
-	case first.Format == 1:
-		err = s.readFormat1(data)
-	default:
-		err = s.read(data)
+	if err := first.check(path); err != nil {
+		return s, err
 	}
-	if err != nil {
-		return New(files, root, first.Instance), err
+	if first.Format == 1 {
+		return s, s.readFormat1(data)
 	}
-	return s, nil
+	return s, s.read(data)
 }
 
 func (s *Store) read(journal []byte) (err error) {
 	s.size, err = readLines(s.root.Path(layout.Journal), journal, func(next line) {
-		s.contents.sequence = next.Sequence
-		s.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
-		s.contents.apply(next.Change)
+		s.Journal.contents.sequence = next.Sequence
+		s.Journal.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
+		s.Journal.contents.apply(next.Change)
 	})
 	if err != nil {
 		return err
@@ -110,7 +106,7 @@ func (s *Store) Instance() string { return s.instance }
 
 // AllowWrites has all later changes written. Only the holder of the lock may call it.
 func (s *Store) AllowWrites() {
-	s.file = &journalFile{
+	s.Journal.file = &journalFile{
 		disk:    s.disk,
 		path:    s.root.Path(layout.Journal),
 		header:  header{Format, s.instance},
@@ -119,30 +115,27 @@ func (s *Store) AllowWrites() {
 	}
 }
 
-// Writable reports whether AllowWrites was called.
-func (s *Store) Writable() bool { return s.file != nil }
-
 // Configs returns a copy of the saved configs.
 func (s *Store) Configs() Configs {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.Journal.mu.Lock()
+	defer s.Journal.mu.Unlock()
 	return s.configs.clone()
 }
 
 // SaveConfigs replaces the saved configs, durably. It must come before the line that names a new one.
 // It drops those that neither the present record nor next names.
 func (s *Store) SaveConfigs(configs Configs, next Record) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	configs = configs.keep(s.contents.record, next)
+	s.Journal.mu.Lock()
+	defer s.Journal.mu.Unlock()
+	configs = configs.keep(s.Journal.contents.record, next)
 	if bytes.Equal(s.encodeConfigs(configs), s.encodeConfigs(s.configs)) {
 		return nil
 	}
 	var err error
-	if s.file != nil {
-		err = s.file.open(&s.contents)
+	if s.Journal.file != nil {
+		err = s.Journal.file.open(&s.Journal.contents)
 	}
-	if s.file != nil && err == nil {
+	if s.Journal.file != nil && err == nil {
 		err = s.writeConfigs(configs)
 	}
 	s.configs = configs
@@ -160,7 +153,7 @@ func (s *Store) writeConfigs(configs Configs) error {
 // Unsynced returns the steps that finished on a boot and are not final yet.
 func (s *Store) Unsynced(boot string) []Step {
 	var steps []Step
-	for _, step := range s.Steps() {
+	for _, step := range s.Journal.Steps() {
 		if step.Unsynced && step.Boot == boot {
 			steps = append(steps, step)
 		}
@@ -170,31 +163,31 @@ func (s *Store) Unsynced(boot string) []Step {
 
 // SyncSteps syncs the local filesystems, and then makes final the steps that had finished on this boot before that.
 func (s *Store) SyncSteps(boot string) error {
-	if s.file == nil {
+	if s.Journal.file == nil {
 		return nil
 	}
 	steps := s.Unsynced(boot)
-	s.file.syncingAll.Add(1)
+	s.Journal.file.syncingAll.Add(1)
 	err := s.disk.SyncAll()
-	s.file.syncingAll.Add(-1)
-	if err != nil {
+	s.Journal.file.syncingAll.Add(-1)
+	if err != nil && !errors.Is(err, disk.ErrOtherDisk) {
 		return err
 	}
-	return s.markSynced(steps)
+	return errors.Join(err, s.Journal.markSynced(steps))
 }
 
 // Close makes all changes durable, and leaves the state no larger than it must be. Later changes are refused.
 func (s *Store) Close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.file == nil || s.file.file == nil {
+	s.Journal.mu.Lock()
+	defer s.Journal.mu.Unlock()
+	if s.Journal.file == nil || s.Journal.file.file == nil {
 		return nil
 	}
-	defer s.file.file.Close()
-	if err := s.file.rewrite(&s.contents); err != nil {
-		return errors.Join(err, s.file.file.Sync()) // a full disk has room for that
+	defer s.Journal.file.file.Close()
+	if err := s.Journal.file.rewrite(&s.Journal.contents); err != nil {
+		return errors.Join(err, s.Journal.file.file.Sync()) // a full disk has room for that
 	}
-	kept := s.configs.keep(s.contents.record)
+	kept := s.configs.keep(s.Journal.contents.record)
 	if len(kept.Saved)+len(kept.Sources) == len(s.configs.Saved)+len(s.configs.Sources) {
 		return nil
 	}

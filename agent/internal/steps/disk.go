@@ -32,7 +32,7 @@ func diskSteps(env *Env) []*Step {
 		steps = append(steps, swapStep(env, *swap))
 	}
 	for _, storage := range env.Config.Host.Storage {
-		steps = append(steps, storageStep(env, storage))
+		steps = append(steps, storageStep(storage))
 	}
 	if swap != nil && swap.Device == "" {
 		steps = append(steps, swapStep(env, *swap))
@@ -40,7 +40,7 @@ func diskSteps(env *Env) []*Step {
 	return steps
 }
 
-func storageStep(env *Env, storage config.Storage) *Step {
+func storageStep(storage config.Storage) *Step {
 	name := "storage " + string(storage.Mount)
 	devices := strings.Join(storage.Devices, " ")
 	value := fields{"devices": devices, "filesystem": filesystemOf(storage), "options": storage.Options}.digest()
@@ -54,14 +54,42 @@ func storageStep(env *Env, storage config.Storage) *Step {
 		identity:  storage.Identity(),
 		reason:    bootstrap.HostSetupFailed,
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
-			outcome, err := a.host().Mount(ctx, storage, env.EverReady)
-			if err != nil || outcome == host.NoDisk {
-				return done(err)
-			}
-			return done(a.keepSettings(outcome == host.Created))
+			return mount(ctx, a, storage)
 		},
 	}
 }
+
+func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Result, error) {
+	// A new filesystem lacks the files that were written beneath its mount point, or hides them.
+	result := engine.Done
+	machine := a.host()
+	machine.BeforeFormat = func() error {
+		lost, err := a.env.Invalidate(state.Area{Path: string(storage.Mount), Tree: true})
+		if lost {
+			result = engine.DoneThenReplan
+		}
+		return stateFailure(err)
+	}
+	outcome, err := machine.Mount(ctx, storage, wasReadyWith(a.env, storage))
+	switch {
+	case err != nil:
+		return engine.Failed, err
+	case outcome == host.NoDisk:
+		return done(stateFailure(a.env.KeepSettings(state.Settings{noDisk(storage): {}}, true)))
+	}
+	return result, a.keepSettings(outcome == host.Created)
+}
+
+// wasReadyWith reports whether the node has been ready with an entry, so that a blank disk may be a workload's.
+// Only an entry that a retry has just added is new.
+func wasReadyWith(env *Env, storage config.Storage) bool {
+	_, hadDisk := env.Has["host.storage "+string(storage.Mount)]
+	_, hadNone := env.Has[noDisk(storage)]
+	return env.EverReady && (env.Complete || hadDisk || hadNone)
+}
+
+// noDisk names the setting that says that a plain directory has stood in for an entry.
+func noDisk(storage config.Storage) string { return "no-disk " + string(storage.Mount) }
 
 func filesystemOf(storage config.Storage) string { return cmp.Or(storage.Filesystem, "ext4") }
 

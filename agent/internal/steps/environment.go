@@ -25,8 +25,7 @@ func (a *attempt) environment(ctx context.Context, script config.Step) ([]string
 			variables = append(variables, "KUBECONFIG="+kubeconfig)
 		}
 	}
-	configured := map[string]config.Text{}
-	maps.Copy(configured, a.env.Config.Env)
+	configured := a.env.variables(a.step)
 	maps.Copy(configured, script.Env)
 	for _, name := range slices.Sorted(maps.Keys(configured)) {
 		value, err := a.env.Reveal(ctx, configured[name])
@@ -36,6 +35,44 @@ func (a *attempt) environment(ctx context.Context, script config.Step) ([]string
 		variables = append(variables, name+"="+value)
 	}
 	return slices.Concat(variables, a.ownVariables(), a.legacyVariables(script)), nil
+}
+
+// variables returns the config's env for a step. An update may drop a variable together with a step,
+// and cannot drop the step. So the steps of a list that it has not applied keep the variables that they had.
+func (e *Env) variables(step *Step) map[string]config.Text {
+	variables := map[string]config.Text{}
+	listKey := "actions." + step.Phase
+	if step.Phase == readyPhase {
+		listKey = "ready.checks"
+	}
+	if slices.Contains(e.NotUpdatable, listKey) {
+		maps.Copy(variables, e.Base.Env)
+	}
+	maps.Copy(variables, e.Config.Env)
+	return variables
+}
+
+// CheckLaterBoots reads the secrets that the steps of every boot will be given.
+// An update does not run those steps, but must not succeed with a config that would fail the next boot.
+func (p Plan) CheckLaterBoots(ctx context.Context, env *Env) error {
+	checked := map[config.Text]bool{}
+	for _, step := range p {
+		if !step.EveryBoot {
+			continue
+		}
+		variables := env.variables(step)
+		maps.Copy(variables, step.variables)
+		for _, name := range slices.Sorted(maps.Keys(variables)) {
+			if checked[variables[name]] {
+				continue
+			}
+			checked[variables[name]] = true
+			if _, err := env.Reveal(ctx, variables[name]); err != nil {
+				return fmt.Errorf("%s would fail on the next boot: env %s: %w", step.Title, name, err)
+			}
+		}
+	}
+	return nil
 }
 
 func (a *attempt) ownVariables() []string {

@@ -31,10 +31,11 @@ func joinSteps(env *Env) []*Step {
 		return nil
 	}
 	step := &Step{
-		Label:    engine.Label{Phase: joinPhase},
-		identity: settings.Identity(),
-		reason:   bootstrap.JoinFailed,
-		retries:  settings.Retries,
+		Label:     engine.Label{Phase: joinPhase},
+		identity:  settings.Identity(),
+		reason:    bootstrap.JoinFailed,
+		retries:   settings.Retries,
+		variables: settings.Env,
 	}
 	switch {
 	case settings.Kubeadm != nil:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
@@ -19,26 +20,50 @@ var networkKind = kind{
 	},
 }
 
+// networkSteps also has a step for each setting that the machine had and the config has dropped.
 func networkSteps(env *Env) []*Step {
 	network := env.Config.Network
 	var steps []*Step
-	if len(network.Hosts) > 0 {
-		steps = append(steps, hostsStep(env))
+	add := func(key string, wanted bool, set func(*Env) *Step, remove func(context.Context, *attempt) error) {
+		_, had := env.Has["network."+key]
+		switch {
+		case wanted:
+			steps = append(steps, networkStep(env, key, "set", set(env)))
+		case had:
+			run := func(ctx context.Context, a *attempt) (engine.Result, error) { return done(remove(ctx, a)) }
+			removal := &Step{Value: "removed", Summary: "remove what an earlier config has set", run: run}
+			steps = append(steps, networkStep(env, key, "", removal))
+		}
 	}
-	if network.Proxy != nil {
-		steps = append(steps, proxyStep(env))
-	}
-	if len(network.Trust) > 0 {
-		steps = append(steps, trustStep(env))
-	}
-	for _, step := range steps {
-		step.Phase = hostPhase
-		step.Name = step.Key
-		step.EveryBoot = true
-		step.identity = step.Key + env.Config.Digest()
-		step.reason = bootstrap.HostSetupFailed
-	}
+	add("hosts", len(network.Hosts) > 0, hostsStep, func(_ context.Context, a *attempt) error {
+		return a.host().SetHosts(nil)
+	})
+	add("proxy", network.Proxy != nil, proxyStep, func(ctx context.Context, a *attempt) error {
+		return a.host().RemoveProxy(ctx, a.Number > 1)
+	})
+	add("trust", len(network.Trust) > 0, trustStep, func(ctx context.Context, a *attempt) error {
+		return a.host().Trust(ctx, nil, a.Number > 1)
+	})
 	return steps
+}
+
+// networkStep fills in what all of them share. Its setting says only whether the machine has any such thing.
+func networkStep(env *Env, key, setting string, step *Step) *Step {
+	step.Label = engine.Label{Phase: hostPhase, Name: key}
+	step.Key = key
+	step.EveryBoot = true
+	step.Settings = state.Settings{"network." + key: {Digest: setting}}
+	step.identity = key + env.Config.Digest()
+	step.reason = bootstrap.HostSetupFailed
+	apply := step.run
+	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
+		// Recorded first, so that a later config removes even what a failed attempt has left.
+		if err := a.keepSettings(true); err != nil {
+			return engine.Failed, err
+		}
+		return apply(ctx, a)
+	}
+	return step
 }
 
 func hostsStep(env *Env) *Step {
@@ -48,7 +73,6 @@ func hostsStep(env *Env) *Step {
 		lines = append(lines, entry.IP+" "+strings.Join(entry.Names, " "))
 	}
 	return &Step{
-		Key:     "hosts",
 		Value:   fields{"lines": strings.Join(lines, "\n")}.digest(),
 		Summary: fmt.Sprintf("write %d entries to /etc/hosts", len(entries)),
 		run: func(_ context.Context, a *attempt) (engine.Result, error) {
@@ -65,7 +89,6 @@ func proxyStep(env *Env) *Step {
 		"noProxy": strings.Join(settings.NoProxy, ","),
 	}
 	return &Step{
-		Key:     "proxy",
 		Value:   value.digest(),
 		Forced:  true,
 		Summary: "give containerd, Docker and the kubelet the proxy",
@@ -86,7 +109,6 @@ func trustStep(env *Env) *Step {
 		certificates = append(certificates, env.Saved.Trust[ca.Identity()]...)
 	}
 	return &Step{
-		Key:     "trust",
 		Value:   fields{"kind": "trust", "certificates": strings.Join(certificates, "")}.digest(),
 		Summary: fmt.Sprintf("add %d CAs to the system's trust store", len(cas)),
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {

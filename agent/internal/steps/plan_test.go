@@ -29,6 +29,7 @@ func parse(t *testing.T, keys string) *config.Config {
 
 func envOf(base, wanted *config.Config) *Env {
 	snapshot := &loader.Snapshot{Config: base.UpdatedBy(wanted), Base: base, Wanted: wanted}
+	snapshot.NotUpdatable = base.NotUpdatable(wanted)
 	snapshot.Redactor = new(redact.Redactor)
 	return &Env{Snapshot: snapshot, BootID: "this boot"}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 )
@@ -88,6 +89,9 @@ func (p Plan) from(word string) (Plan, error) {
 	}
 	bootstrap := slices.DeleteFunc(slices.Clone(p), (*Step).IsPostupdate)
 	first := slices.IndexFunc(bootstrap, func(step *Step) bool { return Names(word, step.ID, step.Name) })
+	if first < 0 && strings.HasPrefix(word, postupdate) {
+		return nil, fmt.Errorf("--from: the bootstrap has no step %q; nodeboot update --force runs those scripts", word)
+	}
 	if first < 0 {
 		return nil, fmt.Errorf("--from: the bootstrap has no step %q; nodeboot run --retry --dry-run lists them", word)
 	}
@@ -123,6 +127,13 @@ func (p Plan) addOverlaps(due map[string]bool, stale []state.Area) {
 			stale = append(stale, step.Areas...)
 		}
 	}
+}
+
+// Within returns the resources that must be applied again when all files in an area are lost.
+func (p Plan) Within(area state.Area) Plan {
+	due := map[string]bool{}
+	p.addOverlaps(due, []state.Area{area})
+	return slices.DeleteFunc(slices.Clone(p), func(step *Step) bool { return !due[step.Key] })
 }
 
 // recordsFor marks all that is due as not done, so that a crash cannot make it look applied.

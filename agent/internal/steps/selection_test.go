@@ -127,3 +127,21 @@ func TestAnUpdateThatNeverStartedItsStepsLeavesThemDue(t *testing.T) {
 	checkDue(t, red, begun.Records, Scope{Work: Maintenance})
 	checkDue(t, red, begun.Records, Scope{Work: Update}, "/a")
 }
+
+func TestANewFilesystemLosesOnlyTheFilesBeneathIt(t *testing.T) {
+	plan := planOf(t, `
+host:
+  files:
+    - {path: /scratch/a, content: a}
+    - {path: /scratch2/b, content: b}
+    - {path: /scratch/tools, source: /tools.tar, unpack: true}
+    - {path: /etc/c, content: c}
+`)
+	var got []string
+	for _, step := range plan.Within(state.Area{Path: "/scratch", Tree: true}) {
+		got = append(got, step.Name)
+	}
+	if want := []string{"/scratch/a", "/scratch/tools"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -12,10 +12,7 @@ import (
 // NotApplied names the keys of the wanted config that the node does not have: those that an update
 // does not take, and those that the machine has had set otherwise. It does no I/O.
 func NotApplied(env *Env, has state.Settings) []string {
-	var keys []string
-	if env.Wanted != env.Base {
-		keys = env.Base.NotUpdatable(env.Wanted)
-	}
+	keys := slices.Clone(env.NotUpdatable)
 	if len(has) == 0 {
 		return keys
 	}

@@ -27,12 +27,17 @@ type Env struct {
 	*loader.Snapshot
 	Effects Effects
 	BootID  string
-	// EverReady says that the node has been ready before.
+	// EverReady says that the node has been ready, and Complete that this was with the bootstrap's present config.
 	EverReady bool
+	Complete  bool
+	// Has holds the settings that earlier runs have recorded.
+	Has state.Settings
 	// EarlierBoot is when the node was last heard of before this boot.
 	EarlierBoot time.Time
 	// KeepSettings records what the machine has. Unless they were set just now, earlier ones stay.
 	KeepSettings func(settings state.Settings, setNow bool) error
+	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
+	Invalidate func(area state.Area) (bool, error)
 }
 
 // Step is one step of a Plan.
@@ -61,7 +66,9 @@ type Step struct {
 	// reason is for an error that has none of its own.
 	reason  bootstrap.Reason
 	retries int
-	run     runFunc
+	// variables are its own, over those of env.
+	variables map[string]config.Text
+	run       runFunc
 	// recover, if set, clears away what an attempt that was cut off may have left outside this machine.
 	recover func(context.Context) error
 	// due is set before any step runs.

@@ -51,6 +51,8 @@ type Target struct {
 	DedupKey func(context.Context, bootstrap.Status) (string, error)
 	// Last is for a receiver that may end the machine.
 	Last bool
+	// Removed marks one that the config in force no longer names, so that no later process can report to it.
+	Removed bool
 }
 
 // Key is part of the format of the state: the queue finds a receiver's reports by it.

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -10,40 +9,6 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
-
-// execution is what a job has once it has begun.
-type execution struct {
-	files *workFiles
-	// refetch has the scripts of every boot downloaded anew.
-	refetch bool
-	// knownSecrets are those that earlier processes may have left on the machine.
-	knownSecrets state.Secrets
-
-	engine engine.Engine
-	syncer *syncer
-}
-
-// execute runs the steps that are due.
-func (j *job) execute(ctx context.Context) (engine.Result, error) {
-	if j.decision == lifecycle.Reboot {
-		return engine.Reboot, nil
-	}
-	e := j.execution
-	j.announce()
-	fetcher := e.files.fetcher(j.snapshot, e.refetch)
-	if e.refetch {
-		fetcher.refreshUnused(ctx)
-	}
-	if len(j.selection.Due) > 0 {
-		j.snapshot.RecallSecrets(ctx, e.knownSecrets, recallTimeout)
-	}
-	e.syncer = startSyncer(j.session)
-	journal := newRecorder(j.session, j.steps, e)
-	j.env.KeepSettings = journal.keepSettings
-	e.engine.Journal = journal
-	e.engine.Observer = j.observer
-	return e.engine.Run(ctx, j.steps.Runnable(j.env, j.selection, fetcher.fetch))
-}
 
 // recorder is the engine's journal. It adds what the engine does not know: keys, values and boots.
 type recorder struct {
@@ -54,9 +19,9 @@ type recorder struct {
 	recordMu sync.Mutex
 }
 
-func newRecorder(s *session, plan steps.Plan, e *execution) *recorder {
-	r := &recorder{session: s, execution: e, steps: make(map[string]*steps.Step, len(plan))}
-	for _, step := range plan {
+func newRecorder(e *execution) *recorder {
+	r := &recorder{session: e.session, execution: e, steps: make(map[string]*steps.Step, len(e.plan))}
+	for _, step := range e.plan {
 		r.steps[step.ID] = step
 	}
 	return r
@@ -74,7 +39,7 @@ func progressOf(record state.Step) engine.Progress {
 
 // Progress implements engine.Journal.
 func (r *recorder) Progress(id string) engine.Progress {
-	record := r.session.store.Step(r.steps[id].Key)
+	record := r.session.journal.Step(r.steps[id].Key)
 	if record.Done { // on an earlier boot
 		return engine.Progress{}
 	}
@@ -87,7 +52,7 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 	record.Boot = r.session.boot
 	record.Done = progress.Done
 	record.Unsynced = progress.Done && !step.EveryBoot
-	record.Redo = !progress.Done && r.session.store.Step(step.Key).Redo
+	record.Redo = !progress.Done && r.session.journal.Step(step.Key).Redo
 	record.Starts = progress.Starts
 	record.Attempts = progress.Attempts
 	record.Started = progress.Started
@@ -98,24 +63,24 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 
 // Starting implements engine.Journal.
 func (r *recorder) Starting(id string, progress engine.Progress) error {
-	return r.session.store.AppendSync(r.change(id, progress))
+	return r.session.journal.AppendSync(r.change(id, progress))
 }
 
 // Running implements engine.Journal.
 func (r *recorder) Running(id string, progress engine.Progress) {
-	_ = r.session.store.Append(r.change(id, progress)) // the end of the step fails in the same way
+	_ = r.session.journal.Append(r.change(id, progress)) // the end of the step fails in the same way
 }
 
 // Ended implements engine.Journal.
 func (r *recorder) Ended(id string, progress engine.Progress, result engine.Result) error {
 	r.recordMu.Lock()
 	defer r.recordMu.Unlock()
-	store := r.session.store
+	journal := r.session.journal
 	change := r.change(id, progress)
 	if result == engine.Reboot || result == engine.DoneThenReboot {
-		change.Record = new(lifecycle.AskReboot(store.Record(), r.session.sys.Host.PretendsReboots()))
+		change.Record = new(lifecycle.AskReboot(journal.Record(), r.session.sys.Host.PretendsReboots()))
 	}
-	if err := store.Append(change); err != nil {
+	if err := journal.Append(change); err != nil {
 		return err
 	}
 	if step := r.steps[id]; progress.Done && !step.EveryBoot {
@@ -131,7 +96,25 @@ func (r *recorder) keepSettings(settings state.Settings, setNow bool) error {
 	}
 	r.recordMu.Lock()
 	defer r.recordMu.Unlock()
-	record := r.session.store.Record()
+	record := r.session.journal.Record()
 	record.Settings = steps.MergeSettings(record.Settings, settings, setNow)
-	return r.session.store.Append(state.Change{Record: &record})
+	return r.session.journal.Append(state.Change{Record: &record})
+}
+
+// invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.
+func (r *recorder) invalidate(area state.Area) (bool, error) {
+	var change state.Change
+	for _, step := range r.execution.plan.Within(area) {
+		if record := r.session.journal.Step(step.Key); record.Done {
+			record.Done = false
+			record.Unsynced = false
+			record.Redo = true
+			record.Starts = 0
+			change.Steps = append(change.Steps, record)
+		}
+	}
+	if len(change.Steps) == 0 {
+		return false, nil
+	}
+	return true, r.session.journal.AppendSync(change)
 }

@@ -1,0 +1,125 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/agent/internal/steps"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/engine"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// recallTimeout bounds the wait for secrets that are read only in order to hide them.
+const recallTimeout = 5 * time.Second
+
+// execution runs the steps of a job that has begun.
+type execution struct {
+	session  *session
+	decision lifecycle.Decision
+	env      *steps.Env
+	plan     steps.Plan
+	scope    steps.Scope
+	files    *workFiles
+	// knownSecrets are those that earlier processes may have left on the machine.
+	knownSecrets state.Secrets
+
+	engine engine.Engine
+	syncer *syncer
+}
+
+func newExecution(j *job) *execution {
+	return &execution{
+		session:      j.session,
+		decision:     j.decision,
+		env:          j.env,
+		plan:         j.steps,
+		scope:        j.scope(),
+		files:        &workFiles{session: j.session, plan: j.steps, selection: j.selection},
+		knownSecrets: j.configs.Secrets,
+	}
+}
+
+// run runs the steps that are due.
+func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.Result, error) {
+	if e.decision == lifecycle.Reboot {
+		return engine.Reboot, nil
+	}
+	e.announce(selection)
+	fetcher := e.files.fetcher(e.env.Snapshot, e.decision == lifecycle.Fresh)
+	if e.decision == lifecycle.Fresh {
+		fetcher.refreshUnused(ctx)
+	}
+	if len(selection.Due) > 0 {
+		e.env.RecallSecrets(ctx, e.knownSecrets, recallTimeout)
+	}
+	e.syncer = startSyncer(e.session)
+	recorder := newRecorder(e)
+	e.env.KeepSettings = recorder.keepSettings
+	e.env.Invalidate = recorder.invalidate
+	e.engine.Journal = recorder
+	e.engine.Observer = e.session.observer
+	for {
+		result, err := e.engine.Run(ctx, e.plan.Runnable(e.env, selection, fetcher.fetch))
+		if result != engine.Replan {
+			return result, err
+		}
+		e.engine.Wait()
+		selection = e.selectAgain()
+		e.session.observer.SetPlan(rowsOf(e.plan, selection), e.env.Digest())
+	}
+}
+
+// selectAgain goes on with what the journal says now.
+func (e *execution) selectAgain() steps.Selection {
+	scope := e.scope
+	if scope.Work == steps.NewConfig {
+		scope = steps.Scope{Work: steps.SameConfig, Boot: scope.Boot}
+	}
+	selection, _ := e.plan.Select(e.session.journal.Steps(), scope) // only --from has errors
+	return selection
+}
+
+func (e *execution) announce(selection steps.Selection) {
+	due := len(selection.Due)
+	if e.decision == lifecycle.Update {
+		e.session.sys.Log.Info("applying the config: " + printable.Count(due, "step") + " to run")
+		return
+	}
+	all := printable.Count(len(e.plan.Shown(selection)), "step")
+	message := fmt.Sprintf("bootstrapping %s: %d of %s to run", e.env.Config.Node.Name, due, all)
+	e.session.observer.Announce("started", message)
+}
+
+// cleanUp comes after the report: it waits for background work and for the disk, and removes what is of no more use.
+func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
+	e.engine.Wait()
+	e.syncer.stop()
+	goesOn := reached != bootstrap.Ready && reached != bootstrap.Failed
+	if !goesOn {
+		e.files.prune(false)
+	}
+	if !syncBeforeExit(e.session, goesOn) {
+		return
+	}
+	if goesOn {
+		e.files.promoteDownloads()
+	}
+	updateIsOpen := result.Update != nil && result.Update.State != bootstrap.UpdateDone
+	if reached == bootstrap.Ready && result.State == bootstrap.Ready && !updateIsOpen {
+		e.forgetOverwrittenSecrets()
+	}
+}
+
+// forgetOverwrittenSecrets is for when every file of the config is on disk.
+func (e *execution) forgetOverwrittenSecrets() {
+	s := e.session
+	configs := s.store.Configs()
+	configs.Secrets = configs.Secrets.Overwritten(e.env.Config)
+	if err := s.store.SaveConfigs(configs, s.journal.Record()); err != nil {
+		s.sys.Log.Debug(fmt.Sprintf("cannot forget the files that hold no secret any more: %v", err))
+	}
+}

@@ -1,0 +1,151 @@
+package driver
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// lookForChange loads the present config, and returns it if it is to be applied now.
+func (t *tick) lookForChange(ctx context.Context) (*change, error) {
+	if !t.inForce.Config.Update.On() && !t.session.flags.Force {
+		if t.session.flags.isAsked() {
+			t.session.sys.Log.Warn("updates are disabled in the config in force; --force applies one all the same")
+		}
+		return nil, t.failIfCutOff()
+	}
+	loaded, err := t.loadPresent(ctx)
+	switch {
+	case ctx.Err() != nil:
+		return nil, ErrUnfinished
+	case err != nil && t.session.hasNewSources():
+		return nil, unchanged(err)
+	case err != nil:
+		return nil, t.reject(loaded, err)
+	}
+	found := lifecycle.Found{
+		InForce: t.inForce.Digest(),
+		Digest:  loaded.Digest(),
+		Enabled: loaded.Config.Update.On(),
+		Delay:   shareOf(loaded.Config.Update.Spread, t.session.facts.ID),
+		Force:   t.session.flags.Force,
+	}
+	decision := lifecycle.DecideUpdate(t.session.journal.Record().Update, found, bootstrap.Now())
+	t.session.sys.Log.Debug(fmt.Sprintf("the config in force is %s, and the present one %s: %s",
+		found.InForce, found.Digest, decision))
+	if err := t.remember(loaded); err != nil {
+		return nil, err
+	}
+	if decision == lifecycle.Apply {
+		return &change{found, state.Config{Documents: loaded.Saved.Documents}, t.inForce}, nil
+	}
+	t.hold(decision, found)
+	return nil, t.failIfCutOff()
+}
+
+// loadPresent makes conditional requests, and leaves the config in force alone.
+func (t *tick) loadPresent(ctx context.Context) (loader.Loaded, error) {
+	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
+	defer cancel()
+	return t.session.loader.Load(ctx, loader.Request{
+		Sources:      t.session.sources(),
+		Remote:       t.session.store.Configs().Remote,
+		Trust:        t.inForce.Saved.Trust,
+		RetryTimeout: tickRetryTimeout,
+	})
+}
+
+// shareOf returns an instance's own fixed share of update.spread.
+func shareOf(spread time.Duration, instanceID string) time.Duration {
+	if spread == 0 {
+		return 0
+	}
+	sum := sha256.Sum256([]byte(instanceID))
+	return time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(spread))
+}
+
+// remember keeps the sources, the tags and the versions of the documents for the next tick, if they are new.
+func (t *tick) remember(loaded loader.Loaded) error {
+	before := t.session.journal.Record()
+	record := before
+	record.Tags = t.session.loader.Tags()
+	configs := t.session.store.Configs()
+	configs.Remote = loaded.Remote
+	if t.session.hasNewSources() {
+		record.Sources = configs.AddSources(t.session.sources())
+	}
+	if err := t.session.store.SaveConfigs(configs, record); err != nil {
+		return stateFailure(err)
+	}
+	if record.Sources == before.Sources && maps.Equal(record.Tags, before.Tags) {
+		return nil
+	}
+	return stateFailure(t.session.journal.Append(state.Change{Record: &record}))
+}
+
+// hold records that a change is waiting, or that none is.
+func (t *tick) hold(decision lifecycle.UpdateDecision, found lifecycle.Found) {
+	before := t.session.journal.Record().Update
+	update := lifecycle.Hold(before, decision, found, bootstrap.Now())
+	if update.Waiting != nil && update.Waiting != before.Waiting {
+		t.session.sys.Log.Info("the config has changed; this instance applies it in " + printable.Duration(found.Delay))
+	}
+	if !reflect.DeepEqual(update, before) {
+		t.commitUpdate(update)
+	}
+}
+
+// reject reports a config that cannot be used: once, unless somebody has asked for this update.
+func (t *tick) reject(loaded loader.Loaded, cause error) error {
+	_ = t.remember(loaded) // at worst the next tick's requests are not conditional
+	_ = t.failIfCutOff()   // this tick fails anyway
+	update := t.session.journal.Record().Update
+	event := t.session.observer.Fail(unchanged(bootstrap.AsFailure(cause, bootstrap.ConfigInvalid)))
+	if t.session.flags.isAsked() || lifecycle.IsNewRejection(update, event) {
+		t.commitUpdate(lifecycle.Reject(update, event))
+		t.session.observer.AnnounceFailure(event, false)
+	}
+	return ErrUpdateFailed
+}
+
+// failIfCutOff marks as failed an update that never ended, and that this tick does not take up again.
+func (t *tick) failIfCutOff() error {
+	if !lifecycle.WasCutOff(t.session.journal.Record().Update) {
+		return nil
+	}
+	EndLeftovers(t.session.sys.Host, t.session.journal)
+	update := t.session.cutOffUpdate()
+	t.commitUpdate(update)
+	t.session.observer.AnnounceFailure(*update.Last.Error, false)
+	return ErrUpdateFailed
+}
+
+// cutOffUpdate returns the updates with the last one, which never ended, marked as failed.
+func (s *session) cutOffUpdate() state.Update {
+	record := s.journal.Record()
+	attempts := record.Update.Last.Attempts
+	cause := bootstrap.Failf(bootstrap.UpdateInterrupted, "the update was cut off")
+	if attempts >= lifecycle.MaxUpdateAttempts {
+		cause = bootstrap.Failf(bootstrap.TooManyRestarts, "the update was started %d times and never finished", attempts)
+	}
+	outcome := lifecycle.Outcome{State: bootstrap.Failed, Error: new(s.observer.Fail(cause))}
+	return lifecycle.Finish(record, lifecycle.Update, outcome).Update
+}
+
+// commitUpdate records and queues news of updates. The node stays ready whatever they are.
+func (t *tick) commitUpdate(update state.Update) {
+	record := t.session.journal.Record()
+	record.Update = update
+	_ = t.session.commit(record, t.session.observer.Restamp(t.session.lastStatus(), record), false) // it is logged
+	t.hasNews = true
+}

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// These tests cover histories that the model test cannot reach: signals, warm pools, and damage to the state.
+
+func TestANodeThatHasBeenReadyNeverSignalsAFailure(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{run: test ! -e $DIR/broken}]}")
+	n.withReporter("autoscaling: {group: g, hook: h}")
+	signals := n.mockQueryAPIs(0)
+	n.exits(0, "run")
+	n.withReporter("autoscaling: {group: g, hook: h}}, {cloudformation: {stack: s, resource: Nodes}")
+	n.write("broken", "")
+	n.exits(1, "run", "--from", "preinstall")
+	n.write(layout.SavedConfig, "damaged")
+	n.exits(1, "run")
+	n.failed(bootstrap.StateUnusable)
+	signals.are(t, "CONTINUE")
+}
+
+func TestATickThatIsKilledOnItsWayOutOfAWarmPoolIsTakenUpAgain(t *testing.T) {
+	n := newTrial(t, "actions: {postinstall: [{run: '[ $NODEBOOT_ATTEMPT = 2 ] || kill -9 $NODEBOOT_PID'}]}")
+	n.withReporter("autoscaling: {group: g, hook: h}")
+	hook := n.mockQueryAPIs(0)
+	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "Warmed:Running")
+	n.exits(3, "run")
+	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "InService")
+	n.exits(-1, "update")
+	n.exits(0, "update")
+	n.reported(bootstrap.Ready)
+	hook.are(t, "CONTINUE CONTINUE")
+}
+
+func TestARetryThatCannotBeSavedLeavesTheScriptsOfLaterBoots(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{script: s3://boot/a, every: boot}]}")
+	n.Put("a", []byte("echo a >>$TRACE"))
+	n.exits(0, "run")
+	n.configure("actions: {preinstall: [{run: 'true'}]}\n#" + strings.Repeat("too large for the limit ", 4000))
+	limited := exec.CommandContext(t.Context(), "sh", "-c", "ulimit -f 64; exec nodeboot run --retry")
+	limited.Env = n.env
+	said, _ := limited.CombinedOutput()
+	contains(t, string(said), "stays as it is", "config.json")
+
+	n.Put("a", []byte("echo fetched again >>$TRACE"))
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("a a")
+}
+
+func TestAWrongCloudDiscardsNoState(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{run: echo a >>$TRACE}]}")
+	n.exits(0, "run")
+	for _, command := range []string{"run", "update"} {
+		contains(t, n.exits(2, command, "--cloud", "none"), "--cloud aws")
+	}
+	n.exits(0, "run")
+	n.ran("a")
+}
+
+func TestNoUpdateIsAppliedOverASavedConfigThatIsMissing(t *testing.T) {
+	n := newReady(t)
+	must(t, os.Remove(n.root.Path(layout.SavedConfig)))
+	n.publish("env: {V: two}")
+	contains(t, n.exits(1, "update"), "the saved config is missing")
+	n.idles(1)
+	n.ran("")
+	n.exits(0, "run", "--retry")
+	n.idles(0)
+}
+
+func TestAnUpdateThatWouldFailTheNextBootFails(t *testing.T) {
+	keys := func(location string) string {
+		return "secrets: {s: 'file:" + location + "'}\nenv: {S: $(secret.s)}\n" +
+			"actions: {preinstall: [{name: mount, run: 'true', every: boot}]}"
+	}
+	n := newTrial(t, keys("/secret"))
+	n.write("/secret", "CANARY")
+	n.exits(0, "run")
+	n.configure(keys("/typo"))
+	contains(t, n.exits(1, "update"), "SecretUnavailable", "(mount) would fail on the next boot")
+	n.reboot("second")
+	n.exits(0, "run")
+}
+
+func TestAStepThatAnUpdateCannotDropKeepsItsVariables(t *testing.T) {
+	n := newTrial(t, "env: {OLD: old, V: one}\nactions: {preinstall: [{run: echo $OLD-$V >>$TRACE, every: boot}]}")
+	n.exits(0, "run")
+	n.configure("env: {V: two}\nactions: {postupdate: [{run: echo $OLD-$V >>$TRACE}]}")
+	contains(t, n.exits(0, "update"), "not applied: actions.preinstall", "--retry")
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("old-one -two old-two")
+}
+
+func TestARetryRemovesTheNetworkSettingsThatTheConfigHasDropped(t *testing.T) {
+	n := newTrial(t, "network: {hosts: [{ip: 10.0.0.1, names: head}], proxy: {http: 'http://127.0.0.1:1'}}")
+	n.write("/etc/hosts", "127.0.0.1 localhost\n")
+	n.exits(0, "run")
+	contains(t, n.read("/etc/hosts")+n.read("/etc/nodeboot/proxy.env"), "10.0.0.1 head", "http_proxy")
+	n.configure("")
+	contains(t, n.exits(0, "update"), "not applied: network.hosts, network.proxy")
+	omits(t, n.exits(0, "run", "--retry"), "not applied")
+	checkEqual(t, "both files", n.read("/etc/hosts")+n.read("/etc/nodeboot/proxy.env"), "127.0.0.1 localhost\n")
+}
+
+func TestTheScriptOfAKilledUpdateEndsWithThatUpdate(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"update", "clean"} {
+		t.Run(command, func(t *testing.T) {
+			n := newReady(t)
+			n.publish("actions: {postupdate: [{run: echo $$ >$DIR/pid; kill -9 $NODEBOOT_PID; sleep 60}]}")
+			n.exits(-1, "update")
+			contains(t, n.exits(0, "status"), "Update   interrupted")
+			n.publish("update: {enabled: false}")
+			if command == "clean" {
+				n.exits(0, "clean")
+			} else {
+				contains(t, n.exits(1, "update"), "UpdateInterrupted")
+			}
+			checkEqual(t, "whether the script is alive", alive(n.scriptPID()), false)
+		})
+	}
+}
+
+// The first release let a ready node load its config again after a later boot had failed.
+func TestAStoredNodeThatHasBeenReadyKeepsItsConfig(t *testing.T) {
+	n := newStored(t, "state-1-updated")
+	const failedToLoad = `{"sequence":99,"run":{"state":"failed","boot":"first"}}` + "\n"
+	n.write(layout.Journal, n.read(layout.Journal)+failedToLoad)
+	n.configure("actions: {preinstall: [{run: echo new >>$TRACE}]}")
+	n.Put("motd", nil)
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("boot-one")
+}
+
+func TestWhatAKillLeavesOfAFileIsRemovedWhenItIsWrittenAgain(t *testing.T) {
+	n := newTrial(t, fileWith("A"))
+	const pendingDir = "/.nodeboot-ca978112ca1bbdca" // the start of the sha256 of the name
+	n.write(pendingDir+"/.a123", "CANARY")
+	n.exits(0, "run")
+	left, _ := filepath.Glob(n.root.Path(".*"))
+	checkCount(t, "temporary files", left, 0)
+}
