@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/disk"
+	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 )
 
 // Format is the version of everything in the state directory.
@@ -21,6 +23,8 @@ const (
 	// syncTimeout is how long it waits for a disk that is just slow.
 	syncTimeout = 30 * time.Second
 	sectorSize  = 512
+	// linesOfRewrite is how many lines a rewrite leaves after the header.
+	linesOfRewrite = 2
 )
 
 // header starts every file of the state.
@@ -154,6 +158,20 @@ func (f *journalFile) append(next line) error {
 	}
 	f.size += int64(len(text))
 	return nil
+}
+
+// syncExisting syncs what another process has written, and changes nothing.
+// It ignores errors, since this process's first change will meet them too.
+func (f *journalFile) syncExisting() {
+	ctx, cancel := context.WithTimeout(context.Background(), syncTimeout)
+	defer cancel()
+	_ = blocking.Do(ctx, 0, func() error {
+		file, err := f.disk.Open(f.path, 0o600)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), file.Close())
+	})
 }
 
 func (f *journalFile) sync() error {

@@ -23,6 +23,8 @@ type Store struct {
 	// size and upgrade are for the journalFile.
 	size    int64
 	upgrade func(rewrite func() error) error
+	// linesRead counts the journal's lines after its header.
+	linesRead int
 }
 
 // New returns the empty state of an instance.
@@ -56,6 +58,7 @@ func Open(files disk.FS, root layout.Root) (*Store, error) {
 
 func (s *Store) read(journal []byte) (err error) {
 	s.size, err = readLines(s.root.Path(layout.Journal), journal, func(next line) {
+		s.linesRead++
 		s.Journal.contents.sequence = next.Sequence
 		s.Journal.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
 		s.Journal.contents.apply(next.Change)
@@ -112,6 +115,10 @@ func (s *Store) AllowWrites() {
 		header:  header{Format, s.instance},
 		size:    s.size,
 		upgrade: s.upgrade,
+	}
+	if s.linesRead > linesOfRewrite {
+		// The last process did not close the journal. A power cut must not take back what this one acts on.
+		s.Journal.file.syncExisting()
 	}
 }
 

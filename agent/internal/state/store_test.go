@@ -196,6 +196,29 @@ func TestALongSyncHoldsUpNoStepAndCoversOnlyEarlierOnes(t *testing.T) {
 	})
 }
 
+func TestOnlyAJournalThatWasLeftOpenIsSyncedBeforeItIsUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, root := newStore(t)
+		slow := slowDisk{disk.OS{Root: root}, make(chan struct{})}
+		defer close(slow.released)
+		timeToOpen := func() time.Duration {
+			store, err := Open(slow, root)
+			must(t, err)
+			began := time.Now()
+			store.AllowWrites()
+			return time.Since(began)
+		}
+		must(t, first.Journal.Append(finishedStep("first")))
+		if took := timeToOpen(); took != syncTimeout {
+			t.Errorf("after a kill it took %v, want a wait of %v for the disk", took, syncTimeout)
+		}
+		must(t, first.Close())
+		if took := timeToOpen(); took != 0 {
+			t.Errorf("after a clean exit it took %v, want no sync", took)
+		}
+	})
+}
+
 func parse(t *testing.T, keys string) *config.Config {
 	t.Helper()
 	cfg, err := config.Merge([]config.Document{{Line: 1, Text: keys}}, nil)
