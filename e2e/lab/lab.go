@@ -72,12 +72,25 @@ func setUp() (err error) {
 	if err != nil || len(deb) != 1 {
 		return errors.New("bin/lab has no deb: make lab builds it")
 	}
+	if err := makeNetwork(); err != nil {
+		return err
+	}
 	// The image is a layer in which the package was installed, as when an AMI is built.
-	_, err = shell(`mount -t tmpfs tmpfs /run; ip link set lo up
-		ip link add lab0 type bridge; ip addr add $1/24 dev lab0; ip link set lab0 up
-		cd "$2"; mkdir image work root
-		mount -t overlay overlay -o "lowerdir=$3/rootfs,upperdir=image,workdir=work" root
-		cp "$4" root/nodeboot.deb; chroot root dpkg -i /nodeboot.deb; umount root`, Host, scratch, tools, deb[0])
+	_, err = shell(`cd "$1"; mkdir image work root
+		mount -t overlay overlay -o "lowerdir=$2/rootfs,upperdir=image,workdir=work" root
+		cp "$3" root/nodeboot.deb; chroot root dpkg -i /nodeboot.deb; umount root`, scratch, tools, deb[0])
+	return err
+}
+
+// makeNetwork makes the bridge to which all nodes are attached.
+// It needs a MAC address of its own. Otherwise it takes the lowest of its ports',
+// and a new node can cut the others off until their ARP entries expire.
+func makeNetwork() error {
+	_, err := shell(`mount -t tmpfs tmpfs /run
+		ip link set lo up
+		ip link add lab0 address 02:00:00:00:00:01 type bridge
+		ip addr add $1/24 dev lab0
+		ip link set lab0 up`, Host)
 	return err
 }
 
