@@ -179,9 +179,12 @@ func (n *Node) Try(script string) (string, error) {
 	if pid == 0 {
 		return "", os.ErrProcessDone
 	}
+	// A shutdown sends all processes SIGSTOP. If nsenter forked, it would stop with its child,
+	// never reap that, and so keep the node from ending. setsid forks in its place.
 	return output(exec.CommandContext(context.Background(),
-		"nsenter", "-t", strconv.Itoa(pid), "-a",
+		"nsenter", "-t", strconv.Itoa(pid), "-a", "--no-fork",
 		"env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+		"setsid", "--fork", "--wait",
 		"bash", "-ec", "export $(cat /etc/lab.env); "+script))
 }
 
