@@ -48,6 +48,8 @@ const (
 	maxGrowth = 256 << 10
 	// minLine spares lines such as a closing brace, as the redactor does for the lines of a secret.
 	minLine = 8
+	// minValue spares a number or a flag on a new line that only looks like one with a secret.
+	minValue = 6
 )
 
 // secretsIn returns the text in a file that may be the secrets which its content refers to.
@@ -63,7 +65,7 @@ func secretsIn(written string, content config.Text) []string {
 	for line := range strings.SplitSeq(template, "\n") {
 		known[line] = true
 		if strings.Contains(line, mark) && strings.Trim(line, mark+" \t") != "" {
-			withSecret = append(withSecret, "^"+patternOf(line, "(.+)")+"$")
+			withSecret = append(withSecret, patternOf(strings.TrimSpace(line), "(.+)"))
 		}
 	}
 	found = append(found, secretsInLines(strings.Split(written, "\n"), known, withSecret)...)
@@ -76,21 +78,27 @@ func secretsInLines(lines []string, known map[string]bool, withSecret []string) 
 	var found []string
 	isOurs := false
 	for _, line := range lines {
+		if known[line] {
+			isOurs = isOurs || strings.TrimSpace(line) != ""
+			continue
+		}
 		var values []string
 		for _, pattern := range withSecret {
 			values = append(values, match(pattern, line)...)
 		}
-		isOurs = isOurs || len(values) > 0 || known[line] && strings.TrimSpace(line) != ""
-		if !known[line] && len(values) == 0 && len(strings.TrimSpace(line)) >= minLine {
+		isOurs = isOurs || len(values) > 0
+		if len(values) == 0 && len(strings.TrimSpace(line)) >= minLine {
 			values = []string{line}
 		}
-		found = append(found, values...)
+		found = append(found, slices.DeleteFunc(values, isTooShort)...)
 	}
 	if !isOurs {
 		return nil
 	}
 	return found
 }
+
+func isTooShort(value string) bool { return len(strings.TrimSpace(value)) < minValue }
 
 func patternOf(template, secret string) string {
 	return strings.ReplaceAll(regexp.QuoteMeta(template), mark, secret)
