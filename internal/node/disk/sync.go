@@ -28,13 +28,16 @@ func (o OS) SyncAll() error {
 	return syncMounts(localMounts(string(mountInfo)), syncFilesystem)
 }
 
+// systemMounts are the mount points that hold the system, where they are filesystems of their own.
+var systemMounts = []string{"/", "/boot", "/etc", "/opt", "/usr", "/usr/local", "/var"}
+
 func syncMounts(mountPoints []string, sync func(string) error) error {
 	var others []error
 	for _, mountPoint := range mountPoints {
 		err := sync(mountPoint)
 		switch {
 		case err == nil || isOutOfReach(err):
-		case mountPoint == "/":
+		case slices.Contains(systemMounts, mountPoint):
 			return err
 		default:
 			others = append(others, err)

@@ -26,9 +26,9 @@ cut off
 }
 
 func TestOnlyTheSystemsDiskFailsASync(t *testing.T) {
-	for broken, wantOther := range map[string]bool{"/": false, "/data": true} {
+	for broken, wantOther := range map[string]bool{"/usr": false, "/data": true} {
 		var synced []string
-		err := syncMounts([]string{"/data", "/gone", "/"}, func(mountPoint string) error {
+		err := syncMounts([]string{"/data", "/gone", "/usr"}, func(mountPoint string) error {
 			synced = append(synced, mountPoint)
 			return map[string]error{broken: syscall.EIO, "/gone": syscall.ENOENT}[mountPoint]
 		})
