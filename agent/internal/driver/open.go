@@ -37,14 +37,14 @@ func (e unidentifiedError) Unwrap() error { return e.error }
 func openSession(ctx context.Context, sys System, flags Flags, lockErr error) (*session, error) {
 	born := time.Now()
 	store, storeErr := state.Open(sys.Disk, sys.Root)
+	if err := checkCloud(store.Journal.Record(), sys); err != nil {
+		return newSession(sys, flags, born, store, cloud.Facts{ID: store.Instance()}), err
+	}
 	facts, err := identify(ctx, sys, flags, store, born)
 	if err != nil {
 		return newSession(sys, flags, born, store, facts), unidentifiedError{err}
 	}
 	if store.Instance() != facts.ID && store.Instance() != "" {
-		if err := checkCloud(store.Journal.Record(), sys); err != nil {
-			return newSession(sys, flags, born, store, facts), err
-		}
 		storeErr = nil
 		if lockErr == nil {
 			sys.Log.Info("discarding the state and logs of another instance")
