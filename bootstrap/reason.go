@@ -91,7 +91,7 @@ var explanations = []explanation{
 	},
 	{
 		UpdateInterrupted, "An update was cut off by a kill, a reboot or a power cut.",
-		"If updates are enabled, the timer tries again. To try now, run nodeboot update --force.",
+		"If updates are enabled, the timer tries again.",
 	},
 	{
 		RebootRefused, "A step asked for a reboot where that is not allowed or not possible.",
