@@ -166,3 +166,47 @@ services:
 		"! nodeboot run --retry")
 	c.failureAfter(first, bootstrap.UnitFailed, "bad.service", "no licence")
 }
+
+func TestFilesFollowAnOptionalDiskThatGoesAndComesBack(t *testing.T) {
+	c := newController(t)
+	device := loops(t, 1)[0]
+	keys := func(content, more string) string {
+		const host = "host:\n  storage: [{devices: /dev/data, mount: /data, optional: true}]\n"
+		return header + host + "  files: [{path: /data/conf, content: " + content + "}]\n" + more
+	}
+	const config = "etc/nodeboot/config.d/a.yaml"
+	n := lab.Boot(t, lab.Spec{
+		Devices:  []string{device},
+		UserData: c.config(""),
+		Files: map[string]string{
+			config: keys("one", ""),
+			// The disk is there on each boot that has no /detached.
+			"etc/systemd/system/nodeboot.service.d/disk.conf": "[Service]\n" +
+				"ExecStartPre=sh -c 'test -e /detached || ln -sf " + device + " /dev/data'\n",
+		},
+	})
+	last := c.outcome(bootstrap.Ready)
+	rebootShows := func(want string) {
+		t.Helper()
+		n.Reboot()
+		last = c.outcomeAfter(last, bootstrap.Ready)
+		n.Await("! systemctl is-active nodeboot")
+		n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
+		prints(t, n, "cat /data/conf; mountpoint -q /data && echo -disk || echo -directory", want)
+	}
+	configure := func(text string) { n.Run("cat >/" + config + " <<'E'\n" + text + "\nE") }
+
+	n.Run("touch /detached; sed -i /UUID=/d /etc/fstab")
+	rebootShows("one-directory")
+
+	configure(keys("two", ""))
+	n.Run("nodeboot update --force; rm /detached")
+	last = c.Latest("")
+	rebootShows("two-disk")
+
+	// After a failed update, a blank disk gets the file of the config in force.
+	configure(keys("three", "update: {enabled: false}\nactions: {postupdate: [{run: exit 1}]}"))
+	n.Run("nodeboot update --force || true; grep three /data/conf; umount /data; wipefs -a " + device)
+	last = c.Latest("")
+	rebootShows("two-disk")
+}

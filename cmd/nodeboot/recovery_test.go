@@ -91,6 +91,28 @@ func TestAnUpdateThatWouldFailTheNextBootFails(t *testing.T) {
 	n.exits(0, "run")
 }
 
+func TestAnUpdateMayWriteTheFileOfASecretThatTheNextBootNeeds(t *testing.T) {
+	const everyBoot = "actions: {preinstall: [{run: 'echo ${#S} >>$TRACE', every: boot}]}\n"
+	n := newTrial(t, everyBoot)
+	n.exits(0, "run")
+	n.configure(everyBoot + "host: {files: [{path: /secret, content: CANARY}]}\n" +
+		"secrets: {s: 'file:/secret'}\nenv: {S: $(secret.s)}")
+	n.exits(0, "update")
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("0 6")
+}
+
+func TestAnUpdateReadsNoSecretForAStepThatRunsNoProgram(t *testing.T) {
+	const hosts = "network: {hosts: [{ip: 10.0.0.1, names: head}]}\n"
+	n := newTrial(t, hosts)
+	n.exits(0, "run")
+	n.configure(hosts + "secrets: {s: 'file:/typo'}\nenv: {S: $(secret.s)}")
+	n.exits(0, "update")
+	n.reboot("second")
+	n.exits(0, "run")
+}
+
 func TestAStepThatAnUpdateCannotDropKeepsItsVariables(t *testing.T) {
 	n := newTrial(t, "env: {OLD: old, V: one}\nactions: {preinstall: [{run: echo $OLD-$V >>$TRACE, every: boot}]}")
 	n.exits(0, "run")
@@ -110,6 +132,11 @@ func TestARetryRemovesTheNetworkSettingsThatTheConfigHasDropped(t *testing.T) {
 	contains(t, n.exits(0, "update"), "not applied: network.hosts, network.proxy")
 	omits(t, n.exits(0, "run", "--retry"), "not applied")
 	checkEqual(t, "both files", n.read("/etc/hosts")+n.read("/etc/nodeboot/proxy.env"), "127.0.0.1 localhost\n")
+
+	n.write("/etc/nodeboot/proxy.env", "the user's own")
+	n.reboot("second")
+	n.exits(0, "run")
+	checkEqual(t, "after the next boot", n.read("/etc/nodeboot/proxy.env"), "the user's own")
 }
 
 func TestTheScriptOfAKilledUpdateEndsWithThatUpdate(t *testing.T) {

@@ -62,7 +62,7 @@ func (j *job) begin(ctx context.Context) error {
 		files.moveLogs(j.records)
 	}
 	if j.decision == lifecycle.Update {
-		return j.steps.CheckLaterBoots(ctx, j.env)
+		return nil
 	}
 	return steps.Prepare(ctx, j.env)
 }
@@ -112,16 +112,18 @@ func (j *job) save(ctx context.Context, records state.Steps) error {
 // The failure is reported whatever becomes of this, so it ignores errors.
 func (j *job) beginFailure(ctx context.Context, loadErr error) {
 	s := j.session
-	switch {
-	case j.env == nil || j.execution != nil: // it is not the config that has failed
-	case j.decision == lifecycle.Update:
+	failedInLoad := j.env != nil && j.execution == nil
+	if !failedInLoad {
+		return
+	}
+	if j.decision == lifecycle.Update {
 		s.observer.SetPlan(s.lastStatus().Steps, j.change.inForce.Digest())
 		_ = j.save(ctx, j.records)
-	default:
-		s.use(j.keepInvalid(ctx, loadErr))
-		_ = j.save(ctx, j.records)
-		_ = steps.Prepare(ctx, j.env)
+		return
 	}
+	s.use(j.keepInvalid(ctx, loadErr))
+	_ = j.save(ctx, j.records)
+	_ = steps.Prepare(ctx, j.env)
 }
 
 // keepInvalid saves a new config that did not load, since its reporters may have to be tried again.

@@ -83,6 +83,9 @@ func (j *job) drive(ctx context.Context) (bootstrap.Status, error) {
 		return j.finish(ctx, engine.Failed, err), nil
 	}
 	result, err := j.execution.run(work, j.selection)
+	if err == nil && j.decision == lifecycle.Update {
+		err = j.steps.CheckLaterBoots(work, j.env)
+	}
 	return j.finish(ctx, result, err), nil
 }
 

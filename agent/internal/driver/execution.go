@@ -59,6 +59,7 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 	e.syncer = startSyncer(e.session)
 	recorder := newRecorder(e)
 	e.env.KeepSettings = recorder.keepSettings
+	e.env.KeepOnDisk = recorder.keepOnDisk
 	e.env.Invalidate = recorder.invalidate
 	e.engine.Journal = recorder
 	e.engine.Observer = e.session.observer

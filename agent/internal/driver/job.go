@@ -101,7 +101,7 @@ func (j *job) load(ctx context.Context) (err error) {
 		Effects:     j.session.sys.Effects,
 		BootID:      j.session.sys.Host.BootID(),
 		EverReady:   j.record.EverReady,
-		Complete:    j.record.Complete && j.decision != lifecycle.Fresh,
+		Fresh:       j.decision == lifecycle.Fresh,
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
 	return err
@@ -121,6 +121,7 @@ func (j *job) loadPresent(ctx context.Context) (*loader.Snapshot, error) {
 func (j *job) plan(ctx context.Context) (err error) {
 	j.finishMigration(ctx)
 	j.env.Has = j.record.Settings
+	j.env.OnDisk = j.record.OnDisk
 	j.steps = steps.NewPlan(j.env)
 	if j.selection, err = j.steps.Select(j.records, j.scope()); err != nil {
 		return Usage(err)

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -101,15 +102,26 @@ func (r *recorder) keepSettings(settings state.Settings, setNow bool) error {
 	return r.session.journal.Append(state.Change{Record: &record})
 }
 
+func (r *recorder) keepOnDisk(mountPoint string, onDisk bool) error {
+	r.recordMu.Lock()
+	defer r.recordMu.Unlock()
+	record := r.session.journal.Record()
+	changed := map[string]bool{}
+	maps.Copy(changed, record.OnDisk)
+	changed[mountPoint] = onDisk
+	record.OnDisk = changed
+	return r.session.journal.Append(state.Change{Record: &record})
+}
+
 // invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.
 func (r *recorder) invalidate(area state.Area) (bool, error) {
+	// A later boot passes over what a failed update has left, so there even an unfinished step must be marked.
+	markAll := r.execution.scope.Work == steps.Maintenance
 	var change state.Change
 	for _, step := range r.execution.plan.Within(area) {
-		if record := r.session.journal.Step(step.Key); record.Done {
-			record.Done = false
-			record.Unsynced = false
+		if markAll || r.session.journal.Step(step.Key).Done {
+			record := step.Record()
 			record.Redo = true
-			record.Starts = 0
 			change.Steps = append(change.Steps, record)
 		}
 	}

@@ -51,6 +51,8 @@ type Record struct {
 	Machine Machine           `json:"machine,omitzero"`
 	// Settings are those that the machine has, whatever a later config says.
 	Settings Settings `json:"settings,omitempty"`
+	// OnDisk says for each mount point of host.storage whether it last had a disk, and not a plain directory.
+	OnDisk map[string]bool `json:"on-disk,omitempty"`
 	// Format1 is set until the steps of a state of format 1 have been given their keys.
 	Format1 *Format1 `json:"format-1,omitempty"`
 }

@@ -50,8 +50,9 @@ func storageStep(storage config.Storage) *Step {
 		Key:       name,
 		Value:     value,
 		EveryBoot: true,
-		Settings:  state.Settings{"host." + name: {Digest: value}},
+		Settings:  state.Settings{storageSetting(storage): {Digest: value}},
 		identity:  storage.Identity(),
+		getsEnv:   true,
 		reason:    bootstrap.HostSetupFailed,
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 			return mount(ctx, a, storage)
@@ -59,37 +60,46 @@ func storageStep(storage config.Storage) *Step {
 	}
 }
 
+func storageSetting(storage config.Storage) string { return "host.storage " + string(storage.Mount) }
+
+// mount also has the files beneath the mount point written again when they are lost or hidden:
+// on a new filesystem, and when an optional disk has gone or come back.
 func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Result, error) {
-	// A new filesystem lacks the files that were written beneath its mount point, or hides them.
+	mountPoint := string(storage.Mount)
 	result := engine.Done
-	machine := a.host()
-	machine.BeforeFormat = func() error {
-		lost, err := a.env.Invalidate(state.Area{Path: string(storage.Mount), Tree: true})
+	invalidate := func() error {
+		lost, err := a.env.Invalidate(state.Area{Path: mountPoint, Tree: true})
 		if lost {
 			result = engine.DoneThenReplan
 		}
 		return stateFailure(err)
 	}
-	outcome, err := machine.Mount(ctx, storage, wasReadyWith(a.env, storage))
-	switch {
-	case err != nil:
+	machine := a.host()
+	machine.BeforeFormat = invalidate
+	outcome, err := machine.Mount(ctx, storage, mayBeWorkloads(a.env, storage))
+	if err != nil {
 		return engine.Failed, err
-	case outcome == host.NoDisk:
-		return done(stateFailure(a.env.KeepSettings(state.Settings{noDisk(storage): {}}, true)))
+	}
+	onDisk := outcome != host.NoDisk
+	if wasOnDisk, known := a.env.OnDisk[mountPoint]; known && wasOnDisk != onDisk {
+		if err := invalidate(); err != nil {
+			return engine.Failed, err
+		}
+	}
+	if err := a.env.KeepOnDisk(mountPoint, onDisk); err != nil || !onDisk {
+		return result, stateFailure(err)
 	}
 	return result, a.keepSettings(outcome == host.Created)
 }
 
-// wasReadyWith reports whether the node has been ready with an entry, so that a blank disk may be a workload's.
-// Only an entry that a retry has just added is new.
-func wasReadyWith(env *Env, storage config.Storage) bool {
-	_, hadDisk := env.Has["host.storage "+string(storage.Mount)]
-	_, hadNone := env.Has[noDisk(storage)]
-	return env.EverReady && (env.Complete || hadDisk || hadNone)
+// mayBeWorkloads reports whether a blank disk may belong to a workload.
+// On a node that has been ready it may, except for the retry that applies an entry for the first time.
+func mayBeWorkloads(env *Env, storage config.Storage) bool {
+	_, known := env.OnDisk[string(storage.Mount)]
+	_, knownFromFormat1 := env.Has[storageSetting(storage)]
+	isNewEntry := env.Fresh && !known && !knownFromFormat1
+	return env.EverReady && !isNewEntry
 }
-
-// noDisk names the setting that says that a plain directory has stood in for an entry.
-func noDisk(storage config.Storage) string { return "no-disk " + string(storage.Mount) }
 
 func filesystemOf(storage config.Storage) string { return cmp.Or(storage.Filesystem, "ext4") }
 
@@ -105,6 +115,7 @@ func swapStep(env *Env, swap config.Swap) *Step {
 		EveryBoot: true,
 		Settings:  state.Settings{"host.swap": {Digest: value, Boot: env.BootID}},
 		identity:  swap.Identity(),
+		getsEnv:   true,
 		reason:    bootstrap.HostSetupFailed,
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 			outcome, err := a.host().Swap(ctx, swap)

@@ -54,10 +54,11 @@ func (e *Env) variables(step *Step) map[string]config.Text {
 
 // CheckLaterBoots reads the secrets that the steps of every boot will be given.
 // An update does not run those steps, but must not succeed with a config that would fail the next boot.
+// It checks last, since one of its own steps may write a file that holds a secret.
 func (p Plan) CheckLaterBoots(ctx context.Context, env *Env) error {
 	checked := map[config.Text]bool{}
 	for _, step := range p {
-		if !step.EveryBoot {
+		if !step.EveryBoot || !step.getsEnv {
 			continue
 		}
 		variables := env.variables(step)

@@ -35,6 +35,7 @@ func joinSteps(env *Env) []*Step {
 		identity:  settings.Identity(),
 		reason:    bootstrap.JoinFailed,
 		retries:   settings.Retries,
+		getsEnv:   true,
 		variables: settings.Env,
 	}
 	switch {

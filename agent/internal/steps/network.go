@@ -20,50 +20,82 @@ var networkKind = kind{
 	},
 }
 
-// networkSteps also has a step for each setting that the machine had and the config has dropped.
+// networkPart is one key of network.
+type networkPart struct {
+	key    string
+	wanted bool
+	// set returns the step that sets it, and remove takes it off the machine.
+	set    func(*Env) *Step
+	remove runFunc
+}
+
+// networkSteps also has a step for each part that the machine has had and the config has dropped.
 func networkSteps(env *Env) []*Step {
 	network := env.Config.Network
 	var steps []*Step
-	add := func(key string, wanted bool, set func(*Env) *Step, remove func(context.Context, *attempt) error) {
-		_, had := env.Has["network."+key]
-		switch {
-		case wanted:
-			steps = append(steps, networkStep(env, key, "set", set(env)))
-		case had:
-			run := func(ctx context.Context, a *attempt) (engine.Result, error) { return done(remove(ctx, a)) }
-			removal := &Step{Value: "removed", Summary: "remove what an earlier config has set", run: run}
-			steps = append(steps, networkStep(env, key, "", removal))
+	for _, part := range []networkPart{
+		{key: "hosts", wanted: len(network.Hosts) > 0, set: hostsStep, remove: removeHosts},
+		{key: "proxy", wanted: network.Proxy != nil, set: proxyStep, remove: removeProxy},
+		{key: "trust", wanted: len(network.Trust) > 0, set: trustStep, remove: removeTrust},
+	} {
+		if part.wanted {
+			steps = append(steps, part.setStep(env))
+		} else if _, had := env.Has[part.setting()]; had {
+			steps = append(steps, part.removeStep())
 		}
 	}
-	add("hosts", len(network.Hosts) > 0, hostsStep, func(_ context.Context, a *attempt) error {
-		return a.host().SetHosts(nil)
-	})
-	add("proxy", network.Proxy != nil, proxyStep, func(ctx context.Context, a *attempt) error {
-		return a.host().RemoveProxy(ctx, a.Number > 1)
-	})
-	add("trust", len(network.Trust) > 0, trustStep, func(ctx context.Context, a *attempt) error {
-		return a.host().Trust(ctx, nil, a.Number > 1)
-	})
 	return steps
 }
 
-// networkStep fills in what all of them share. Its setting says only whether the machine has any such thing.
-func networkStep(env *Env, key, setting string, step *Step) *Step {
-	step.Label = engine.Label{Phase: hostPhase, Name: key}
-	step.Key = key
+// setting names the setting that says whether the machine has this part at all, whatever its value.
+func (p networkPart) setting() string { return "network." + p.key }
+
+func (p networkPart) setStep(env *Env) *Step {
+	step := p.set(env)
+	step.Label = engine.Label{Phase: hostPhase, Name: p.key}
+	step.Key = p.key
 	step.EveryBoot = true
-	step.Settings = state.Settings{"network." + key: {Digest: setting}}
-	step.identity = key + env.Config.Digest()
+	step.Settings = state.Settings{p.setting(): {Digest: "set"}}
+	step.identity = p.key + env.Config.Digest()
 	step.reason = bootstrap.HostSetupFailed
-	apply := step.run
-	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
-		// Recorded first, so that a later config removes even what a failed attempt has left.
+	step.run = withSettingsFirst(step.run)
+	return step
+}
+
+// removeStep runs once. It stays in later plans as a finished step, so that the ids of the others do not change.
+func (p networkPart) removeStep() *Step {
+	return &Step{
+		Label:    engine.Label{Phase: hostPhase, Name: "remove " + p.key},
+		Summary:  "remove what an earlier config has set",
+		Key:      p.key,
+		Value:    "removed",
+		Settings: state.Settings{p.setting(): {}},
+		identity: "remove " + p.key,
+		reason:   bootstrap.HostSetupFailed,
+		run:      withSettingsFirst(p.remove),
+	}
+}
+
+// withSettingsFirst lets a later config remove even what a failed attempt has left.
+func withSettingsFirst(run runFunc) runFunc {
+	return func(ctx context.Context, a *attempt) (engine.Result, error) {
 		if err := a.keepSettings(true); err != nil {
 			return engine.Failed, err
 		}
-		return apply(ctx, a)
+		return run(ctx, a)
 	}
-	return step
+}
+
+func removeHosts(_ context.Context, a *attempt) (engine.Result, error) {
+	return done(a.host().SetHosts(nil))
+}
+
+func removeProxy(ctx context.Context, a *attempt) (engine.Result, error) {
+	return done(a.host().RemoveProxy(ctx, a.Number > 1))
+}
+
+func removeTrust(ctx context.Context, a *attempt) (engine.Result, error) {
+	return done(a.host().Trust(ctx, nil, a.Number > 1))
 }
 
 func hostsStep(env *Env) *Step {

@@ -33,6 +33,7 @@ type wait struct {
 	summary  string
 	identity string
 	reason   bootstrap.Reason
+	getsEnv  bool
 	until    func(context.Context, *attempt) error
 	recover  func(context.Context) error
 }
@@ -47,6 +48,7 @@ func readySteps(env *Env) []*Step {
 		w.name = cmp.Or(check.Name, w.name)
 		w.identity = check.Identity()
 		w.reason = bootstrap.CheckFailed
+		w.getsEnv = check.Run != ""
 		waits = append(waits, w)
 	}
 	timeout := cmp.Or(env.Config.Ready.Timeout, defaultReadyTimeout)
@@ -59,6 +61,7 @@ func readySteps(env *Env) []*Step {
 			EveryBoot: true,
 			identity:  w.identity,
 			reason:    w.reason,
+			getsEnv:   w.getsEnv,
 			recover:   w.recover,
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 				cause := bootstrap.Failf(w.reason, "ready.timeout of %v ran out", timeout)

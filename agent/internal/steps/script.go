@@ -35,6 +35,7 @@ func scriptStep(phase string, script config.Step) *Step {
 		identity:  script.Identity(),
 		reason:    bootstrap.ScriptFailed,
 		retries:   script.Retries,
+		getsEnv:   true,
 		variables: script.Env,
 	}
 	if script.Script != "" && !script.Script.IsLocal() {

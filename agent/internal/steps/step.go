@@ -27,15 +27,19 @@ type Env struct {
 	*loader.Snapshot
 	Effects Effects
 	BootID  string
-	// EverReady says that the node has been ready, and Complete that this was with the bootstrap's present config.
+	// EverReady says that the node has been ready.
 	EverReady bool
-	Complete  bool
-	// Has holds the settings that earlier runs have recorded.
-	Has state.Settings
+	// Fresh says that this run has just loaded its config, as a retry does.
+	Fresh bool
+	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
+	Has    state.Settings
+	OnDisk map[string]bool
 	// EarlierBoot is when the node was last heard of before this boot.
 	EarlierBoot time.Time
 	// KeepSettings records what the machine has. Unless they were set just now, earlier ones stay.
 	KeepSettings func(settings state.Settings, setNow bool) error
+	// KeepOnDisk records whether a mount point has a disk.
+	KeepOnDisk func(mountPoint string, onDisk bool) error
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
 	Invalidate func(area state.Area) (bool, error)
 }
@@ -66,6 +70,8 @@ type Step struct {
 	// reason is for an error that has none of its own.
 	reason  bootstrap.Reason
 	retries int
+	// getsEnv marks a step that always runs a program, which is given the config's env.
+	getsEnv bool
 	// variables are its own, over those of env.
 	variables map[string]config.Text
 	run       runFunc

@@ -48,14 +48,13 @@ type storagePlan struct {
 }
 
 // planStorage decides what to do with the disks that were found for a mount point.
-func planStorage(found []disk, want config.Storage, everReady bool) storagePlan {
+func planStorage(found []disk, want config.Storage, mayBeWorkloads bool) storagePlan {
 	label := labelFor(want.Mount)
 	if ours := withLabel(found, label); len(ours) > 0 {
 		return planReuse(ours, label)
 	}
-	if everReady && want.Optional && want.Devices[0] == config.Unused {
-		// The node became ready with a plain directory, which now holds data.
-		// A disk that was attached since then belongs to a workload.
+	if mayBeWorkloads && want.Optional && want.Devices[0] == config.Unused {
+		// A disk that was attached since the node became ready is not ours to take.
 		return storagePlan{action: useDirectory}
 	}
 	blank, skipped, err := selectBlank(found, isNamed(want.Devices[0]))

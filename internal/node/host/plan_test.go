@@ -84,10 +84,10 @@ func TestPlanStorage(t *testing.T) {
 		b      = blankDisk("/dev/b")
 	)
 	for name, tc := range map[string]struct {
-		found     []disk
-		storage   config.Storage
-		everReady bool
-		want      storageResult
+		found          []disk
+		storage        config.Storage
+		mayBeWorkloads bool
+		want           storageResult
 	}{
 		"ours is found by its label, and a blank disk beside it stays blank": {
 			found:   []disk{rootDisk, a, signedDisk("/dev/b", "ext4", dataLabel)},
@@ -189,39 +189,39 @@ func TestPlanStorage(t *testing.T) {
 			want:    does(formatDisks, "/dev/a"),
 		},
 		"optional takes no unused disk once the node has been ready": {
-			found:     []disk{rootDisk, a},
-			storage:   config.Storage{Devices: unused, Optional: true},
-			everReady: true,
-			want:      does(useDirectory),
+			found:          []disk{rootDisk, a},
+			storage:        config.Storage{Devices: unused, Optional: true},
+			mayBeWorkloads: true,
+			want:           does(useDirectory),
 		},
 		"optional still mounts ours once the node has been ready": {
-			found:     []disk{a, signedDisk("/dev/b", "ext4", dataLabel)},
-			storage:   config.Storage{Devices: unused, Optional: true},
-			everReady: true,
-			want:      does(mountExisting, "/dev/b"),
+			found:          []disk{a, signedDisk("/dev/b", "ext4", dataLabel)},
+			storage:        config.Storage{Devices: unused, Optional: true},
+			mayBeWorkloads: true,
+			want:           does(mountExisting, "/dev/b"),
 		},
 		"optional takes a named disk once the node has been ready": {
-			found:     []disk{a},
-			storage:   config.Storage{Devices: named, Optional: true},
-			everReady: true,
-			want:      does(formatDisks, "/dev/a"),
+			found:          []disk{a},
+			storage:        config.Storage{Devices: named, Optional: true},
+			mayBeWorkloads: true,
+			want:           does(formatDisks, "/dev/a"),
 		},
 		"required storage takes an unused disk once the node has been ready": {
-			found:     []disk{a},
-			storage:   config.Storage{Devices: unused},
-			everReady: true,
-			want:      does(formatDisks, "/dev/a"),
+			found:          []disk{a},
+			storage:        config.Storage{Devices: unused},
+			mayBeWorkloads: true,
+			want:           does(formatDisks, "/dev/a"),
 		},
 		"instance store that came back blank is made again": {
-			found:     []disk{a, b},
-			storage:   config.Storage{Devices: store, Optional: true},
-			everReady: true,
-			want:      does(createArray, "/dev/a", "/dev/b"),
+			found:          []disk{a, b},
+			storage:        config.Storage{Devices: store, Optional: true},
+			mayBeWorkloads: true,
+			want:           does(createArray, "/dev/a", "/dev/b"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tc.storage.Mount = "/data"
-			checkStoragePlan(t, planStorage(tc.found, tc.storage, tc.everReady), tc.want)
+			checkStoragePlan(t, planStorage(tc.found, tc.storage, tc.mayBeWorkloads), tc.want)
 		})
 	}
 }

@@ -30,8 +30,8 @@ const (
 )
 
 // Mount mounts a filesystem of ours. It first makes one if the disks are blank, as instance store is after a stop.
-// everReady says that the node has been ready before. Optional storage then takes no new unused disk.
-func (h Host) Mount(ctx context.Context, s config.Storage, everReady bool) (Outcome, error) {
+// mayBeWorkloads says that a blank disk may belong to a workload. Optional storage then takes no new unused disk.
+func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) (Outcome, error) {
 	if h.Root.Confined() {
 		return 0, fmt.Errorf("%w, disks too", program.ErrConfined)
 	}
@@ -47,7 +47,7 @@ func (h Host) Mount(ctx context.Context, s config.Storage, everReady bool) (Outc
 	if err != nil {
 		return 0, err
 	}
-	return v.apply(ctx, planStorage(found, s, everReady))
+	return v.apply(ctx, planStorage(found, s, mayBeWorkloads))
 }
 
 // volume carries out the plan for one entry of host.storage.
