@@ -170,16 +170,18 @@ services:
 func TestFilesFollowAnOptionalDiskThatGoesAndComesBack(t *testing.T) {
 	c := newController(t)
 	device := loops(t, 1)[0]
-	keys := func(content, more string) string {
-		const host = "host:\n  storage: [{devices: /dev/data, mount: /data, optional: true}]\n"
-		return header + host + "  files: [{path: /data/conf, content: " + content + "}]\n" + more
+	keys := func(first, second string) string {
+		return header + fmt.Sprintf(`host:
+  storage: [{devices: /dev/data, mount: /data, optional: true}]
+  files: [{path: /data/a, content: "%s"}, {path: /data/b, content: "%s"}]
+`, first, second)
 	}
 	const config = "etc/nodeboot/config.d/a.yaml"
 	n := lab.Boot(t, lab.Spec{
 		Devices:  []string{device},
 		UserData: c.config(""),
 		Files: map[string]string{
-			config: keys("one", ""),
+			config: keys("a1", "b1"),
 			// The disk is there on each boot that has no /detached.
 			"etc/systemd/system/nodeboot.service.d/disk.conf": "[Service]\n" +
 				"ExecStartPre=sh -c 'test -e /detached || ln -sf " + device + " /dev/data'\n",
@@ -192,21 +194,21 @@ func TestFilesFollowAnOptionalDiskThatGoesAndComesBack(t *testing.T) {
 		last = c.outcomeAfter(last, bootstrap.Ready)
 		n.Await("! systemctl is-active nodeboot")
 		n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
-		prints(t, n, "cat /data/conf; mountpoint -q /data && echo -disk || echo -directory", want)
+		prints(t, n, "cat /data/a /data/b; mountpoint -q /data && echo -disk || echo -directory", want)
 	}
 	configure := func(text string) { n.Run("cat >/" + config + " <<'E'\n" + text + "\nE") }
 
 	n.Run("touch /detached; sed -i /UUID=/d /etc/fstab")
-	rebootShows("one-directory")
+	rebootShows("a1b1-directory")
 
-	configure(keys("two", ""))
+	configure(keys("a2", "b2"))
 	n.Run("nodeboot update --force; rm /detached")
 	last = c.Latest("")
-	rebootShows("two-disk")
+	rebootShows("a2b2-disk")
 
-	// After a failed update, a blank disk gets the file of the config in force.
-	configure(keys("three", "update: {enabled: false}\nactions: {postupdate: [{run: exit 1}]}"))
-	n.Run("nodeboot update --force || true; grep three /data/conf; umount /data; wipefs -a " + device)
+	// An update writes one file and fails on the other. A blank disk then gets both from the config in force.
+	configure(keys("a3", "$(secret.lost)") + "secrets: {lost: 'file:/lost'}")
+	n.Run("nodeboot update || true; grep a3 /data/a; umount /data; wipefs -a " + device)
 	last = c.Latest("")
-	rebootShows("two-disk")
+	rebootShows("a2b2-disk")
 }
