@@ -2,7 +2,6 @@ package model
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -59,33 +58,33 @@ type history struct {
 	random  *rand.Rand
 	mu      sync.Mutex
 	machine *machine
-	configs []*nodeConfig
-	known   knowledge
+	rules   *checker
 	// bootHadRun is set once a run has begun and ended on this boot.
 	bootHadRun bool
 
-	log       []string
-	violation *violation
-	counts    map[string]int
+	log    []string
+	counts map[string]int
 }
 
 // play runs one history, and stops at the first violation.
 func play(seed uint64, injected fault) *history {
 	random := rand.New(rand.NewPCG(seed, 0))
+	m := &machine{disk: newStorage(), fault: injected.fresh()}
+	counts := map[string]int{}
 	h := &history{
 		random:  random,
-		machine: &machine{disk: newStorage(), fault: injected.fresh()},
-		known:   newKnowledge(),
-		counts:  map[string]int{},
+		machine: m,
+		rules:   &checker{machine: m, known: newKnowledge(), counts: counts},
+		counts:  counts,
 	}
 	h.publish(randomConfig(random))
 	h.start(unitRun)
 	for range eventsPerHistory {
-		if h.violation == nil {
+		if h.rules.violation == nil {
 			h.step()
 		}
 	}
-	if h.violation == nil {
+	if h.rules.violation == nil {
 		h.settle()
 	}
 	time.Sleep(time.Hour) // for what killed processes have left running
@@ -110,11 +109,11 @@ func (h *history) step() {
 	case h.machine.rebootAsked || chance < 14:
 		h.reboot()
 	case chance < 36:
-		h.publish(h.machine.world.config.changed(h.random, "v"+strconv.Itoa(len(h.configs))))
+		h.publish(h.machine.world.config.changed(h.random, "v"+strconv.Itoa(len(h.rules.configs))))
 		h.start(timerTick)
 	case chance < 46:
 		h.note("rollback")
-		h.publish(h.configs[h.random.IntN(len(h.configs))])
+		h.publish(h.rules.configs[h.random.IntN(len(h.rules.configs))])
 		h.start(timerTick)
 	case chance < 60:
 		h.changeWeather()
@@ -124,7 +123,7 @@ func (h *history) step() {
 		h.settle()
 	default:
 		commands := []command{unitRun, unitRun, retryRun, retryRun, retryRun, timerTick, timerTick, forcedTick, fromRun}
-		if h.known.everReady {
+		if h.rules.known.everReady {
 			commands = append(commands, wrongStep, wrongSource)
 		}
 		h.start(commands[h.random.IntN(len(commands))])
@@ -133,7 +132,7 @@ func (h *history) step() {
 
 func (h *history) publish(c *nodeConfig) {
 	h.note("config: " + c.String())
-	h.configs = append(h.configs, c)
+	h.rules.configs = append(h.rules.configs, c)
 	h.change(func(m *machine) { m.world.config = c })
 }
 
@@ -146,7 +145,7 @@ func (h *history) changeWeather() {
 	case 2:
 		next.downloadsFail = true
 	case 3:
-		next.metadataDown = h.known.everReady
+		next.metadataDown = h.rules.known.everReady
 	case 4:
 		next.reportersDown = true
 	case 5:
@@ -192,7 +191,7 @@ func (h *history) clean() {
 		m.world.metadataDown = false
 		m.fault = m.fault.fresh()
 	})
-	h.known = newKnowledge()
+	h.rules.known = newKnowledge()
 	h.bootHadRun = false
 	h.start(unitRun)
 }
@@ -201,14 +200,14 @@ func (h *history) clean() {
 func (h *history) start(c command) {
 	signal := pick(h.random, exits, exits, exits, exits, exits, exits, killed, killed, terminated)
 	ended := h.run(c, signal, 1+h.random.IntN(1+h.random.IntN(90)))
-	if ended == killed && h.violation == nil && h.random.IntN(2) == 0 {
+	if ended == killed && h.rules.violation == nil && h.random.IntN(2) == 0 {
 		h.boot(true)
 		h.start(unitRun)
 	}
 }
 
 func (h *history) run(c command, signal end, actions int) end {
-	if h.violation != nil {
+	if h.rules.violation != nil {
 		return exits
 	}
 	time.Sleep(time.Second)
@@ -236,12 +235,12 @@ func (h *history) run(c command, signal end, actions int) end {
 		h.bootHadRun = true
 	}
 	h.describe(r)
-	h.check(r)
+	h.rules.check(r)
 	return r.ended
 }
 
 func (h *history) describe(r ran) {
-	shown := h.shown()
+	shown := h.machine.shown()
 	update := "no update"
 	if shown.Update != nil {
 		update = "update " + string(shown.Update.State)
@@ -252,12 +251,6 @@ func (h *history) describe(r ran) {
 	}
 	h.note(fmt.Sprintf("%s: %s ran %v; error %v; shows %s on %s with %.13s, %s",
 		r.name, r.ended, h.machine.scripts, r.err, shown.State, shown.BootID, shown.ConfigDigest, update))
-}
-
-// shown returns status.json, which is zero where that is missing or empty.
-func (h *history) shown() (status bootstrap.Status) {
-	_ = json.Unmarshal(h.machine.disk.live[root.Path(layout.StatusFile)], &status)
-	return status
 }
 
 // settle ends the troubles of the receivers, and lets time and the timer do their work.
@@ -274,5 +267,5 @@ func (h *history) settle() {
 		time.Sleep(3 * time.Minute)
 		h.run(timerTick, exits, 0)
 	}
-	h.change(func(*machine) { h.checkOneTruth() })
+	h.change(func(*machine) { h.rules.checkOneTruth() })
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"maps"
 	"slices"
@@ -57,6 +58,12 @@ type world struct {
 }
 
 func (m *machine) bootID() string { return "boot-" + strconv.Itoa(m.boot) }
+
+// shown returns status.json, which is zero where that is missing or empty.
+func (m *machine) shown() (status bootstrap.Status) {
+	_ = json.Unmarshal(m.disk.live[root.Path(layout.StatusFile)], &status)
+	return status
+}
 
 func (m *machine) clone() *machine {
 	clone := *m

@@ -35,7 +35,7 @@ type tally struct {
 func playEvery(t *testing.T, nth, offset uint64, events *tally) {
 	for seed := *firstSeed + offset; seed < *firstSeed+*histories; seed += nth {
 		h := playInBubble(t, seed, fault{})
-		if v := h.violation; v != nil {
+		if v := h.rules.violation; v != nil {
 			t.Fatalf("seed %d breaks rule %s: %s\n%s", seed, v.rule, v.message, strings.Join(h.log, "\n"))
 		}
 		events.mu.Lock()
@@ -113,7 +113,7 @@ func TestTheModelCatchesFaults(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(1000) {
-				if v := playInBubble(t, seed, tc.fault).violation; v != nil && v.rule == tc.want {
+				if v := playInBubble(t, seed, tc.fault).rules.violation; v != nil && v.rule == tc.want {
 					t.Logf("seed %d: %s", seed, v.message)
 					return
 				}

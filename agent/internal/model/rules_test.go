@@ -32,9 +32,20 @@ type violation struct {
 	message string
 }
 
-func (h *history) violate(r rule, message string) {
-	if h.violation == nil {
-		h.violation = &violation{r, message}
+// checker holds a machine to the rules, and keeps the first violation.
+type checker struct {
+	machine *machine
+	// configs are all that were ever published.
+	configs   []*nodeConfig
+	known     knowledge
+	violation *violation
+	// counts is shared with the history, and says how often the rarer checks applied.
+	counts map[string]int
+}
+
+func (c *checker) violate(r rule, message string) {
+	if c.violation == nil {
+		c.violation = &violation{r, message}
 	}
 }
 
@@ -57,218 +68,218 @@ func newKnowledge() knowledge {
 }
 
 // check holds a process that has ended to all rules that need no time.
-func (h *history) check(r ran) {
-	h.checkSecrets()
-	h.checkRepeats(r)
-	h.learnWhatMayBeInForce(r)
-	if h.known.everReady {
-		h.checkMemory(r)
-		h.checkMistake(r)
+func (c *checker) check(r ran) {
+	c.checkSecrets()
+	c.checkRepeats(r)
+	c.learnWhatMayBeInForce(r)
+	if c.known.everReady {
+		c.checkMemory(r)
+		c.checkMistake(r)
 	}
-	shown := h.shown()
+	shown := c.machine.shown()
 	if r.ended == killed || r.isRetry() && shown.State != bootstrap.Ready {
-		h.known.unsettled = true
+		c.known.unsettled = true
 	}
-	if shown.State != bootstrap.Ready || shown.BootID != h.machine.bootID() {
+	if shown.State != bootstrap.Ready || shown.BootID != c.machine.bootID() {
 		return
 	}
-	h.known.everReady = true
-	h.checkInForce(r, shown)
-	if c := h.configOf(shown.ConfigDigest); c != nil {
-		h.checkScripts(c, shown)
-		h.checkFiles(c, shown)
+	c.known.everReady = true
+	c.checkInForce(r, shown)
+	if cfg := c.configOf(shown.ConfigDigest); cfg != nil {
+		c.checkScripts(cfg, shown)
+		c.checkFiles(cfg, shown)
 	}
 	if r.ended == exits && r.err == nil {
-		h.known.unsettled = false
-		h.known.mayBeInForce = map[string]bool{shown.ConfigDigest: true}
+		c.known.unsettled = false
+		c.known.mayBeInForce = map[string]bool{shown.ConfigDigest: true}
 	}
 }
 
-func (h *history) configOf(digest string) *nodeConfig {
-	for _, c := range h.configs {
-		if c.digest == digest {
-			return c
+func (c *checker) configOf(digest string) *nodeConfig {
+	for _, cfg := range c.configs {
+		if cfg.digest == digest {
+			return cfg
 		}
 	}
-	h.violate(convergence, "the node is ready with a digest that no config has: "+digest)
+	c.violate(convergence, "the node is ready with a digest that no config has: "+digest)
 	return nil
 }
 
-func (h *history) checkFiles(c *nodeConfig, shown bootstrap.Status) {
+func (c *checker) checkFiles(cfg *nodeConfig, shown bootstrap.Status) {
 	if shown.Update != nil && shown.Update.State != bootstrap.UpdateDone {
 		return
 	}
-	h.counts["converged"]++
-	for path, want := range c.files() {
-		content := h.machine.disk.live[root.Path(path)]
+	c.counts["converged"]++
+	for path, want := range cfg.files() {
+		content := c.machine.disk.live[root.Path(path)]
 		if got := withoutRotation(string(content)); got != want {
-			h.violate(convergence, fmt.Sprintf("%s holds %q, and a new node would have %q", path, got, want))
+			c.violate(convergence, fmt.Sprintf("%s holds %q, and a new node would have %q", path, got, want))
 		}
 	}
 }
 
 // checkScripts wants the output of each script of the config, unless the Status says that it is not applied.
-func (h *history) checkScripts(c *nodeConfig, shown bootstrap.Status) {
+func (c *checker) checkScripts(cfg *nodeConfig, shown bootstrap.Status) {
 	var notApplied []string
 	if shown.Update != nil {
 		notApplied = shown.Update.NotApplied
 	}
-	for _, name := range c.scripts {
+	for _, name := range cfg.scripts {
 		key := "actions.preinstall"
 		if name == "fetched-late" {
 			key = "actions.postinstall"
 		}
-		if len(h.machine.disk.live[outputOf(name)]) == 0 && !slices.Contains(notApplied, key) {
-			h.violate(durability, fmt.Sprintf("the node is ready without the output of %s", name))
+		if len(c.machine.disk.live[outputOf(name)]) == 0 && !slices.Contains(notApplied, key) {
+			c.violate(durability, fmt.Sprintf("the node is ready without the output of %s", name))
 		}
 	}
 	updated := shown.Update != nil && shown.Update.State == bootstrap.UpdateDone
-	if got := string(h.machine.disk.live[outputOf(postupdateScript)]); updated && got != c.version {
-		h.violate(durability, fmt.Sprintf("the update to %s is done, but postupdate's output is %q", c.version, got))
+	if got := string(c.machine.disk.live[outputOf(postupdateScript)]); updated && got != cfg.version {
+		c.violate(durability, fmt.Sprintf("the update to %s is done, but postupdate's output is %q", cfg.version, got))
 	}
 }
 
 // checkRepeats lets a finished script run again only after --from, or on another boot if it was not final.
-func (h *history) checkRepeats(r ran) {
+func (c *checker) checkRepeats(r ran) {
 	if r.flags.From == "preinstall" {
-		clear(h.known.finishedOn)
+		clear(c.known.finishedOn)
 	}
-	scripts := h.machine.scripts
+	scripts := c.machine.scripts
 	for i, run := range scripts {
 		if !slices.Contains(onceScripts, run.name) {
 			continue
 		}
-		if boot, finished := h.known.finishedOn[run.name]; finished && (boot == anyBoot || boot == h.machine.boot) {
-			h.violate(durability, run.name+" had finished, and ran again")
+		if boot, finished := c.known.finishedOn[run.name]; finished && (boot == anyBoot || boot == c.machine.boot) {
+			c.violate(durability, run.name+" had finished, and ran again")
 		}
 		switch {
 		case run.succeeded && r.ended != killed:
-			h.known.finishedOn[run.name] = anyBoot
+			c.known.finishedOn[run.name] = anyBoot
 		case run.succeeded && i < len(scripts)-1: // the last one may not have been recorded
-			h.known.finishedOn[run.name] = h.machine.boot
+			c.known.finishedOn[run.name] = c.machine.boot
 		}
 	}
 }
 
-func (h *history) learnWhatMayBeInForce(r ran) {
-	postupdated := slices.ContainsFunc(h.machine.scripts, func(run scriptRun) bool {
+func (c *checker) learnWhatMayBeInForce(r ran) {
+	postupdated := slices.ContainsFunc(c.machine.scripts, func(run scriptRun) bool {
 		return run.name == postupdateScript && run.succeeded
 	})
-	bootstraps := r.isRetry() || !r.tick && !h.known.everReady
+	bootstraps := r.isRetry() || !r.tick && !c.known.everReady
 	if bootstraps || r.tick && postupdated {
-		h.known.mayBeInForce[h.machine.world.config.digest] = true
+		c.known.mayBeInForce[c.machine.world.config.digest] = true
 	}
 }
 
-func (h *history) checkMemory(r ran) {
-	if !r.tick && !r.isRetry() && h.machine.loads > 0 {
-		h.violate(memory, "a node that had been ready read its user data again, unasked")
+func (c *checker) checkMemory(r ran) {
+	if !r.tick && !r.isRetry() && c.machine.loads > 0 {
+		c.violate(memory, "a node that had been ready read its user data again, unasked")
 	}
-	for _, run := range h.machine.scripts {
+	for _, run := range c.machine.scripts {
 		if r.tick && run.name != postupdateScript {
-			h.violate(memory, "an update ran "+run.name)
+			c.violate(memory, "an update ran "+run.name)
 		}
 	}
 }
 
-func (h *history) checkInForce(r ran, shown bootstrap.Status) {
-	if !h.known.mayBeInForce[shown.ConfigDigest] {
-		h.violate(failedUpdate, "the node is ready with "+shown.ConfigDigest+", which was not applied last")
+func (c *checker) checkInForce(r ran, shown bootstrap.Status) {
+	if !c.known.mayBeInForce[shown.ConfigDigest] {
+		c.violate(failedUpdate, "the node is ready with "+shown.ConfigDigest+", which was not applied last")
 	}
 	if r.name != unitRun.name || r.ended != exits {
 		return
 	}
-	inForce := h.configOf(shown.ConfigDigest)
-	for _, run := range h.machine.scripts {
+	inForce := c.configOf(shown.ConfigDigest)
+	for _, run := range c.machine.scripts {
 		if inForce != nil && run.version != inForce.version {
-			h.violate(failedUpdate, fmt.Sprintf("%s ran with %s, but %s is in force", run.name, run.version, inForce.version))
+			c.violate(failedUpdate, fmt.Sprintf("%s ran with %s, but %s is in force", run.name, run.version, inForce.version))
 		}
 	}
 }
 
-func (h *history) checkMistake(r ran) {
-	if r.name == unitRun.name && !h.known.unsettled && h.machine.downloads > 0 {
-		h.violate(failedUpdate, "a later boot downloaded something")
+func (c *checker) checkMistake(r ran) {
+	if r.name == unitRun.name && !c.known.unsettled && c.machine.downloads > 0 {
+		c.violate(failedUpdate, "a later boot downloaded something")
 	}
-	isMistake := r.isMistake || r.isRetry() && h.machine.world.config.invalid
-	if !isMistake || h.record().RebootDue && h.record().Boot == h.machine.bootID() {
+	isMistake := r.isMistake || r.isRetry() && c.machine.world.config.invalid
+	if !isMistake || c.record().RebootDue && c.record().Boot == c.machine.bootID() {
 		return // while a reboot is due, a run only asks for that again
 	}
-	h.counts["mistake"]++
+	c.counts["mistake"]++
 	if r.err == nil {
-		h.violate(mistakes, "there was no error")
+		c.violate(mistakes, "there was no error")
 	}
-	changed := maps.Clone(h.machine.disk.live)
+	changed := maps.Clone(c.machine.disk.live)
 	maps.DeleteFunc(changed, func(path string, now []byte) bool {
 		return bytes.Equal(now, r.diskBefore[path]) || strings.HasPrefix(path, root.Path(layout.RunDir))
 	})
-	if len(changed) > 0 || len(h.machine.disk.live) < len(r.diskBefore) {
-		h.violate(mistakes, fmt.Sprint("it changed ", slices.Sorted(maps.Keys(changed))))
+	if len(changed) > 0 || len(c.machine.disk.live) < len(r.diskBefore) {
+		c.violate(mistakes, fmt.Sprint("it changed ", slices.Sorted(maps.Keys(changed))))
 	}
 }
 
-func (h *history) checkSecrets() {
-	for _, text := range h.machine.said {
+func (c *checker) checkSecrets() {
+	for _, text := range c.machine.said {
 		if strings.Contains(text, canary) {
-			h.violate(secretsHidden, "it logged or reported "+text)
+			c.violate(secretsHidden, "it logged or reported "+text)
 		}
 	}
-	for path, content := range h.machine.disk.live {
+	for path, content := range c.machine.disk.live {
 		ours := strings.HasPrefix(path, root.Path(layout.LogDir)) || strings.HasPrefix(path, root.Path(layout.StateDir))
 		if ours && bytes.Contains(content, []byte(canary)) {
-			h.violate(secretsHidden, path+" holds a secret")
+			c.violate(secretsHidden, path+" holds a secret")
 		}
 	}
 }
 
 // journal reads the journal of a copy of the machine.
-func (h *history) journal() *state.Journal {
-	reader := &process{mu: new(sync.Mutex), machine: h.machine.clone()}
+func (c *checker) journal() *state.Journal {
+	reader := &process{mu: new(sync.Mutex), machine: c.machine.clone()}
 	store, err := state.Open(processDisk{reader}, root)
 	if err != nil {
-		h.violate(oneTruth, "the state cannot be read: "+err.Error())
+		c.violate(oneTruth, "the state cannot be read: "+err.Error())
 	}
 	return store.Journal
 }
 
-func (h *history) record() state.Record { return h.journal().Record() }
+func (c *checker) record() state.Record { return c.journal().Record() }
 
 // checkOneTruth is for a node that has had time and two ticks.
-func (h *history) checkOneTruth() {
-	journal := h.journal()
-	if h.violation != nil || journal.Status() == nil {
+func (c *checker) checkOneTruth() {
+	journal := c.journal()
+	if c.violation != nil || journal.Status() == nil {
 		return
 	}
 	want := *journal.Status()
 	if state := journal.Record().State; want.State != state {
-		h.violate(oneTruth, fmt.Sprintf("the journal has the state %s, and a Status that says %s", state, want.State))
+		c.violate(oneTruth, fmt.Sprintf("the journal has the state %s, and a Status that says %s", state, want.State))
 	}
-	copies := map[string]bootstrap.Status{"status.json": h.shown()}
+	copies := map[string]bootstrap.Status{"status.json": c.machine.shown()}
 	if journal.Record().Config != "" { // else the node knows no reporter
-		copies["the webhook"] = h.machine.highest
-		copies["the object store"] = h.machine.latest
+		copies["the webhook"] = c.machine.highest
+		copies["the object store"] = c.machine.latest
 	}
 	for who, got := range copies {
 		if encode(got) != encode(want) {
-			h.violate(oneTruth, fmt.Sprintf("%s has %s\nand the journal %s", who, encode(got), encode(want)))
+			c.violate(oneTruth, fmt.Sprintf("%s has %s\nand the journal %s", who, encode(got), encode(want)))
 		}
 	}
-	h.checkOutcome(want)
+	c.checkOutcome(want)
 }
 
 // checkOutcome compares the error file and the unit with the journal's Status.
-func (h *history) checkOutcome(want bootstrap.Status) {
+func (c *checker) checkOutcome(want bootstrap.Status) {
 	if want.Update != nil && want.Update.State == bootstrap.UpdateRunning {
-		h.violate(oneTruth, "an update is said to be running, and none is")
+		c.violate(oneTruth, "an update is said to be running, and none is")
 	}
-	errorFile := h.machine.disk.live[root.Path(layout.ErrorFile)]
+	errorFile := c.machine.disk.live[root.Path(layout.ErrorFile)]
 	stale := want.State == bootstrap.Ready && errorFile != nil
 	if stale || want.Error != nil && !bytes.Equal(errorFile, want.Error.Line()) {
-		h.violate(oneTruth, fmt.Sprintf("the node is %s, and the error file is %q", want.State, errorFile))
+		c.violate(oneTruth, fmt.Sprintf("the node is %s, and the error file is %q", want.State, errorFile))
 	}
 	hasOutcome := want.State == bootstrap.Ready || want.State == bootstrap.Failed
-	if hasOutcome && (h.machine.unit == bootstrap.Failed) != (want.State == bootstrap.Failed) {
-		h.violate(oneTruth, fmt.Sprintf("the node is %s, and its unit has ended as %q", want.State, h.machine.unit))
+	if hasOutcome && (c.machine.unit == bootstrap.Failed) != (want.State == bootstrap.Failed) {
+		c.violate(oneTruth, fmt.Sprintf("the node is %s, and its unit has ended as %q", want.State, c.machine.unit))
 	}
 }
 
