@@ -107,7 +107,7 @@ func (s shapes) count(name string) int {
 func TestNoTypeHasMoreThanTwentyMethods(t *testing.T) {
 	types := shapes{map[string]int{}, map[string][]string{}}
 	err := filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+		if err != nil || !strings.HasSuffix(path, ".go") {
 			return err
 		}
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)

@@ -64,16 +64,16 @@ func TestFaultKills(t *testing.T) {
 			}
 			span += span / 50
 			outcomes["kills"]++
-			for step := range n.recordedSteps(id) {
+			for step := range recordedSteps(n, id) {
 				if _, known := recorded[step]; !known {
 					recorded[step] = strings.Count(n.trace(), fmt.Sprint("start", step))
 				}
 			}
-			n.checkWhole()
+			checkWhole(n)
 		}
 		_ = n.start("run").Wait()
-		n.checkWhole()
-		outcomes[n.checkBoot(id, recorded)]++
+		checkWhole(n)
+		outcomes[checkBoot(n, id, recorded)]++
 	}
 	t.Logf("seed %d: %v", *seed, outcomes)
 	if want := size(60, 1000) / 2; outcomes["kills"] < want {
@@ -82,7 +82,7 @@ func TestFaultKills(t *testing.T) {
 }
 
 // recordedSteps counts the steps that the journal has as done. They finish in order.
-func (n *trial) recordedSteps(instance string) int {
+func recordedSteps(n *trial, instance string) int {
 	done := map[string]bool{}
 	for line := range strings.Lines(n.read(layout.Journal)) {
 		var record struct {
@@ -106,7 +106,7 @@ func (n *trial) recordedSteps(instance string) int {
 	return len(done)
 }
 
-func (n *trial) checkWhole() {
+func checkWhole(n *trial) {
 	paths := []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.SavedConfig, layout.Outbox}
 	for _, path := range paths {
 		content, err := os.ReadFile(n.root.Path(path))
@@ -121,7 +121,7 @@ func (n *trial) checkWhole() {
 	}
 }
 
-func (n *trial) checkBoot(id string, recorded map[int]int) string {
+func checkBoot(n *trial, id string, recorded map[int]int) string {
 	trace := n.trace()
 	status := n.status()
 	for step, starts := range recorded {
@@ -152,7 +152,7 @@ func (n *trial) checkBoot(id string, recorded map[int]int) string {
 }
 
 // failsWithin runs nodeboot, and checks the controller's reason and the peak of its memory.
-func (n *trial) failsWithin(mib int, reason bootstrap.Reason, words ...string) {
+func failsWithin(n *trial, mib int, reason bootstrap.Reason, words ...string) {
 	n.t.Helper()
 	cmd := exec.CommandContext(n.t.Context(), "/usr/bin/time", "-q", "-f%M", "-o", n.dir+"/peak", "nodeboot", "run")
 	cmd.Env = n.env
@@ -168,7 +168,7 @@ func (n *trial) failsWithin(mib int, reason bootstrap.Reason, words ...string) {
 	}
 }
 
-func (n *trial) mount(path string, flags uintptr, options string) {
+func mountTmpfs(n *trial, path string, flags uintptr, options string) {
 	must(n.t, os.MkdirAll(n.root.Path(path), 0o755))
 	must(n.t, syscall.Mount("tmpfs", n.root.Path(path), "tmpfs", flags, options))
 	n.t.Cleanup(func() { must(n.t, syscall.Unmount(n.root.Path(path), syscall.MNT_DETACH)) })
@@ -178,7 +178,7 @@ func TestFaultsOfTheMachine(t *testing.T) {
 	step := func(keys string) string {
 		return "timeout: 60s\nactions: {preinstall: [{" + keys + "}, {run: 'true'}]}"
 	}
-	small := func(n *trial) { n.mount("/var", 0, "size=1m") }
+	small := func(n *trial) { mountTmpfs(n, "/var", 0, "size=1m") }
 	for name, tc := range map[string]struct {
 		keys    string
 		prepare func(*trial)
@@ -208,14 +208,14 @@ func TestFaultsOfTheMachine(t *testing.T) {
 		},
 		"a read-only disk": {
 			keys:    step("run: 'true'"),
-			prepare: func(n *trial) { n.mount("/", syscall.MS_RDONLY, "") },
+			prepare: func(n *trial) { mountTmpfs(n, "/", syscall.MS_RDONLY, "") },
 			reason:  bootstrap.StateUnusable,
 			words:   "read-only",
 		},
 		"noexec": {
 			keys: step("run: 'true'"),
 			prepare: func(n *trial) {
-				n.mount("/var", syscall.MS_NOEXEC, "")
+				mountTmpfs(n, "/var", syscall.MS_NOEXEC, "")
 				contains(n.t, n.exits(1, "doctor"), "noexec")
 			},
 			reason: bootstrap.ScriptFailed,
@@ -248,7 +248,7 @@ func TestFaultsOfTheMachine(t *testing.T) {
 			if tc.prepare != nil {
 				tc.prepare(n)
 			}
-			n.failsWithin(64, tc.reason, tc.words)
+			failsWithin(n, 64, tc.reason, tc.words)
 		})
 	}
 }
@@ -264,7 +264,7 @@ func TestFaultOfAScriptThatForksWithoutEnd(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: '"+script+"', timeout: 2s}]}")
 	defer n.eventually("the cgroup to be empty", func() bool { return os.Remove(group) == nil })
 	must(t, os.WriteFile(group+"/pids.max", []byte("100"), 0o644))
-	n.failsWithin(64, bootstrap.ScriptTimeout, "fork")
+	failsWithin(n, 64, bootstrap.ScriptTimeout, "fork")
 }
 
 // Setting the clock would affect the whole machine. To a run that resumes, stored times that are far off look the same.
@@ -278,7 +278,7 @@ actions: {preinstall: [{run: 'true', reboot: true}, {run: echo ran >>$TRACE}, {r
 			for _, path := range []string{layout.Journal, layout.StatusFile} {
 				n.write(path, strings.ReplaceAll(n.read(path), thisYear, `"`+year+"-"))
 			}
-			n.failsWithin(64, bootstrap.DeadlineExceeded, "script 3")
+			failsWithin(n, 64, bootstrap.DeadlineExceeded, "script 3")
 			n.ran("ran")
 		})
 	}
@@ -298,7 +298,7 @@ func TestFaultsOfServers(t *testing.T) {
 				n := newTrial(t, "timeout: 3s\nactions: {preinstall: [{script: '"+source+"'}]}")
 				n.Put("a", []byte("echo ran >>$TRACE\n#                                   "))
 				n.Hook(path, world.Always(fault))
-				n.failsWithin(64, reason, "3s ran out")
+				failsWithin(n, 64, reason, "3s ran out")
 				n.ran("")
 			})
 		}
@@ -311,7 +311,7 @@ func TestFaultOfInputPastItsLimit(t *testing.T) {
 			n := newTrial(t, "")
 			n.write("/etc/nodeboot/config.d/report.yaml", header+webhook)
 			n.Instance.Set("user-data", input)
-			n.failsWithin(100, bootstrap.ConfigInvalid, "limit")
+			failsWithin(n, 100, bootstrap.ConfigInvalid, "limit")
 		})
 	}
 }

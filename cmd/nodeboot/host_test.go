@@ -51,7 +51,7 @@ func TestTheNetworkIsInForceBeforeIncludesAreFetched(t *testing.T) {
 	n.env = append(n.env, "SSL_CERT_FILE="+os.DevNull, "SSL_CERT_DIR="+n.dir+"/none")
 	n.write("/etc/hosts", "127.0.0.1 localhost")
 	n.write("/etc/pki/ca-trust/README", "")
-	n.standIn("update-ca-trust", "ls $NODEBOOT_ROOT/etc/pki/ca-trust/source/anchors | wc -l >>$TRACE")
+	standIn(n, "update-ca-trust", "ls $NODEBOOT_ROOT/etc/pki/ca-trust/source/anchors | wc -l >>$TRACE")
 	n.configure(`include: ["` + strings.Replace(n.Origin, "127.0.0.1", "example.com", 1) + `/inc"]
 network:
   proxy: {http: "http://u:CANARY%24@127.0.0.1:1", noProxy: [.internal]}
@@ -94,7 +94,7 @@ func TestImagesArePulledWhileTheNodeJoins(t *testing.T) {
 services: {images: [none, {image: r.test/a, username: u, password: $(secret.p), required: true}]}
 join: {command: [sh, -c, 'until [ -e $DIR/pulling ]; do sleep 0.02; done; touch $DIR/joined']}`)
 	n.write("/p", "CANARY")
-	n.standIn("docker", `[ $2 = none ] && echo manifest unknown >&2 && exit 1
+	standIn(n, "docker", `[ $2 = none ] && echo manifest unknown >&2 && exit 1
 touch $DIR/pulling
 until [ -e $DIR/joined ]; do sleep 0.02; done
 echo $* >>$TRACE
@@ -102,7 +102,7 @@ cat $DOCKER_CONFIG/config.json >>$TRACE`)
 	contains(t, n.exits(0, "run"), "going on without none: manifest unknown")
 	n.ran(`pull r.test/a {"auths": {"r.test": {"auth": "dTpDQU5BUlk="}}}`)
 
-	n.standIn("crictl", `echo "denied to $CRICTL_CREDS" >&2; exit 1`)
+	standIn(n, "crictl", `echo "denied to $CRICTL_CREDS" >&2; exit 1`)
 	n.write("/etc/nodeboot/config.d/a.yaml", header+"services: {runtime: containerd}")
 	n.exits(1, "run", "--from", "services")
 	n.failed(bootstrap.ImagePullFailure, "denied to u:REDACTED")
@@ -110,7 +110,7 @@ cat $DOCKER_CONFIG/config.json >>$TRACE`)
 
 // onCloud replaces AWS with a mock of another cloud.
 // The mock serves items by their path and query, to requests with the right headers.
-func (n *trial) onCloud(items map[string]string, allowed func(*http.Request) bool, variables ...string) {
+func onCloud(n *trial, items map[string]string, allowed func(*http.Request) bool, variables ...string) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		item, ok := items[r.RequestURI]
 		switch {
@@ -132,7 +132,7 @@ func (n *trial) onCloud(items map[string]string, allowed func(*http.Request) boo
 const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE " +
 	"$NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
 
-func (n *trial) onGCE(keys string) {
+func onGCE(n *trial, keys string) {
 	const instance = "/computeMetadata/v1/instance/"
 	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
 	items := map[string]string{
@@ -151,10 +151,10 @@ func (n *trial) onGCE(keys string) {
 	allowed := func(r *http.Request) bool {
 		return r.Header.Get("Metadata-Flavor") == "Google" || r.Header.Get("Authorization") == "Bearer g-token"
 	}
-	n.onCloud(items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
+	onCloud(n, items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
 }
 
-func (n *trial) onAzure(keys string) {
+func onAzure(n *trial, keys string) {
 	const (
 		token     = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource="
 		aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
@@ -180,19 +180,19 @@ func (n *trial) onAzure(keys string) {
 		forBlob := r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
 		return forMetadata || forBlob
 	}
-	n.onCloud(items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
+	onCloud(n, items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
 }
 
 func TestGCE(t *testing.T) {
 	n := newTrial(t, "")
-	n.onGCE("actions: {preinstall: [{script: 'gs://b/dir/a b?.sh', args: [$(tag.pool)]}]}")
+	onGCE(n, "actions: {preinstall: [{script: 'gs://b/dir/a b?.sh', args: [$(tag.pool)]}]}")
 	n.exits(0, "run")
 	n.ran("gpu gce 123 n1 e2-small us-central1-a us-central1 10.0.0.2")
 }
 
 func TestAzure(t *testing.T) {
 	n := newTrial(t, "")
-	n.onAzure("actions: {preinstall: [{script: 'https://acct.blob.core.windows.net/c/a.sh', args: [$(tag.pool)]}]}")
+	onAzure(n, "actions: {preinstall: [{script: 'https://acct.blob.core.windows.net/c/a.sh', args: [$(tag.pool)]}]}")
 	n.exits(0, "run")
 	n.ran("gpu azure 02aa n1 Standard_D2 1 westus 10.0.0.4")
 }

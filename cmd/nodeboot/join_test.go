@@ -12,7 +12,7 @@ import (
 )
 
 // standIn puts a script under the root in place of one of the image's programs.
-func (n *trial) standIn(name, script string) {
+func standIn(n *trial, name, script string) {
 	must(n.t, os.Chmod(n.write("/usr/bin/"+name, "#!/bin/sh\n"+script), 0o755))
 }
 
@@ -76,7 +76,7 @@ func TestKubeadmGetsAFreshTokenAndACleanMachine(t *testing.T) {
 	n := newTrial(t, kubeadmJoin)
 	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
 	n.write("/etc/kubernetes/pki/ca.crt", "not ours")
-	n.standIn("kubeadm", `[ $1 = version ] && echo v1.29.0 && exit
+	standIn(n, "kubeadm", `[ $1 = version ] && echo v1.29.0 && exit
 cd $NODEBOOT_ROOT
 echo $* | cut -c-13 >>$TRACE
 grep -o -e 'v1beta.' -e '[ab]*\.[ab]\{16\}' $3 >>$TRACE
@@ -101,7 +101,7 @@ exit 1`)
 
 func TestSomebodyElsesJoinIsLeftAlone(t *testing.T) {
 	n := newTrial(t, kubeadmJoin)
-	n.standIn("kubeadm", "echo ran >>$TRACE")
+	standIn(n, "kubeadm", "echo ran >>$TRACE")
 	n.write("/etc/kubernetes/kubelet.conf", "theirs")
 	n.exits(1, "run")
 	n.failed(bootstrap.JoinFailed, "did not make")
@@ -125,7 +125,7 @@ func TestNodeadmGetsANodeConfig(t *testing.T) {
   taints: ["a=b:NoSchedule"]
   reserved: {system: {memory: 1Ki}}`)
 	n.Instance.Set("meta-data/local-hostname", "ip-10-0-3-7.corp.test other.test")
-	n.standIn("nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE; exit 1`)
+	standIn(n, "nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE; exit 1`)
 	n.exits(1, "run")
 	n.ran(`init --config-source ip-10-0-3-7.ec2.internal ` +
 		`{"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
@@ -145,7 +145,7 @@ func TestAWrongClockIsNamedWhenAJoinHangs(t *testing.T) {
 	n := newTrial(t, "")
 	n.configure(strings.Replace(kubeadmJoin, "127.0.0.1:1", strings.TrimPrefix(n.Origin, "https://"), 1))
 	n.write("/token", "aaaaaa.aaaaaaaaaaaaaaaa")
-	n.standIn("kubeadm", "[ $1 = version ] || sleep 60")
+	standIn(n, "kubeadm", "[ $1 = version ] || sleep 60")
 	const clusterInfo = "/api/v1/namespaces/kube-public/configmaps/cluster-info"
 	n.Hook(clusterInfo, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT")

@@ -17,7 +17,7 @@ import (
 
 // mockCluster serves a cluster's description, with each status in turn,
 // and an API server that traces who applies a ConfigMap.
-func (n *trial) mockCluster(path, token, description string, statuses ...string) {
+func mockCluster(n *trial, path, token, description string, statuses ...string) {
 	ca, _ := os.ReadFile(n.CAFile)
 	var asked atomic.Int64
 	n.Hook(path, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -64,7 +64,7 @@ func TestEKSCredentials(t *testing.T) {
 	const description = `{"cluster": {
 		"status": "STATUS", "endpoint": "https://HOST", "certificateAuthority": {"data": "CERT"}
 	}}`
-	n.mockCluster("/clusters/batch", "/us-east-1/eks/", description, "CREATING", "ACTIVE")
+	mockCluster(n, "/clusters/batch", "/us-east-1/eks/", description, "CREATING", "ACTIVE")
 	n.exits(0, "run")
 	presigned, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(n.trace(), "Bearer k8s-aws-v1."))
 	must(t, err)
@@ -79,13 +79,13 @@ func TestEKSCredentials(t *testing.T) {
 
 func TestGKECredentials(t *testing.T) {
 	n := newTrial(t, "")
-	n.onGCE(webhook + managedKeys("gke: batch"))
+	onGCE(n, webhook+managedKeys("gke: batch"))
 	const description = `{
 		"status": "STATUS", "statusMessage": "no quota",
 		"endpoint": "HOST", "masterAuth": {"clusterCaCertificate": "CERT"}
 	}`
 	const cluster = "/v1/projects/p/locations/us-central1-a/clusters/batch"
-	n.mockCluster(cluster, "Bearer g-token", description, "PROVISIONING", "ERROR", "RUNNING")
+	mockCluster(n, cluster, "Bearer g-token", description, "PROVISIONING", "ERROR", "RUNNING")
 	n.exits(1, "run")
 	n.failed(bootstrap.ClusterUnavailable, "batch is ERROR: no quota")
 	n.exits(0, "run", "--retry")
@@ -95,10 +95,10 @@ func TestGKECredentials(t *testing.T) {
 
 func TestAKSCredentials(t *testing.T) {
 	n := newTrial(t, "")
-	n.onAzure(webhook + managedKeys("aks: batch"))
+	onAzure(n, webhook+managedKeys("aks: batch"))
 	const cluster = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ContainerService/managedClusters/batch"
 	const description = `{"properties": {"provisioningState": "STATUS"}}`
-	n.mockCluster(cluster, "Bearer m-token", description, "Creating", "Stopping", "Succeeded")
+	mockCluster(n, cluster, "Bearer m-token", description, "Creating", "Stopping", "Succeeded")
 	n.Hook(cluster+"/listClusterUserCredential", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		kubeconfig, _ := json.Marshal([]byte(n.fill(`{
 			"current-context": "c",

@@ -41,8 +41,8 @@ esac`))
 	return n
 }
 
-// pcluster returns the stdout of a call, which is the part that must be the original's.
-func (n *trial) pcluster(want int, flags string) string {
+// runPcluster returns the stdout of a call, which is the part that must be the original's.
+func runPcluster(n *trial, want int, flags string) string {
 	n.t.Helper()
 	var stdout strings.Builder
 	cmd := exec.CommandContext(n.t.Context(), "nodeboot", strings.Fields("pcluster -r us-east-1 -s hpc "+flags)...)
@@ -58,15 +58,15 @@ func TestPclusterRunsTheScriptsOfItsNodeEveryTime(t *testing.T) {
 	n := newCluster(t, `{
     OnNodeStart: {Sequence: [{Script: "@ORIGIN@/a", Args: [1.10, a b]}, {Script: "s3://boot//a", Args: [env]}]},
     OnNodeConfigured: {Script: s3://boot/a}, OnNodeUpdated: malformed}`)
-	n.pcluster(0, "-preinstall -n HeadNode")
+	runPcluster(n, 0, "-preinstall -n HeadNode")
 	const first = `[1.10][a b][env]cfn_postinstall="s3://boot/a" cfn_postinstall_args=() ` +
 		`cfn_postupdate="" cfn_postupdate_args=() ` +
 		`cfn_preinstall="s3://boot//a" cfn_preinstall_args=("env")`
-	n.pcluster(0, "-postinstall -n ComputeFleet -q q1")
-	n.pcluster(0, "-postinstall -n LoginNode -p p1")
-	n.pcluster(0, "-postinstall -n ComputeFleet -q q0")
+	runPcluster(n, 0, "-postinstall -n ComputeFleet -q q1")
+	runPcluster(n, 0, "-postinstall -n LoginNode -p p1")
+	runPcluster(n, 0, "-postinstall -n ComputeFleet -q q0")
 	want := "Dry run, would download and execute scripts:\n  s3://boot/a with args None\n"
-	checkEqual(t, "stdout of a dry run", n.pcluster(0, "-postinstall -n HeadNode -d"), want)
+	checkEqual(t, "stdout of a dry run", runPcluster(n, 0, "-postinstall -n HeadNode -d"), want)
 	n.ran(first + " [][]")
 }
 
@@ -139,7 +139,7 @@ func TestPclusterFailures(t *testing.T) {
     {Script: s3://boot/a}, {Script: "`+tc.script+`", Args: [fail]}, {Script: s3://boot/a}]}}`)
 			nodeSpec := n.write("name", "q1-dy-small-1\n")
 			flags := "-preinstall -q q1 -p p1 --instance-id i-1 --resource small"
-			stdout := n.pcluster(1, flags+" -n "+tc.node+" --node-spec-file "+nodeSpec)
+			stdout := runPcluster(n, 1, flags+" -n "+tc.node+" --node-spec-file "+nodeSpec)
 			if diff := cmp.Diff(tc.stdout, stdout); diff != "" {
 				t.Errorf("stdout differs (-want +got):\n%s\n%s", diff, n.output.String())
 			}
@@ -164,7 +164,7 @@ func TestPclusterNamesAMalformedEntry(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			n := newCluster(t, "{OnNodeStart: "+entry+"}")
-			contains(t, n.pcluster(1, "-preinstall -n HeadNode"), want)
+			contains(t, runPcluster(n, 1, "-preinstall -n HeadNode"), want)
 			n.ran("")
 		})
 	}
@@ -179,11 +179,11 @@ func TestPclusterUpdatesOnlyWhileTheStackDoes(t *testing.T) {
 		})
 	}
 	n.Hook("/", world.Always("403"))
-	contains(t, n.pcluster(1, "-postupdate -n HeadNode"), "Node of type: 'HeadNode' failed to get the stack status")
+	contains(t, runPcluster(n, 1, "-postupdate -n HeadNode"), "Node of type: 'HeadNode' failed to get the stack status")
 	stack("CREATE_COMPLETE")
-	contains(t, n.pcluster(0, "-postupdate -n HeadNode"), "in state CREATE_COMPLETE, doing nothing")
+	contains(t, runPcluster(n, 0, "-postupdate -n HeadNode"), "in state CREATE_COMPLETE, doing nothing")
 	stack("UPDATE_IN_PROGRESS")
-	n.pcluster(1, "-postupdate -n HeadNode")
+	runPcluster(n, 1, "-postupdate -n HeadNode")
 	n.ran("[fail]")
 	checkEqual(t, "the error file after an update", n.read(errorFile), "")
 }
@@ -202,7 +202,7 @@ func TestPclusterTellsSyslogAndWaitsForTheCloudWatchAgent(t *testing.T) {
 	defer func() { must(t, syslog.Close()) }()
 
 	began := time.Now()
-	n.pcluster(1, "-preinstall -n ComputeFleet -q q1")
+	runPcluster(n, 1, "-preinstall -n ComputeFleet -q q1")
 	if took := time.Since(began); took < 5*time.Second {
 		t.Errorf("it exited after %v, want a wait of at least 5s", took)
 	}

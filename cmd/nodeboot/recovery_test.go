@@ -15,10 +15,10 @@ import (
 
 func TestANodeThatHasBeenReadyNeverSignalsAFailure(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: test ! -e $DIR/broken}]}")
-	n.withReporter("autoscaling: {group: g, hook: h}")
-	signals := n.mockQueryAPIs(0)
+	withReporter(n, "autoscaling: {group: g, hook: h}")
+	signals := mockQueryAPIs(n, 0)
 	n.exits(0, "run")
-	n.withReporter("autoscaling: {group: g, hook: h}}, {cloudformation: {stack: s, resource: Nodes}")
+	withReporter(n, "autoscaling: {group: g, hook: h}}, {cloudformation: {stack: s, resource: Nodes}")
 	n.write("broken", "")
 	n.exits(1, "run", "--from", "preinstall")
 	n.write(layout.SavedConfig, "damaged")
@@ -29,8 +29,8 @@ func TestANodeThatHasBeenReadyNeverSignalsAFailure(t *testing.T) {
 
 func TestATickThatIsKilledOnItsWayOutOfAWarmPoolIsTakenUpAgain(t *testing.T) {
 	n := newTrial(t, "actions: {postinstall: [{run: '[ $NODEBOOT_ATTEMPT = 2 ] || kill -9 $NODEBOOT_PID'}]}")
-	n.withReporter("autoscaling: {group: g, hook: h}")
-	hook := n.mockQueryAPIs(0)
+	withReporter(n, "autoscaling: {group: g, hook: h}")
+	hook := mockQueryAPIs(n, 0)
 	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "Warmed:Running")
 	n.exits(3, "run")
 	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "InService")
@@ -153,7 +153,7 @@ func TestTheScriptOfAKilledUpdateEndsWithThatUpdate(t *testing.T) {
 			} else {
 				contains(t, n.exits(1, "update"), "UpdateInterrupted")
 			}
-			checkEqual(t, "whether the script is alive", alive(n.scriptPID()), false)
+			checkEqual(t, "whether the script is alive", alive(scriptPID(n)), false)
 		})
 	}
 }

@@ -51,7 +51,7 @@ func (c *calls) are(t *testing.T, want string) {
 }
 
 // withReporter adds a reporter, in a layer beneath the user data.
-func (n *trial) withReporter(reporter string) {
+func withReporter(n *trial, reporter string) {
 	n.write("/etc/nodeboot/config.d/report.yaml", header+"report: [{"+reporter+"}]")
 }
 
@@ -60,7 +60,7 @@ const noLifecycleAction = "<ErrorResponse><Error><Code>ValidationError</Code>" +
 
 // mockQueryAPIs takes exactly the requests of AWS's references for these three actions.
 // early is how many completions come too soon.
-func (n *trial) mockQueryAPIs(early int) *calls {
+func mockQueryAPIs(n *trial, early int) *calls {
 	got := new(calls)
 	const hook = "AutoScalingGroupName=g&InstanceId=" + world.InstanceID
 	n.Hook("/", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -99,8 +99,8 @@ func (n *trial) mockQueryAPIs(early int) *calls {
 
 func TestCloudFormationIsSignalledOnceForEachInstance(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: 'true', reboot: true}]}")
-	n.withReporter("cloudformation: {stack: s, resource: Nodes}")
-	signals := n.mockQueryAPIs(0)
+	withReporter(n, "cloudformation: {stack: s, resource: Nodes}")
+	signals := mockQueryAPIs(n, 0)
 	n.exits(3, "run")
 	signals.are(t, "")
 	n.exits(0, "run")
@@ -113,7 +113,7 @@ func TestCloudFormationIsSignalledOnceForEachInstance(t *testing.T) {
 
 func TestAWaitConditionGetsTheReason(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{name: "+strings.Repeat("é", 3000)+", run: exit 7}]}")
-	n.withReporter("cloudformation: {handle: '@ORIGIN@/handle?Signature=CANARY%2F1'}")
+	withReporter(n, "cloudformation: {handle: '@ORIGIN@/handle?Signature=CANARY%2F1'}")
 	got := new(calls)
 	n.Hook("/handle", func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
 		body, _ := io.ReadAll(r.Body)
@@ -138,10 +138,10 @@ func TestAWaitConditionGetsTheReason(t *testing.T) {
 func TestAWarmPool(t *testing.T) {
 	n := newTrial(t, `actions: {preinstall: [{run: echo pre >>$TRACE; sleep 0.5}]}
 join: {command: [sh, -c, echo join >>$TRACE]}`)
-	n.withReporter("autoscaling: {hook: h}")
+	withReporter(n, "autoscaling: {hook: h}")
 	n.Instance.Set("meta-data/tags/instance/aws:autoscaling:groupName", "g")
 	target := func(state string) { n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", state) }
-	hook := n.mockQueryAPIs(2)
+	hook := mockQueryAPIs(n, 2)
 
 	target("Warmed:Running")
 	for boot := range 4 { // more often than a step may be started
@@ -174,8 +174,8 @@ join: {command: [sh, -c, echo join >>$TRACE]}`)
 
 func TestAFailureAbandonsTheLaunch(t *testing.T) {
 	n := newTrial(t, "unknownKey: 1")
-	n.withReporter("autoscaling: {group: g, hook: h}}, {s3: s3://boot/status/")
-	hook := n.mockQueryAPIs(0)
+	withReporter(n, "autoscaling: {group: g, hook: h}}, {s3: s3://boot/status/")
+	hook := mockQueryAPIs(n, 0)
 	n.exits(1, "run")
 	hook.are(t, "ABANDON")
 	stored := n.Get("status/" + world.InstanceID + ".json")
@@ -227,7 +227,7 @@ func freePort(t *testing.T) string {
 func TestThePortIsOpenOnlyWhileTheNodeIsReady(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{run: test -e $DIR/go}]}")
 	port := freePort(t)
-	n.withReporter("port: " + port)
+	withReporter(n, "port: "+port)
 	open := func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+port)
 		return err == nil && conn.Close() == nil

@@ -21,7 +21,7 @@ const threeSteps = `actions:
     - run: echo 3 >>$TRACE
 `
 
-func (n *trial) scriptPID() int {
+func scriptPID(n *trial) int {
 	text, _ := os.ReadFile(n.dir + "/pid")
 	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	must(n.t, err)
@@ -37,7 +37,7 @@ func TestAKilledRunResumesAndANewInstanceStartsOver(t *testing.T) {
 	n := newTrial(t, threeSteps)
 	first := n.start("run")
 	n.awaitTrace("1 2")
-	orphan := n.scriptPID()
+	orphan := scriptPID(n)
 	must(t, first.Process.Kill())
 	n.wait(first, -1)
 	contains(t, n.exits(3, "status"), "interrupted")
@@ -71,7 +71,7 @@ func TestSIGTERMIsNoFailureButCountsTowardsTheCap(t *testing.T) {
 		n.awaitTrace(trace)
 		must(t, run.Process.Signal(syscall.SIGTERM))
 		n.wait(run, 3)
-		if alive(n.scriptPID()) {
+		if alive(scriptPID(n)) {
 			t.Fatal("the script is still running, want it stopped")
 		}
 		if file := n.read(layout.ErrorFile); file != "" {

@@ -14,7 +14,7 @@ import (
 
 func TestDoctorChecksEverythingAndChangesNothing(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{script: s3://boot/a}]}")
-	n.withReporter("s3: s3://boot/status")
+	withReporter(n, "s3: s3://boot/status")
 	n.Put("a", []byte("echo ran >>$TRACE"))
 	contains(t, n.exits(0, "doctor"),
 		"✓ metadata: instance "+world.InstanceID, "✓ config", "✓ credentials", "✓ s3://boot/a: readable, 17 bytes",
@@ -23,7 +23,7 @@ func TestDoctorChecksEverythingAndChangesNothing(t *testing.T) {
 	n.configure(`actions: {postupdate: [{script: "@ORIGIN@/none?sig=CANARY"}]}
 network: {proxy: {http: "http://127.0.0.1:1"}}
 ` + kubeadmJoin)
-	n.withReporter("webhook: 'http://127.0.0.1:1/'")
+	withReporter(n, "webhook: 'http://127.0.0.1:1/'")
 	n.Hook("*", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT")
 		next.ServeHTTP(w, r)
@@ -76,9 +76,9 @@ func TestABundleHasTheEvidenceAndNoSecret(t *testing.T) {
 env: {DB_PASSWORD: CANARY-env, STAGE: prod}
 host: {files: [{path: /key, content: CANARY-file}]}
 actions: {preinstall: [{run: "echo evidence; exit 1", args: ["https://h/?t=CANARY-url"]}]}`)
-	n.withReporter("s3: s3://boot/status")
+	withReporter(n, "s3: s3://boot/status")
 	n.write("/s", "CANARY-declared")
-	n.standIn("journalctl", "echo $1 saw CANARY-declared CANARY-env")
+	standIn(n, "journalctl", "echo $1 saw CANARY-declared CANARY-env")
 	n.exits(1, "run")
 	n.exits(0, "collect", "-o", n.root.Path("/b.tar.gz"))
 	collected := []byte(n.read("/b.tar.gz"))

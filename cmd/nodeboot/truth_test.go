@@ -95,7 +95,7 @@ func TestASecretFromAnUpdateStaysHiddenOnLaterBoots(t *testing.T) {
 	n.reboot("second")
 	n.exits(1, "run")
 	n.failed(bootstrap.ScriptFailed, "password=REDACTED")
-	n.standIn("journalctl", "cat $NODEBOOT_ROOT/a")
+	standIn(n, "journalctl", "cat $NODEBOOT_ROOT/a")
 	n.exits(0, "collect", "-o", n.root.Path("/b.tar.gz"))
 	omits(t, n.everything(layout.LogDir, layout.StateDir)+untar(t, []byte(n.read("/b.tar.gz"))), "CANARY")
 }
@@ -236,7 +236,7 @@ func TestATickPutsRightWhatAKillHasLeft(t *testing.T) {
 func TestATickPutsRightAProgressReportThatLandedLate(t *testing.T) {
 	const object = "status/" + world.InstanceID + ".json"
 	n := newTrial(t, "actions: {preinstall: [{run: 'until [ -e $DIR/go ]; do sleep 0.02; done'}]}")
-	n.withReporter("s3: s3://boot/status")
+	withReporter(n, "s3: s3://boot/status")
 	var first sync.Once
 	late := make(chan func(), 1)
 	n.Hook("/boot/"+object, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -295,15 +295,15 @@ func TestReportersHearOfASIGTERM(t *testing.T) {
 
 func TestAReporterThatSentNothingIsNotLoggedAsReported(t *testing.T) {
 	n := newTrial(t, kubeadmJoin)
-	n.withReporter("port: " + freePort(t))
+	withReporter(n, "port: "+freePort(t))
 	said := n.exits(1, "run") // before there is a kubeconfig, and no node that has failed listens
 	contains(t, said, "reported failed to webhook")
 	omits(t, said, "to Kubernetes", "to port")
 
 	n.configure("")
-	n.withReporter("autoscaling: {group: g, hook: h}")
+	withReporter(n, "autoscaling: {group: g, hook: h}")
 	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "Terminated")
-	n.mockQueryAPIs(0)
+	mockQueryAPIs(n, 0)
 	omits(t, n.exits(0, "run", "--retry"), "to autoscaling")
 }
 
