@@ -68,10 +68,10 @@ func syncFilesystem(dir string) error {
 var localTypes = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs", "vfat"}
 
 // localMounts returns one mount point for each writable local filesystem in /proc/self/mountinfo.
-// It leaves out the volumes of pods, whose writes are not a step's.
+// It prefers one of systemMounts, and leaves out the volumes of pods, whose writes are not a step's.
 func localMounts(mountInfo string) []string {
 	var mountPoints []string
-	seen := map[string]bool{}
+	indexOf := map[string]int{}
 	for line := range strings.Lines(mountInfo) {
 		front, back, _ := strings.Cut(line, " - ")
 		mount := strings.Fields(front)
@@ -83,9 +83,15 @@ func localMounts(mountInfo string) []string {
 		mountPoint := unescape(mount[4])
 		writable := strings.HasPrefix(mount[5], "rw")
 		local := slices.Contains(localTypes, filesystem[0]) || mountPoint == "/" && filesystem[0] == "overlay"
-		if local && writable && !seen[device] && !strings.HasPrefix(mountPoint, "/var/lib/kubelet/") {
-			seen[device] = true
+		if !local || !writable || strings.HasPrefix(mountPoint, "/var/lib/kubelet/") {
+			continue
+		}
+		switch i, seen := indexOf[device]; {
+		case !seen:
+			indexOf[device] = len(mountPoints)
 			mountPoints = append(mountPoints, mountPoint)
+		case slices.Contains(systemMounts, mountPoint):
+			mountPoints[i] = mountPoint
 		}
 	}
 	return mountPoints

@@ -17,18 +17,20 @@ func TestOnlyWritableLocalFilesystemsAreSynced(t *testing.T) {
 27 21 7:0 / /image ro,relatime - ext4 /dev/loop0 ro
 28 21 259:9 / /var/lib/kubelet/pods/1/volumes/data rw - ext4 /dev/nvme2n1 rw
 29 21 0:60 / /run/containerd/task/rootfs rw - overlay overlay rw
+30 21 259:3 / /data rw - xfs /dev/nvme3n1 rw
+31 21 259:3 /opt /opt rw - xfs /dev/nvme3n1 rw
 cut off
 `
-	want := []string{"/", "/mnt/fast disk"}
+	want := []string{"/", "/mnt/fast disk", "/opt"}
 	if got := localMounts(mountInfo); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
 func TestOnlyTheSystemsDiskFailsASync(t *testing.T) {
-	for broken, wantOther := range map[string]bool{"/usr": false, "/data": true} {
+	for broken, wantOther := range map[string]bool{"/": false, "/usr": false, "/data": true} {
 		var synced []string
-		err := syncMounts([]string{"/data", "/gone", "/usr"}, func(mountPoint string) error {
+		err := syncMounts([]string{"/data", "/gone", broken}, func(mountPoint string) error {
 			synced = append(synced, mountPoint)
 			return map[string]error{broken: syscall.EIO, "/gone": syscall.ENOENT}[mountPoint]
 		})
