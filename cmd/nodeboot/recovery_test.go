@@ -62,7 +62,10 @@ func TestAWrongCloudDiscardsNoState(t *testing.T) {
 	for _, command := range []string{"run", "update"} {
 		contains(t, n.exits(2, command, "--cloud", "none"), "--cloud aws")
 	}
-	n.exits(0, "run")
+	n.env = append(n.env, "GCE_METADATA_HOST="+n.S3)
+	contains(t, n.exits(2, "run", "--cloud", "gce"), "--cloud aws")
+	checkCount(t, "requests for GCE's metadata", n.Requests("/computeMetadata/"), 0)
+	n.exits(0, "run", "--cloud", "aws")
 	n.ran("a")
 }
 
@@ -78,17 +81,30 @@ func TestNoUpdateIsAppliedOverASavedConfigThatIsMissing(t *testing.T) {
 }
 
 func TestAnUpdateThatWouldFailTheNextBootFails(t *testing.T) {
-	keys := func(location string) string {
-		return "secrets: {s: 'file:" + location + "'}\nenv: {S: $(secret.s)}\n" +
-			"actions: {preinstall: [{name: mount, run: 'true', every: boot}]}"
+	t.Parallel()
+	const everyBoot = "\nactions: {preinstall: [{name: mount, run: 'true', every: boot}]}"
+	for name, tc := range map[string]struct{ use, words string }{
+		"a variable": {"env: {S: $(secret.s)}" + everyBoot, "(mount) would fail on the next boot: env S"},
+		"a check's URL": {
+			"ready: {checks: [{http: '@ORIGIN@/ok?t=$(secret.s)'}]}",
+			"(http) would fail on the next boot: its URL",
+		},
+		"the proxy": {
+			"network: {proxy: {http: 'http://u:$(secret.s)@127.0.0.1:1', noProxy: [127.0.0.1]}}" + everyBoot,
+			"/typo",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newTrial(t, "secrets: {s: 'file:/secret'}\n"+tc.use)
+			n.Put("ok", []byte("ok"))
+			n.write("/secret", "CANARY")
+			n.exits(0, "run")
+			n.configure("secrets: {s: 'file:/typo'}\n" + tc.use)
+			contains(t, n.exits(1, "update"), "SecretUnavailable", tc.words)
+			n.reboot("second")
+			n.exits(0, "run")
+		})
 	}
-	n := newTrial(t, keys("/secret"))
-	n.write("/secret", "CANARY")
-	n.exits(0, "run")
-	n.configure(keys("/typo"))
-	contains(t, n.exits(1, "update"), "SecretUnavailable", "(mount) would fail on the next boot")
-	n.reboot("second")
-	n.exits(0, "run")
 }
 
 func TestAnUpdateMayWriteTheFileOfASecretThatTheNextBootNeeds(t *testing.T) {

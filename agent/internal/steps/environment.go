@@ -58,22 +58,35 @@ func (e *Env) variables(step *Step) map[string]config.Text {
 func (p Plan) CheckLaterBoots(ctx context.Context, env *Env) error {
 	checked := map[config.Text]bool{}
 	for _, step := range p {
-		if !step.EveryBoot || !step.getsEnv {
+		if !step.EveryBoot {
 			continue
 		}
-		variables := env.variables(step)
-		maps.Copy(variables, step.variables)
-		for _, name := range slices.Sorted(maps.Keys(variables)) {
-			if checked[variables[name]] {
+		texts := env.textsOf(step)
+		for _, name := range slices.Sorted(maps.Keys(texts)) {
+			if checked[texts[name]] {
 				continue
 			}
-			checked[variables[name]] = true
-			if _, err := env.Reveal(ctx, variables[name]); err != nil {
-				return fmt.Errorf("%s would fail on the next boot: env %s: %w", step.Title, name, err)
+			checked[texts[name]] = true
+			if _, err := env.Reveal(ctx, texts[name]); err != nil {
+				return fmt.Errorf("%s would fail on the next boot: %s: %w", step.Title, name, err)
 			}
 		}
 	}
 	return nil
+}
+
+// textsOf returns the texts whose secrets a step reads whenever it runs, by their names for a message.
+func (e *Env) textsOf(step *Step) map[string]config.Text {
+	texts := map[string]config.Text{"its URL": step.url}
+	if !step.getsEnv {
+		return texts
+	}
+	variables := e.variables(step)
+	maps.Copy(variables, step.variables)
+	for name, text := range variables {
+		texts["env "+name] = text
+	}
+	return texts
 }
 
 func (a *attempt) ownVariables() []string {

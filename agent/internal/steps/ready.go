@@ -34,6 +34,7 @@ type wait struct {
 	identity string
 	reason   bootstrap.Reason
 	getsEnv  bool
+	url      config.Text
 	until    func(context.Context, *attempt) error
 	recover  func(context.Context) error
 }
@@ -49,6 +50,7 @@ func readySteps(env *Env) []*Step {
 		w.identity = check.Identity()
 		w.reason = bootstrap.CheckFailed
 		w.getsEnv = check.Run != ""
+		w.url = check.HTTP
 		waits = append(waits, w)
 	}
 	timeout := cmp.Or(env.Config.Ready.Timeout, defaultReadyTimeout)
@@ -62,6 +64,7 @@ func readySteps(env *Env) []*Step {
 			identity:  w.identity,
 			reason:    w.reason,
 			getsEnv:   w.getsEnv,
+			url:       w.url,
 			recover:   w.recover,
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 				cause := bootstrap.Failf(w.reason, "ready.timeout of %v ran out", timeout)

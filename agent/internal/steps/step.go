@@ -74,7 +74,9 @@ type Step struct {
 	getsEnv bool
 	// variables are its own, over those of env.
 	variables map[string]config.Text
-	run       runFunc
+	// url is one that it requests whenever it runs.
+	url config.Text
+	run runFunc
 	// recover, if set, clears away what an attempt that was cut off may have left outside this machine.
 	recover func(context.Context) error
 	// due is set before any step runs.
