@@ -211,4 +211,29 @@ func TestFilesFollowAnOptionalDiskThatGoesAndComesBack(t *testing.T) {
 	n.Run("nodeboot update || true; grep a3 /data/a; umount /data; wipefs -a " + device)
 	last = c.Latest("")
 	rebootShows("a2b2-disk")
+
+	// An update adds a file and fails later. After a blank disk, its next try writes that file again.
+	withNewFile := strings.Replace(keys("a2", "b2"), "files: [", "files: [{path: /data/new, content: new}, ", 1)
+	configure(withNewFile + "actions: {postupdate: [{run: test -e /allowed}]}")
+	n.Run("nodeboot update --force || true; grep new /data/new; umount /data; wipefs -a " + device)
+	last = c.Latest("")
+	rebootShows("a2b2-disk")
+	n.Run("touch /allowed; nodeboot update")
+	prints(t, n, "cat /data/new", "new")
+}
+
+func TestFilesAreWrittenOnAnOldVolumeThatARetryMountsOverThem(t *testing.T) {
+	c := newController(t)
+	device := loops(t, 1)[0]
+	storage := "{storage: [{devices: " + device + ", mount: /data}]}"
+	earlier := lab.Boot(t, lab.Spec{Devices: []string{device}, UserData: c.config("host: " + storage)})
+	c.outcome(bootstrap.Ready)
+	earlier.Run("printf old >/data/old; umount /data")
+
+	c = startController(t)
+	const files = "host: {files: [{path: /data/a, content: a}]}"
+	n := lab.Boot(t, lab.Spec{Devices: []string{device}, UserData: c.config(files)})
+	c.outcome(bootstrap.Ready)
+	n.Run("echo '" + header + "host: " + storage + "' >/etc/nodeboot/config.d/a.yaml; nodeboot run --retry")
+	prints(t, n, "cat /data/old /data/a", "olda")
 }

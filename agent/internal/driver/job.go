@@ -101,7 +101,7 @@ func (j *job) load(ctx context.Context) (err error) {
 		Effects:     j.session.sys.Effects,
 		BootID:      j.session.sys.Host.BootID(),
 		EverReady:   j.record.EverReady,
-		Fresh:       j.decision == lifecycle.Fresh,
+		JustLoaded:  lifecycle.JustLoaded(j.record, j.decision),
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
 	return err

@@ -115,18 +115,10 @@ func (r *recorder) keepOnDisk(mountPoint string, onDisk bool) error {
 
 // invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.
 func (r *recorder) invalidate(area state.Area) (bool, error) {
-	// A later boot passes over what a failed update has left, so there even an unfinished step must be marked.
-	markAll := r.execution.scope.Work == steps.Maintenance
-	var change state.Change
-	for _, step := range r.execution.plan.Within(area) {
-		if markAll || r.session.journal.Step(step.Key).Done {
-			record := step.Record()
-			record.Redo = true
-			change.Steps = append(change.Steps, record)
-		}
-	}
-	if len(change.Steps) == 0 {
+	journal := r.session.journal
+	lost := r.execution.plan.Lose(area, journal.Steps(), r.execution.scope.Work)
+	if len(lost) == 0 {
 		return false, nil
 	}
-	return true, r.session.journal.AppendSync(change)
+	return true, journal.AppendSync(state.Change{Steps: lost})
 }

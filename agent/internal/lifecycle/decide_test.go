@@ -174,3 +174,25 @@ func TestOnlyANodeThatWasNeverReadySignalsAFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAResumeOnTheSameBootStandsInForItsRetry(t *testing.T) {
+	cutOff := Load(Begin(state.Record{EverReady: true}, Fresh, thisBoot, noTime), "config")
+	onNextBoot := Begin(cutOff, LaterBoot, "next", noTime)
+	for name, tc := range map[string]struct {
+		before   state.Record
+		decision Decision
+		boot     string
+		want     bool
+	}{
+		"another retry":            {cutOff, Fresh, "next", true},
+		"a resume":                 {cutOff, Resume, thisBoot, true},
+		"a resume after a reboot":  {cutOff, Resume, "next", false},
+		"a later boot":             {cutOff, LaterBoot, "next", false},
+		"a resume of a later boot": {onNextBoot, Resume, "next", false},
+		"an update":                {cutOff, Update, thisBoot, false},
+	} {
+		if got := JustLoaded(Begin(tc.before, tc.decision, tc.boot, noTime), tc.decision); got != tc.want {
+			t.Errorf("%s: got %t, want %t", name, got, tc.want)
+		}
+	}
+}

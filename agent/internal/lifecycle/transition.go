@@ -27,6 +27,12 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 // StartsOver reports whether a decision comes with a new timeout and a new cap on starts.
 func StartsOver(decision Decision) bool { return decision != Resume && decision != Reboot }
 
+// JustLoaded reports whether a run loads its config, or resumes one that did on this boot.
+// record is the one after Begin.
+func JustLoaded(record state.Record, decision Decision) bool {
+	return decision == Fresh || decision == Resume && record.LoadedOn == record.Boot
+}
+
 // BeginSteps returns the records of the steps as a run or an update finds them. record is the one before Begin.
 func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot string) state.Steps {
 	next := make(state.Steps, len(steps))
@@ -54,6 +60,7 @@ func Load(record state.Record, configID string) state.Record {
 	record.Config = configID
 	record.Applied = ""
 	record.Loaded = true
+	record.LoadedOn = record.Boot
 	record.Complete = false
 	// A fresh start runs no postupdate script, so an update that has not succeeded is still due.
 	record.Update.Waiting = nil

@@ -35,6 +35,8 @@ type Record struct {
 
 	// Loaded is set once Config is a valid config that this bootstrap runs.
 	Loaded bool `json:"loaded,omitempty"`
+	// LoadedOn is the boot on which it was loaded.
+	LoadedOn string `json:"loaded-on,omitempty"`
 	// Complete is set once the node has been ready with Config.
 	Complete bool `json:"complete,omitempty"`
 	// EverReady is never cleared.

@@ -63,7 +63,7 @@ func storageStep(storage config.Storage) *Step {
 func storageSetting(storage config.Storage) string { return "host.storage " + string(storage.Mount) }
 
 // mount also has the files beneath the mount point written again when they are lost or hidden:
-// on a new filesystem, and when an optional disk has gone or come back.
+// on a new filesystem, and when a disk takes the place of a plain directory or gives it up.
 func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Result, error) {
 	mountPoint := string(storage.Mount)
 	result := engine.Done
@@ -81,7 +81,7 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 		return engine.Failed, err
 	}
 	onDisk := outcome != host.NoDisk
-	if wasOnDisk, known := a.env.OnDisk[mountPoint]; known && wasOnDisk != onDisk {
+	if hasMoved(a.env, storage, onDisk) {
 		if err := invalidate(); err != nil {
 			return engine.Failed, err
 		}
@@ -92,13 +92,27 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 	return result, a.keepSettings(outcome == host.Created)
 }
 
+// hasMoved reports whether a mount point has changed between a disk and a plain directory.
+func hasMoved(env *Env, storage config.Storage, onDisk bool) bool {
+	if isNewEntry(env, storage) {
+		return onDisk
+	}
+	wasOnDisk, known := env.OnDisk[string(storage.Mount)] // format 1 did not record it
+	return known && wasOnDisk != onDisk
+}
+
 // mayBeWorkloads reports whether a blank disk may belong to a workload.
 // On a node that has been ready it may, except for the retry that applies an entry for the first time.
 func mayBeWorkloads(env *Env, storage config.Storage) bool {
+	wasAskedFor := env.JustLoaded && isNewEntry(env, storage)
+	return env.EverReady && !wasAskedFor
+}
+
+// isNewEntry reports whether no earlier run has applied an entry.
+func isNewEntry(env *Env, storage config.Storage) bool {
 	_, known := env.OnDisk[string(storage.Mount)]
 	_, knownFromFormat1 := env.Has[storageSetting(storage)]
-	isNewEntry := env.Fresh && !known && !knownFromFormat1
-	return env.EverReady && !isNewEntry
+	return !known && !knownFromFormat1
 }
 
 func filesystemOf(storage config.Storage) string { return cmp.Or(storage.Filesystem, "ext4") }

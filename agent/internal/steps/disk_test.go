@@ -18,16 +18,41 @@ func TestOnlyANewEntryMayTakeABlankDiskOfANodeThatHasBeenReady(t *testing.T) {
 		env  Env
 		want bool
 	}{
-		"a new node":                             {Env{Fresh: true}, false},
+		"a new node":                             {Env{JustLoaded: true}, false},
 		"its next boot, before it is ready":      {Env{OnDisk: hadNone}, false},
 		"a later boot":                           {Env{EverReady: true, OnDisk: hadNone}, true},
 		"a boot after a retry that failed early": {Env{EverReady: true}, true},
-		"a retry, of an entry with a disk":       {Env{EverReady: true, Fresh: true, OnDisk: hadDisk}, true},
-		"a retry, of an entry without one":       {Env{EverReady: true, Fresh: true, OnDisk: hadNone}, true},
-		"a retry, of an entry from format 1":     {Env{EverReady: true, Fresh: true, Has: format1}, true},
-		"a retry that has added this entry":      {Env{EverReady: true, Fresh: true, OnDisk: hadOther}, false},
+		"a retry, of an entry with a disk":       {Env{EverReady: true, JustLoaded: true, OnDisk: hadDisk}, true},
+		"a retry, of an entry without one":       {Env{EverReady: true, JustLoaded: true, OnDisk: hadNone}, true},
+		"a retry, of an entry from format 1":     {Env{EverReady: true, JustLoaded: true, Has: format1}, true},
+		"a retry that has added this entry":      {Env{EverReady: true, JustLoaded: true, OnDisk: hadOther}, false},
 	} {
 		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a"}); got != tc.want {
+			t.Errorf("%s: got %t, want %t", name, got, tc.want)
+		}
+	}
+}
+
+func TestFilesAreWrittenAgainWhenTheirMountPointMoves(t *testing.T) {
+	var (
+		hadDisk = Env{OnDisk: map[string]bool{"/a": true}}
+		hadNone = Env{OnDisk: map[string]bool{"/a": false}}
+		format1 = Env{Has: state.Settings{"host.storage /a": {}}}
+	)
+	for name, tc := range map[string]struct {
+		env          Env
+		onDisk, want bool
+	}{
+		"a disk that stays":          {hadDisk, true, false},
+		"a disk that has gone":       {hadDisk, false, true},
+		"a directory that stays":     {hadNone, false, false},
+		"a disk that has come":       {hadNone, true, true},
+		"a new entry with a disk":    {Env{}, true, true},
+		"a new entry without one":    {Env{}, false, false},
+		"from format 1, with a disk": {format1, true, false},
+		"from format 1, without one": {format1, false, false},
+	} {
+		if got := hasMoved(&tc.env, config.Storage{Mount: "/a"}, tc.onDisk); got != tc.want {
 			t.Errorf("%s: got %t, want %t", name, got, tc.want)
 		}
 	}

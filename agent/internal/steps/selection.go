@@ -129,11 +129,33 @@ func (p Plan) addOverlaps(due map[string]bool, stale []state.Area) {
 	}
 }
 
-// Within returns the resources that must be applied again when all files in an area are lost.
-func (p Plan) Within(area state.Area) Plan {
+// Lose returns the records that change when all files in an area are lost.
+func (p Plan) Lose(area state.Area, records state.Steps, work Work) []state.Step {
+	lostAreas := []state.Area{area}
 	due := map[string]bool{}
-	p.addOverlaps(due, []state.Area{area})
-	return slices.DeleteFunc(slices.Clone(p), func(step *Step) bool { return !due[step.Key] })
+	p.addOverlaps(due, lostAreas)
+	unplanned := maps.Clone(records)
+	var changed []state.Step
+	for _, step := range p {
+		delete(unplanned, step.Key)
+		if !due[step.Key] {
+			continue
+		}
+		lostAreas = append(lostAreas, step.Areas...) // what others wrote there will be overwritten
+		// A later boot passes over what a failed update has left, so there even an unfinished step must be marked.
+		if records[step.Key].Done || work == Maintenance {
+			record := step.Record()
+			record.Redo = true
+			changed = append(changed, record)
+		}
+	}
+	// The files that only a failed update has are for the next update to write again.
+	for _, key := range slices.Sorted(maps.Keys(unplanned)) {
+		if record := unplanned[key]; record.Done && overlap(record.Areas, lostAreas) {
+			changed = append(changed, state.Step{Key: key, Value: record.Value, Areas: record.Areas, ID: record.ID})
+		}
+	}
+	return changed
 }
 
 // recordsFor marks all that is due as not done, so that a crash cannot make it look applied.

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"maps"
 	"slices"
 	"testing"
 
@@ -137,11 +138,26 @@ host:
     - {path: /scratch/tools, source: /tools.tar, unpack: true}
     - {path: /etc/c, content: c}
 `)
-	var got []string
-	for _, step := range plan.Within(state.Area{Path: "/scratch", Tree: true}) {
-		got = append(got, step.Name)
+	records := afterLosing("/scratch", plan, finishedRecords(plan))
+	checkDue(t, plan, records, Scope{Work: Maintenance}, "/scratch/a", "/scratch/tools")
+}
+
+// afterLosing returns the records once a later boot has found a mount point empty.
+func afterLosing(mountPoint string, plan Plan, records state.Steps) state.Steps {
+	for _, record := range plan.Lose(state.Area{Path: mountPoint, Tree: true}, records, Maintenance) {
+		records[record.Key] = record
 	}
-	if want := []string{"/scratch/a", "/scratch/tools"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
+	return records
+}
+
+func TestAnUpdateWritesAgainTheNewFilesThatItsFailedTryHasLost(t *testing.T) {
+	const tree = "host:\n  files:\n    - {path: /srv, source: /srv.tar, unpack: true}\n"
+	inForce := planOf(t, tree)
+	update := planOf(t, tree+`    - {path: /srv/data/lost, content: a}
+    - {path: /srv/overwritten, content: b}
+    - {path: /etc/kept, content: c}`)
+	records := afterLosing("/srv/data", inForce, finishedRecords(update))
+	checkDue(t, inForce, records, Scope{Work: Maintenance}, "/srv")
+	maps.Copy(records, finishedRecords(inForce))
+	checkDue(t, update, records, Scope{Work: Update}, "/srv/data/lost", "/srv/overwritten")
 }

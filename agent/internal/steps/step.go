@@ -29,8 +29,8 @@ type Env struct {
 	BootID  string
 	// EverReady says that the node has been ready.
 	EverReady bool
-	// Fresh says that this run has just loaded its config, as a retry does.
-	Fresh bool
+	// JustLoaded says that this run has loaded its config, as a retry does, or resumes one that has on this boot.
+	JustLoaded bool
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
 	OnDisk map[string]bool
