@@ -17,6 +17,8 @@ const (
 	minLine = 8
 	// minGuess spares a number or a flag that may only look like a secret.
 	minGuess = 6
+	// maxComments is how many places in one value are tried as the start of a comment.
+	maxComments = 4
 )
 
 // secretsIn returns the text in a file that may be the secrets which its content refers to.
@@ -62,12 +64,13 @@ func secretsInLines(written, template []string) []string {
 		isOurs = isOurs || len(matches) > 0
 		for _, m := range matches {
 			// With more such lines than were written, some hold no secret.
-			if len(matches) > count && slices.ContainsFunc(m.values, isTooShort) {
-				continue
+			isGuess := m.before != "" || len(matches) > count
+			values := worthHiding(m.values, isGuess)
+			found = append(found, values...)
+			found = append(found, withoutSyntax(values)...)
+			if m.before == "" && m.after == "" && len(values) == len(m.values) {
+				explained[m.line] = true
 			}
-			found = append(found, m.values...)
-			found = append(found, withoutSyntax(m.values)...)
-			explained[m.line] = explained[m.line] || m.isWhole
 		}
 	}
 	if !isOurs {
@@ -81,48 +84,63 @@ func secretsInLines(written, template []string) []string {
 	return found
 }
 
+// worthHiding leaves out the values that a script has blanked, and short guesses.
+func worthHiding(values []string, isGuess bool) []string {
+	return slices.DeleteFunc(slices.Clone(values), func(value string) bool {
+		isBlank := strings.Trim(value, `"'`) == ""
+		return isBlank || isGuess && isTooShort(value)
+	})
+}
+
 // lineMatch is a line of a file that is like one of its template.
 type lineMatch struct {
 	line string
 	// values stand where the secrets stood.
 	values []string
-	// isWhole says that the line has nothing before or after the match.
-	isWhole bool
+	// before and after are the parts of the line that the template's does not have.
+	before string
+	after  string
 }
 
-// linesLike returns the lines that start like a line of the template, or else those that have it further in.
+var endsInWord = regexp.MustCompile(`\w$`)
+
+// linesLike returns the lines that hold a line of the template.
+// One that has it as the end of a longer word counts only if there is no other.
 func linesLike(templateLine string, lines []string) []lineMatch {
 	pattern, err := regexp.Compile(patternOf(templateLine, "(.+)"))
 	if err != nil {
 		return nil // it is too large for a pattern
 	}
-	var atStart, furtherIn []lineMatch
+	var matches, withinWords []lineMatch
 	for _, line := range lines {
 		groups := pattern.FindStringSubmatch(line)
 		if groups == nil {
 			continue
 		}
-		m := lineMatch{line: line, values: groups[1:], isWhole: groups[0] == line}
-		if strings.HasPrefix(line, groups[0]) {
-			atStart = append(atStart, m)
+		m := lineMatch{line: line, values: groups[1:]}
+		m.before, m.after, _ = strings.Cut(line, groups[0])
+		if endsInWord.MatchString(m.before) {
+			withinWords = append(withinWords, m)
 		} else {
-			furtherIn = append(furtherIn, m)
+			matches = append(matches, m)
 		}
 	}
-	if len(atStart) > 0 {
-		return atStart
+	if len(matches) == 0 {
+		return withinWords
 	}
-	return furtherIn
+	return matches
 }
 
-var trailingComment = regexp.MustCompile(`\s+(#|;|//).*$`)
+var commentStart = regexp.MustCompile(`[\s"'](#|;|//)`)
 
 // withoutSyntax returns values without the quotes, separators and comments that a script may have put around them.
 func withoutSyntax(values []string) []string {
+	const around = `"',; `
 	var bare []string
 	for _, value := range values {
-		for _, form := range []string{value, trailingComment.ReplaceAllString(value, "")} {
-			bare = append(bare, strings.Trim(form, `"',; `))
+		bare = append(bare, strings.Trim(value, around))
+		for _, comment := range commentStart.FindAllStringIndex(value, maxComments) {
+			bare = append(bare, strings.Trim(value[:comment[0]], around))
 		}
 	}
 	return slices.DeleteFunc(bare, isTooShort)

@@ -46,9 +46,22 @@ func TestSecretsAreFoundInTheFilesThatHoldThem(t *testing.T) {
 			"u=$(secret.a)\n$(secret.a)\nq=1", "u=bob\np=hunter2 u=bob\nq=2",
 			texts("p=hunter2 u=bob"), nil,
 		},
-		"signs of a pattern":   {"(.*)[$(secret.a)]", "(.*)[one]", texts("one"), texts("(.*)[]")},
-		"other content by now": {"p=$(secret.a)\n", "nothing of ours here\n", nil, texts("nothing of ours here")},
-		"a missing file":       {"$(secret.a)", "", nil, texts("text")},
+		"commented out": {"p=$(secret.a)\nq=1", "#p=hunter2\np=changed\nq=1", texts("hunter2"), nil},
+		"one of two edited": {
+			"p=$(secret.a)\np=$(secret.a)\nq=1", "p=hunter1\nexport p=hunter2\nq=2",
+			texts("hunter1", "hunter2"), nil,
+		},
+		"two alike, both short": {"p=$(secret.a)\np=$(secret.a)\nq=1", "p=Zq7\np=Zq8\nq=2", texts("Zq7", "Zq8"), nil},
+		"beside a short one": {
+			"u=$(secret.a):$(secret.a)\nq=1", "u=bob:hunter2\nu=eve:another\nq=2",
+			texts("hunter2"), texts("eve"),
+		},
+		"a flag in its place":    {"p=$(secret.a)\nq=1", "use_p=1\nq=2", nil, texts("exit code 1")},
+		"blanked":                {"p=$(secret.a)\nq=1", "p=\"\"\nq=2", nil, texts(`a=""`)},
+		"a comment's sign in it": {"p=$(secret.a)\n", "p=\"hunter2 ;1\"# ours\n", texts("hunter2 ;1"), texts("ours")},
+		"signs of a pattern":     {"(.*)[$(secret.a)]", "(.*)[one]", texts("one"), texts("(.*)[]")},
+		"other content by now":   {"p=$(secret.a)\n", "nothing of ours here\n", nil, texts("nothing of ours here")},
+		"a missing file":         {"$(secret.a)", "", nil, texts("text")},
 	} {
 		keys := "secrets: {a: 'ssm:a'}\nhost: {files: [{path: /a, content: " + strconv.Quote(tc.content) + "}]}"
 		cfg, err := config.Merge([]config.Document{{Line: 1, Text: keys}}, nil)
