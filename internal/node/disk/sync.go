@@ -90,7 +90,7 @@ func localMounts(mountInfo string) []string {
 		case !seen:
 			indexOf[device] = len(mountPoints)
 			mountPoints = append(mountPoints, mountPoint)
-		case slices.Contains(systemMounts, mountPoint):
+		case slices.Contains(systemMounts, mountPoint) && !slices.Contains(systemMounts, mountPoints[i]):
 			mountPoints[i] = mountPoint
 		}
 	}

@@ -19,6 +19,7 @@ func TestOnlyWritableLocalFilesystemsAreSynced(t *testing.T) {
 29 21 0:60 / /run/containerd/task/rootfs rw - overlay overlay rw
 30 21 259:3 / /data rw - xfs /dev/nvme3n1 rw
 31 21 259:3 /opt /opt rw - xfs /dev/nvme3n1 rw
+32 21 259:1 /var /var rw - ext4 /dev/nvme0n1p1 rw
 cut off
 `
 	want := []string{"/", "/mnt/fast disk", "/opt"}
