@@ -150,6 +150,23 @@ func afterLosing(mountPoint string, plan Plan, records state.Steps) state.Steps 
 	return records
 }
 
+func TestOnlyALaterBootMarksAnUnfinishedFileAsLost(t *testing.T) {
+	plan := planOf(t, "host: {files: [{path: /data/a, content: a}]}")
+	for name, tc := range map[string]struct {
+		records state.Steps
+		work    Work
+		want    int
+	}{
+		"a first boot":                        {state.Steps{}, NewConfig, 0},
+		"a retry":                             {finishedRecords(plan), NewConfig, 1},
+		"a later boot, after a failed update": {state.Steps{}, Maintenance, 1},
+	} {
+		if got := plan.Lose(state.Area{Path: "/data", Tree: true}, tc.records, tc.work); len(got) != tc.want {
+			t.Errorf("%s: got %+v, want %d records", name, got, tc.want)
+		}
+	}
+}
+
 func TestAnUpdateWritesAgainTheNewFilesThatItsFailedTryHasLost(t *testing.T) {
 	const tree = "host:\n  files:\n    - {path: /srv, source: /srv.tar, unpack: true}\n"
 	inForce := planOf(t, tree)
