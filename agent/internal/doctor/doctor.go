@@ -115,7 +115,7 @@ func (e *examination) loadConfig(ctx context.Context) (string, error) {
 	record := e.store.Journal.Record()
 	request := loader.Request{Sources: e.sources, RetryTimeout: time.Second}
 	if len(request.Sources) == 0 {
-		request.Sources = e.store.Configs().Sources[record.Sources]
+		request.Sources = e.store.Sources()
 	}
 	loaded, err := loader.New(e.node, e.facts, record.Tags).Load(ctx, request)
 	e.env = &steps.Env{Snapshot: loaded.Snapshot}

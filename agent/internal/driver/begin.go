@@ -92,12 +92,12 @@ func (j *job) save(ctx context.Context, records state.Steps) error {
 	j.record.Machine.Facts = state.Facts(s.facts)
 	j.record.Machine.Firmware, _ = s.sys.Host.Firmware()
 	if err := s.store.SaveConfigs(j.configs, j.record); err != nil {
-		return stateFailure(err)
+		return state.Failure(err)
 	}
 	change := state.StepChanges(s.journal.Steps(), records)
 	change.Record = &j.record
 	if j.hasBegun() {
-		return stateFailure(s.journal.AppendSync(change))
+		return state.Failure(s.journal.AppendSync(change))
 	}
 	first := s.observer.Status(j.record)
 	change.Status = &first
@@ -105,7 +105,7 @@ func (j *job) save(ctx context.Context, records state.Steps) error {
 	err := s.journal.AppendSync(change)
 	reporting := context.WithoutCancel(ctx)
 	j.stopPublishing = s.observer.Publish(first, func(status bootstrap.Status) { s.queue.Progress(reporting, status) })
-	return stateFailure(err)
+	return state.Failure(err)
 }
 
 // beginFailure records a job whose config did not load, and finds the reporters that must hear of that.

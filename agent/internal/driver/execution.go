@@ -99,7 +99,7 @@ func (e *execution) announce(selection steps.Selection) {
 func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
 	e.engine.Wait()
 	e.syncer.stop()
-	goesOn := reached != bootstrap.Ready && reached != bootstrap.Failed
+	goesOn := !lifecycle.IsReadyOrFailed(reached)
 	if !goesOn {
 		e.files.prune(false)
 	}

@@ -105,7 +105,7 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 	s.use(j.env.Snapshot, j.change.inForce)
 	outcome.Config = j.configs.AddConfig(j.change.saved)
 	record.Applied = outcome.Config
-	return outcome, stateFailure(s.store.SaveConfigs(j.configs, record))
+	return outcome, state.Failure(s.store.SaveConfigs(j.configs, record))
 }
 
 func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome, cause error) {

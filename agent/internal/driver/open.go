@@ -60,7 +60,7 @@ func openSession(ctx context.Context, sys System, flags Flags, lockErr error) (*
 	if errors.Is(lockErr, errReadOnly) {
 		lockErr = nil
 	}
-	return newSession(sys, flags, born, store, facts), stateFailure(errors.Join(lockErr, storeErr))
+	return newSession(sys, flags, born, store, facts), state.Failure(errors.Join(lockErr, storeErr))
 }
 
 // checkCloud keeps a wrong --cloud, under which the machine has another id, from discarding the state.
@@ -172,12 +172,4 @@ func EndLeftovers(host Host, journal *state.Journal) {
 			host.EndProcesses(step.Trace)
 		}
 	}
-}
-
-// stateFailure gives a reason to an error of the state directory.
-func stateFailure(err error) error {
-	if err == nil {
-		return nil
-	}
-	return bootstrap.AsFailure(err, bootstrap.StateUnusable)
 }

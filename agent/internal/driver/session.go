@@ -94,8 +94,7 @@ func (s *session) close(ctx context.Context, unlock func()) {
 // unitMark returns what stands for the outcome of this boot, and whether systemd has yet to be told of that.
 func (s *session) unitMark() (mark []byte, behind bool) {
 	record := s.journal.Record()
-	hasOutcome := record.State == bootstrap.Ready || record.State == bootstrap.Failed
-	if !hasOutcome || record.Boot != s.boot || !s.journal.Writable() {
+	if !lifecycle.IsReadyOrFailed(record.State) || record.Boot != s.boot || !s.journal.Writable() {
 		return nil, false
 	}
 	mark = fmt.Appendln(nil, record.State, record.Boot, record.Started.UnixMilli())
@@ -108,11 +107,11 @@ func (s *session) sources() state.Sources {
 	if len(s.flags.Sources) > 0 {
 		return s.flags.Sources
 	}
-	return s.store.Configs().Sources[s.journal.Record().Sources]
+	return s.store.Sources()
 }
 
 func (s *session) hasNewSources() bool {
-	return !s.sources().Equal(s.store.Configs().Sources[s.journal.Record().Sources])
+	return !s.sources().Equal(s.store.Sources())
 }
 
 func (s *session) runRequest() lifecycle.Request {
@@ -174,7 +173,7 @@ func (s *session) commit(record state.Record, result bootstrap.Status, first boo
 	if err != nil {
 		s.sys.Log.Warn(fmt.Sprintf("cannot record the outcome: %v", err))
 	}
-	return stateFailure(err)
+	return state.Failure(err)
 }
 
 func (s *session) lastStatus() bootstrap.Status {

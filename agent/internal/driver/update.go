@@ -85,12 +85,12 @@ func (t *tick) remember(loaded loader.Loaded) error {
 		record.Sources = configs.AddSources(t.session.sources())
 	}
 	if err := t.session.store.SaveConfigs(configs, record); err != nil {
-		return stateFailure(err)
+		return state.Failure(err)
 	}
 	if record.Sources == before.Sources && maps.Equal(record.Tags, before.Tags) {
 		return nil
 	}
-	return stateFailure(t.session.journal.Append(state.Change{Record: &record}))
+	return state.Failure(t.session.journal.Append(state.Change{Record: &record}))
 }
 
 // hold records that a change is waiting, or that none is.

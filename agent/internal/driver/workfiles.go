@@ -42,17 +42,10 @@ func (w *workFiles) remove(path string) { _ = w.session.sys.Disk.Remove(path) }
 // prune removes all downloads but those for every boot, and if asked those of the steps that are due.
 // It also removes the temporary files of a process that was killed.
 func (w *workFiles) prune(keepDue bool) {
-	keep := map[string]bool{}
-	for _, step := range w.plan {
-		for i := range step.Downloads {
-			keep[step.DownloadName(i)] = step.EveryBoot || keepDue && w.selection.Due[step.Key]
-		}
-	}
-	for _, name := range w.list(layout.Downloads) {
-		if !keep[strings.TrimSuffix(name, w.bootMark())] {
-			w.remove(w.downloadPath(name))
-		}
-	}
+	w.removeDownloads(func(step *steps.Step) bool {
+		isNeeded := step != nil && (step.EveryBoot || keepDue && w.selection.Due[step.Key])
+		return !isNeeded
+	})
 	for _, file := range []string{layout.Journal, layout.SavedConfig, layout.Kubeconfig, layout.ErrorFile} {
 		w.removeTemporaries(file)
 	}
@@ -69,14 +62,22 @@ func (w *workFiles) removeTemporaries(file string) {
 
 // dropDueDownloads has the steps that are due, but those of every boot, fetch their sources anew.
 func (w *workFiles) dropDueDownloads() {
-	stale := map[string]bool{}
+	w.removeDownloads(func(step *steps.Step) bool {
+		return step != nil && w.selection.Due[step.Key] && !step.EveryBoot
+	})
+}
+
+// removeDownloads removes the downloads of the steps that match. The step is nil for one that is not in the plan.
+func (w *workFiles) removeDownloads(matches func(*steps.Step) bool) {
+	owners := map[string]*steps.Step{}
 	for _, step := range w.plan {
 		for i := range step.Downloads {
-			stale[step.DownloadName(i)] = w.selection.Due[step.Key] && !step.EveryBoot
+			owners[step.DownloadName(i)] = step
 		}
 	}
+	mark := w.bootMark()
 	for _, name := range w.list(layout.Downloads) {
-		if stale[strings.TrimSuffix(name, w.bootMark())] {
+		if matches(owners[strings.TrimSuffix(name, mark)]) {
 			w.remove(w.downloadPath(name))
 		}
 	}

@@ -65,7 +65,7 @@ func Decide(record state.Record, request Request, boot string) Decision {
 		return Reboot
 	case request == Retry:
 		return Fresh
-	case sameBoot && hasOutcome(record):
+	case sameBoot && IsReadyOrFailed(record.State):
 		return Replay
 	case !record.Loaded:
 		return Fresh
@@ -81,7 +81,7 @@ func decideTick(record state.Record, request Request, sameBoot bool) Decision {
 		return Resume
 	case record.State == bootstrap.Ready && sameBoot:
 		return Update
-	case record.ByTick && sameBoot && record.RebootDue && !hasOutcome(record):
+	case record.ByTick && sameBoot && record.RebootDue && !IsReadyOrFailed(record.State):
 		return Reboot
 	case record.ByTick && sameBoot && record.State == bootstrap.Running:
 		return Resume
@@ -93,7 +93,7 @@ func decideNewBoot(record state.Record) Decision {
 	switch {
 	case record.State == bootstrap.Failed && !record.EverReady:
 		return Fresh
-	case hasOutcome(record):
+	case IsReadyOrFailed(record.State):
 		return LaterBoot
 	case record.Complete && !record.RebootDue:
 		return LaterBoot // the one before was cut off, and this one has nothing to go on with
@@ -101,8 +101,9 @@ func decideNewBoot(record state.Record) Decision {
 	return Resume
 }
 
-func hasOutcome(record state.Record) bool {
-	return record.State == bootstrap.Ready || record.State == bootstrap.Failed
+// IsReadyOrFailed reports whether a state stands for the rest of its boot, unless somebody retries.
+func IsReadyOrFailed(reached bootstrap.State) bool {
+	return reached == bootstrap.Ready || reached == bootstrap.Failed
 }
 
 // LoadsFirst reports whether the config must load, and the flags be checked, before anything is written.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/report"
@@ -78,13 +79,12 @@ func (q *Queue) Enqueue(status bootstrap.Status, first bool) *state.Outbox {
 	defer q.mu.Unlock()
 	before := q.journal.Outbox()
 	outbox := &state.Outbox{Queued: map[string]state.Report{}, Answered: before.Answered}
-	isOutcome := status.State == bootstrap.Ready || status.State == bootstrap.Failed
 	for _, target := range q.targets {
 		earlier, queued := before.Queued[target.Key()]
 		switch {
 		case !target.FirstOutcome:
 			outbox.Queued[target.Key()] = state.Report{ResendUntil: earlier.ResendUntil}
-		case first && isOutcome:
+		case first && lifecycle.IsReadyOrFailed(status.State):
 			outbox.Queued[target.Key()] = state.Report{Status: &status}
 		case queued:
 			outbox.Queued[target.Key()] = earlier

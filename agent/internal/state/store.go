@@ -104,6 +104,14 @@ func readFile[T fileContent](s *Store, name string) (content T, format int, err 
 	return stored.Data, stored.Format, nil
 }
 
+// Failure gives a reason to an error of nodeboot's own directories. It returns nil for nil.
+func Failure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return bootstrap.AsFailure(err, bootstrap.StateUnusable)
+}
+
 // Instance returns the instance that the state belongs to, or "" where there is no state.
 func (s *Store) Instance() string { return s.instance }
 
@@ -127,6 +135,13 @@ func (s *Store) Configs() Configs {
 	s.Journal.mu.Lock()
 	defer s.Journal.mu.Unlock()
 	return s.configs.clone()
+}
+
+// Sources returns the sources that the node remembers.
+func (s *Store) Sources() Sources {
+	s.Journal.mu.Lock()
+	defer s.Journal.mu.Unlock()
+	return s.configs.Sources[s.Journal.contents.record.Sources]
 }
 
 // SaveConfigs replaces the saved configs, durably. It must come before the line that names a new one.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
@@ -104,13 +105,5 @@ func (a *attempt) host() host.Host { return host.Host{Runner: a.runner(nil), Not
 
 // keepSettings records the step's settings as the machine's.
 func (a *attempt) keepSettings(setNow bool) error {
-	return stateFailure(a.env.KeepSettings(a.step.Settings, setNow))
-}
-
-// stateFailure gives a reason to an error of nodeboot's own directories.
-func stateFailure(err error) error {
-	if err == nil {
-		return nil
-	}
-	return bootstrap.AsFailure(err, bootstrap.StateUnusable)
+	return state.Failure(a.env.KeepSettings(a.step.Settings, setNow))
 }

@@ -1,7 +1,6 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -43,10 +42,10 @@ func diskSteps(env *Env) []*Step {
 func storageStep(storage config.Storage) *Step {
 	name := "storage " + string(storage.Mount)
 	devices := strings.Join(storage.Devices, " ")
-	value := fields{"devices": devices, "filesystem": filesystemOf(storage), "options": storage.Options}.digest()
+	value := fields{"devices": devices, "filesystem": host.FilesystemOf(storage), "options": storage.Options}.digest()
 	return &Step{
 		Label:     engine.Label{Phase: hostPhase, Name: name},
-		Summary:   fmt.Sprintf("mount %s as %s, formatting only blank disks", devices, filesystemOf(storage)),
+		Summary:   fmt.Sprintf("mount %s as %s, formatting only blank disks", devices, host.FilesystemOf(storage)),
 		Key:       name,
 		Value:     value,
 		EveryBoot: true,
@@ -72,7 +71,7 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 		if lost {
 			result = engine.DoneThenReplan
 		}
-		return stateFailure(err)
+		return state.Failure(err)
 	}
 	machine := a.host()
 	machine.BeforeFormat = invalidate
@@ -87,7 +86,7 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 		}
 	}
 	if err := a.env.KeepOnDisk(mountPoint, onDisk); err != nil || !onDisk {
-		return result, stateFailure(err)
+		return result, state.Failure(err)
 	}
 	return result, a.keepSettings(outcome == host.Created)
 }
@@ -114,8 +113,6 @@ func isNewEntry(env *Env, storage config.Storage) bool {
 	_, knownFromFormat1 := env.Has[storageSetting(storage)]
 	return !known && !knownFromFormat1
 }
-
-func filesystemOf(storage config.Storage) string { return cmp.Or(storage.Filesystem, "ext4") }
 
 func swapStep(env *Env, swap config.Swap) *Step {
 	place := swap.Device + string(swap.File)
@@ -149,7 +146,7 @@ func diskChecks(env *Env) []Check {
 				checks = append(checks, needDisk(env, device))
 			}
 		}
-		checks = append(checks, needPrograms(env, "wipefs", "mkfs."+filesystemOf(storage))...)
+		checks = append(checks, needPrograms(env, "wipefs", "mkfs."+host.FilesystemOf(storage))...)
 		if len(storage.Devices) > 1 && storage.Filesystem != "btrfs" {
 			checks = append(checks, needPrograms(env, "mdadm")...)
 		}

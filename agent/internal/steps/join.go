@@ -195,7 +195,7 @@ func prepareJoin(ctx context.Context, env *Env) error {
 		}
 	}
 	if settings := env.Config.Join; settings != nil && settings.EKS != nil {
-		return stateFailure(join.HoldNodeadm(env.Root))
+		return state.Failure(join.HoldNodeadm(env.Root))
 	}
 	return nil
 }

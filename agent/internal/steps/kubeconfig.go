@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
@@ -31,7 +32,7 @@ func kubeconfigSteps(env *Env) []*Step {
 			if err != nil {
 				return engine.Failed, err
 			}
-			return done(stateFailure(env.Disk.WriteSync(env.Root.Path(layout.Kubeconfig), kubeconfig, 0o600)))
+			return done(state.Failure(env.Disk.WriteSync(env.Root.Path(layout.Kubeconfig), kubeconfig, 0o600)))
 		},
 	}}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
@@ -111,7 +112,7 @@ func runScript(ctx context.Context, a *attempt, script config.Step) error {
 	}
 	dir, err := a.env.Effects.MakeWorkDir()
 	if err != nil {
-		return stateFailure(err)
+		return state.Failure(err)
 	}
 	installed := filepath.Join(dir, strings.ReplaceAll(a.step.ID, "/", "-"))
 	remove := func() { _ = a.env.Disk.Remove(installed) } // installing reports one that is in the way
@@ -133,10 +134,10 @@ func runScript(ctx context.Context, a *attempt, script config.Step) error {
 func install(ctx context.Context, a *attempt, script config.Step, at string) (string, error) {
 	effects := a.env.Effects
 	if script.Script == "" {
-		return at, stateFailure(effects.InstallScript(script.Run, at))
+		return at, state.Failure(effects.InstallScript(script.Run, at))
 	}
 	if len(a.step.Downloads) > 0 {
-		return at, stateFailure(effects.InstallScriptFile(a.step.Downloads[0].Path, at))
+		return at, state.Failure(effects.InstallScriptFile(a.step.Downloads[0].Path, at))
 	}
 	// A local script is looked for only now, since an earlier step may have made it.
 	request, err := a.env.Request(ctx, config.Source{Source: script.Script, SHA256: script.SHA256})
@@ -152,5 +153,5 @@ func install(ctx context.Context, a *attempt, script config.Step, at string) (st
 	if err := a.env.Fetcher.File(ctx, request, verified); err != nil {
 		return "", err
 	}
-	return at, stateFailure(effects.InstallScriptFile(verified, at))
+	return at, state.Failure(effects.InstallScriptFile(verified, at))
 }

@@ -24,7 +24,8 @@ func labelFor(mount config.Path) string {
 	return fmt.Sprintf("nb-%x", sum[:4])
 }
 
-func filesystemOf(s config.Storage) string { return cmp.Or(s.Filesystem, "ext4") }
+// FilesystemOf returns the kind of filesystem that an entry asks for.
+func FilesystemOf(s config.Storage) string { return cmp.Or(s.Filesystem, "ext4") }
 
 // storageAction is how a mount point gets its filesystem.
 type storageAction string
@@ -67,7 +68,7 @@ func planStorage(found []disk, want config.Storage, mayBeWorkloads bool) storage
 		plan.action = useDirectory
 	case len(blank) == 0:
 		plan.err = fmt.Errorf("this machine has no blank disk that is %s", want.Devices[0])
-	case len(blank) == 1, filesystemOf(want) == "btrfs": // btrfs stripes over several disks by itself
+	case len(blank) == 1, FilesystemOf(want) == "btrfs": // btrfs stripes over several disks by itself
 		plan.action = formatDisks
 	default:
 		plan.action = createArray

@@ -66,7 +66,7 @@ func newVolume(h Host, s config.Storage) volume {
 		inspector:  inspector{h.Runner},
 		mountPoint: string(s.Mount),
 		label:      labelFor(s.Mount),
-		filesystem: filesystemOf(s),
+		filesystem: FilesystemOf(s),
 		options:    cmp.Or(s.Options, "defaults"),
 	}
 }
