@@ -16,20 +16,22 @@ func NotApplied(env *Env, has state.Settings) []string {
 	if len(has) == 0 {
 		return keys
 	}
-	differing := differingKeys(has, settingsOf(env, env.Wanted), env.BootID)
-	// A retry may have put a value into the base that the machine never took. Going back from that is no change.
-	neverTaken := differingKeys(has, settingsOf(env, env.Base), env.BootID)
-	keys = slices.DeleteFunc(keys, func(key string) bool {
-		return slices.Contains(neverTaken, key) && !adds(env, has, key)
-	})
-	keys = append(keys, differing...)
+	wanted := settingsOf(env, env.Wanted)
+	if len(keys) > 0 {
+		// A retry may have put a value into the base that the machine never took. Going back from that is no change.
+		neverTaken := differingKeys(has, settingsOf(env, env.Base), env.BootID)
+		keys = slices.DeleteFunc(keys, func(key string) bool {
+			return slices.Contains(neverTaken, key) && !adds(has, wanted, key)
+		})
+	}
+	keys = append(keys, differingKeys(has, wanted, env.BootID)...)
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
 
 // adds reports whether the wanted config has an entry under a key that the machine does not have at all.
-func adds(env *Env, has state.Settings, key string) bool {
-	for name := range settingsOf(env, env.Wanted) {
+func adds(has, wanted state.Settings, key string) bool {
+	for name := range wanted {
 		if _, known := has[name]; !known && keyOf(name) == key {
 			return true
 		}
