@@ -46,7 +46,10 @@ func nodeadmMayStart(ctx context.Context, root layout.Root) bool {
 			return false // a config that could not be read may have had join.eks
 		case seen.Settled() || pastConfig:
 			return !join.NodeadmHeld(root)
-		case !seen.Live && !runIsComing(ctx, root), retry.Sleep(ctx, gatePoll) != nil:
+		case !seen.Live && !runIsComing(ctx, root):
+			return !join.NodeadmHeld(root)
+		}
+		if err := retry.Sleep(ctx, gatePoll); err != nil {
 			return !join.NodeadmHeld(root)
 		}
 	}

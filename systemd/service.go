@@ -30,7 +30,8 @@ func JournalHandler() slog.Handler {
 		kind := fields["NODEBOOT_KIND"]
 		if kind == "step-started" || kind == "ready" || kind == "failure" {
 			summary, _, _ := strings.Cut(record.Message, "\n")
-			_, _ = daemon.SdNotify(false, "STATUS="+printable.Line(summary[:min(len(summary), 500)]))
+			summary = summary[:min(len(summary), 500)]
+			_, _ = daemon.SdNotify(false, "STATUS="+printable.Line(summary))
 		}
 	})
 }

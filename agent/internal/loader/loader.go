@@ -118,7 +118,9 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	cfg, invalid := config.Merge(docs, r.instance)
 	snapshot, offline := r.connect(ctx, cfg)
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
-	return Loaded{snapshot, r.fetched, r.ignored}, asFailure(cmp.Or(err, invalid, offline))
+	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
+	firstErr := cmp.Or(err, invalid, offline)
+	return loaded, asFailure(firstErr)
 }
 
 // Stored is a config that has been saved.

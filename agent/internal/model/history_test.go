@@ -50,7 +50,6 @@ type ran struct {
 	err   error
 	// diskBefore is the disk as it found it.
 	diskBefore map[string][]byte
-	newBoot    bool
 }
 
 // history is one life of a node.
@@ -214,7 +213,7 @@ func (h *history) run(c command, signal end, actions int) end {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	p := &process{mu: &h.mu, machine: h.machine, signal: signal, actionsLeft: actions, cancel: cancel}
-	r := ran{command: c, newBoot: !h.bootHadRun}
+	r := ran{command: c}
 	h.change(func(m *machine) {
 		r.diskBefore = maps.Clone(m.disk.live)
 		m.scripts, m.said = nil, nil

@@ -98,7 +98,10 @@ func (a azure) tag(ctx context.Context, key string) (string, error) {
 			return tag.Value, nil
 		}
 	}
-	return "", cmp.Or(err, ErrAbsent)
+	if err != nil {
+		return "", err
+	}
+	return "", ErrAbsent
 }
 
 func (a azure) token(ctx context.Context, resource string) ([]byte, error) {

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // Bootstrapped is the type of the condition that a node publishes.
@@ -35,8 +35,11 @@ func (c *Client) Publish(ctx context.Context, status bootstrap.Status) error {
 			Patch(ctx, status.NodeName, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 		return err
 	})
+	if retry.Status(err) == http.StatusNotFound {
+		return ErrNoNode
+	}
 	if err != nil {
-		return cmp.Or(ignoreStatus(http.StatusNotFound, err), ErrNoNode)
+		return err
 	}
 	_, err = create(ctx, c, c.api.Resource(events).Namespace("default"), eventFor(status, shown))
 	return ignoreStatus(http.StatusConflict, err)
