@@ -64,7 +64,10 @@ func mockQueryAPIs(n *trial, early int) *calls {
 	got := new(calls)
 	const hook = "AutoScalingGroupName=g&InstanceId=" + world.InstanceID
 	n.Hook("/", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-		body, _ := io.ReadAll(r.Body)
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // a result cuts off a heartbeat that is under way, and AWS would not act on half of one
+		}
 		form, _ := url.ParseQuery(string(body))
 		action := form.Get("Action")
 		call := form.Get("Status") + form.Get("LifecycleActionResult")
