@@ -113,6 +113,13 @@ func (m *mockEC2) runInstances(form url.Values) (body string, refused bool) {
 	return m.instances(func(i int) bool { return m.tokens[i] == form.Get("ClientToken") }), false
 }
 
+// hide makes the next look-ups by tag find nothing.
+func (m *mockEC2) hide(lookUps int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.hidden = lookUps
+}
+
 // seen returns the subnets that were tried, and the state of each instance.
 func (m *mockEC2) seen() string {
 	m.mu.Lock()
@@ -177,7 +184,7 @@ func TestTheSameRunIDFindsTheSameInstance(t *testing.T) {
 	a.report(ready("i-0"))
 	a.report(ready("i-1"))
 	// Two callers do not see each other's instance at first. Then a third lands in another zone.
-	ec2.hidden = 2
+	ec2.hide(2)
 	var callers sync.WaitGroup
 	for range 2 {
 		callers.Go(func() {
@@ -188,9 +195,7 @@ func TestTheSameRunIDFindsTheSameInstance(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	ec2.mu.Lock()
-	ec2.hidden = 1
-	ec2.mu.Unlock()
+	ec2.hide(1)
 	contains(t, a.exits(0, launchLine+"--zone b --json", "terminating i-1"), `"instance-id":"i-0"`)
 	contains(t, ec2.seen(), "[running terminated]")
 }
