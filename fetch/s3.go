@@ -28,7 +28,7 @@ func (c *s3Client) connect(ctx context.Context) (*bucket.Client, error) {
 		return c.client, nil
 	}
 	if c.config == nil {
-		c.config = func(ctx context.Context) (aws.Config, error) { return transport.New().LoadAWS(ctx, nil) }
+		c.config = func(ctx context.Context) (aws.Config, error) { return transport.New().LoadAWS(ctx, nil, "") }
 	}
 	cfg, err := c.config(ctx)
 	if err == nil {

@@ -39,8 +39,9 @@ type Config struct {
 	Ready      Ready             `key:"ready" doc:"When the node counts as ready."`
 	Report     []Reporter        `key:"report,dropinvalid,updatable" doc:"Where the node reports its Status."`
 
-	tree  *node
-	scope expander
+	reportersOff Findings
+	tree         *node
+	scope        expander
 }
 
 // Cluster names the cluster.
@@ -94,6 +95,10 @@ func (c *Config) complete(instance *Instance) {
 		c.Node.Name = cmp.Or(c.Node.Name, instance.defaultName(c.tree))
 	}
 }
+
+// ReportersOff says why entries of report were left out: each needs a tag that the instance does not have.
+// That is no reason to fail a node.
+func (c *Config) ReportersOff() Findings { return c.reportersOff }
 
 // Digest identifies the merged config, before expansion. Layout, comments and
 // the way in which it is split into documents do not change it.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -17,6 +18,9 @@ type decoder struct {
 	found     Findings
 	badValues int
 	inList    int
+	// inReporter is set within an entry of report. reportersOff says why some of those were left out.
+	inReporter   bool
+	reportersOff Findings
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
 	unknown map[*node]bool
 }
@@ -144,6 +148,10 @@ func (d *decoder) decodeList(n *node, to reflect.Value, f field) {
 	}
 	d.inList++
 	defer func() { d.inList-- }()
+	if f.has(dropInvalid) {
+		d.inReporter = true
+		defer func() { d.inReporter = false }()
+	}
 	nameLines := map[string]int{}
 	for _, item := range items {
 		value := reflect.New(to.Type().Elem()).Elem()
@@ -186,6 +194,12 @@ func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
 func (d *decoder) decodeScalar(n *node, to reflect.Value, f field) {
 	allowSecrets := to.Type() == reflect.TypeFor[Text]()
 	text, known, err := d.expandField(n, f, allowSecrets)
+	if errors.Is(err, ErrNoTag) && d.inReporter {
+		d.reportersOff.add(n.finding("%s: %v", f.key, err))
+		d.badValues++
+		d.unknown[n] = true
+		return
+	}
 	if err != nil {
 		d.fail(n, "%s: %v", f.key, err)
 		return

@@ -18,15 +18,17 @@ type Instance struct {
 	Name string
 	// Tag reads one of the instance's tags. It returns ErrNoTag for one that is not there.
 	Tag func(key string) (string, error)
+	// Planned marks an instance that is yet to be launched. Its empty facts are not known, and are assumed to be valid.
+	Planned bool
 }
 
 // ErrNoTag is what Instance.Tag returns for a tag that the instance does not have.
-var ErrNoTag = errors.New("this instance has no such tag, or its metadata does not show tags")
+var ErrNoTag = errors.New("this instance has no such tag")
 
 // defaultName is the node's name where the config gives none. EKS knows a node
 // by its private DNS name, whatever domain the VPC's DHCP options set.
 func (in Instance) defaultName(tree *node) string {
-	if tree.get("join", "eks") == nil || in.Region == "" {
+	if tree.get("join", "eks") == nil || in.Region == "" || in.Planned {
 		return in.Name
 	}
 	host, _, _ := strings.Cut(in.Hostname, ".")
@@ -243,6 +245,14 @@ func (x *expander) defaultFacts() map[string]string {
 	}
 }
 
+// isPlanned reports whether a fact comes from an instance that is yet to be launched, or from an unread include.
+func (x *expander) isPlanned(name string) bool {
+	if x.instance == nil || !x.instance.Planned {
+		return false
+	}
+	return x.partial || name == "node.name" || strings.HasPrefix(name, "instance.")
+}
+
 func (x *expander) fact(name string) (string, bool, error) {
 	facts := x.defaultFacts()
 	value, ok := facts[name]
@@ -255,6 +265,8 @@ func (x *expander) fact(name string) (string, bool, error) {
 	}
 	set := x.root.get(strings.Split(name, ".")...)
 	switch {
+	case set == nil && value == "" && x.isPlanned(name):
+		return "", false, nil
 	case set == nil && x.instance != nil && value == "" && !strings.HasPrefix(name, "instance."):
 		return "", true, errors.New("the config does not set it")
 	case set == nil:

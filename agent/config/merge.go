@@ -58,6 +58,7 @@ func (d *decoder) decodeMerged() *Config {
 	var whole document
 	d.decode(d.root, reflect.ValueOf(&whole).Elem(), wholeDocument)
 	whole.tree = d.root
+	whole.reportersOff = d.reportersOff
 	whole.scope = expander{root: d.root, instance: d.instance}
 	whole.complete(d.instance)
 	return &whole.Config

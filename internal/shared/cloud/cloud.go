@@ -70,8 +70,11 @@ type identity struct {
 // awsSettings holds the credentials for AWS, which are bound to a transport.
 type awsSettings struct {
 	awsMu sync.Mutex
-	aws   *aws.Config
+	// byRegion holds them for each region that was asked for, or "". A profile's role is assumed in that region.
+	byRegion map[string]aws.Config
 }
+
+func newAWSSettings() *awsSettings { return &awsSettings{byRegion: map[string]aws.Config{}} }
 
 // New returns the machine, in a cloud of the given kind.
 func New(kind Kind, root layout.Root, t *transport.Transport) *Machine {
@@ -79,7 +82,7 @@ func New(kind Kind, root layout.Root, t *transport.Transport) *Machine {
 		Kind:        kind,
 		transport:   t,
 		identity:    &identity{tokens: map[string]Token{}},
-		awsSettings: new(awsSettings),
+		awsSettings: newAWSSettings(),
 	}
 	switch kind {
 	case AWS:
@@ -176,7 +179,7 @@ func (m *Machine) InRegion(region string) *Machine {
 func (m *Machine) Over(t *transport.Transport) *Machine {
 	other := *m
 	other.transport = t
-	other.awsSettings = new(awsSettings)
+	other.awsSettings = newAWSSettings()
 	return &other
 }
 
@@ -191,21 +194,28 @@ func (m *Machine) Assume(facts Facts) {
 func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
 	m.awsMu.Lock()
 	defer m.awsMu.Unlock()
-	if m.aws == nil {
-		loaded, err := m.transport.LoadAWS(ctx, m.imds)
-		if err != nil {
-			return loaded, err
-		}
-		m.aws = &loaded
+	cfg, known := m.byRegion[m.region]
+	if known {
+		return cfg.Copy(), nil
 	}
-	cfg := m.aws.Copy()
-	cfg.Region = cmp.Or(m.region, cfg.Region)
-	if cfg.Region == "" && m.Kind == AWS {
-		facts, err := m.Facts(ctx)
-		cfg.Region = facts.Region
+	cfg, err := m.loadAWS(ctx)
+	if err != nil {
+		return cfg, err
+	}
+	m.byRegion[m.region] = cfg
+	return cfg.Copy(), nil
+}
+
+func (m *Machine) loadAWS(ctx context.Context) (aws.Config, error) {
+	cfg, err := m.transport.LoadAWS(ctx, m.imds, m.region)
+	if err != nil || cfg.Region != "" || m.Kind != AWS {
+		return cfg, err
+	}
+	facts, err := m.Facts(ctx)
+	if err != nil {
 		return cfg, retry.Permanent(err)
 	}
-	return cfg, nil
+	return m.transport.LoadAWS(ctx, m.imds, facts.Region)
 }
 
 // RegionalAWS is AWS for a service that cannot do without a region.

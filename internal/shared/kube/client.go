@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -68,6 +69,23 @@ func newClient(kubeconfig string, proxy func(*http.Request) (*url.URL, error)) (
 	if err != nil {
 		return nil, err
 	}
+	return connect(cfg, proxy)
+}
+
+// InPod reports whether this process runs in a pod.
+func InPod() bool { return os.Getenv("KUBERNETES_SERVICE_HOST") != "" }
+
+// OpenInCluster returns a client with the service account of the pod that this process runs in.
+func OpenInCluster() (*Client, error) {
+	silence()
+	cfg, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, fmt.Errorf("the pod's service account: %w", err)
+	}
+	return connect(cfg, nil)
+}
+
+func connect(cfg *rest.Config, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
 	cfg.UserAgent = "nodeboot/" + version.String()
 	cfg.QPS = -1 // no client-side rate limit
 	cfg.WarningHandler = rest.NoWarnings{}

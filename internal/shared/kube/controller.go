@@ -1,14 +1,15 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -30,21 +31,31 @@ type Sighting struct {
 func instanceSuffix(instanceID string) string { return " (instance " + instanceID + ")" }
 
 // AwaitInstance watches for an instance's Node until it is bootstrapped or has failed.
-// It calls seen for every sighting.
+// It calls seen about once a second while the API server answers, with an empty Sighting if there is no such Node.
 func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func(Sighting)) error {
 	return await(ctx, c, c.api.Resource(nodes), metav1.ListOptions{}, func(all []node) error {
-		for _, n := range all {
-			s, ours := n.sighting(instanceID)
-			if !ours {
-				continue
-			}
-			seen(s)
-			if s.State != bootstrap.Running {
-				return nil
-			}
+		s := findSighting(all, instanceID)
+		seen(s)
+		if s.State == bootstrap.Ready || s.State == bootstrap.Failed {
+			return nil
 		}
 		return notYet{bootstrap.Failf(bootstrap.NodeNotReady, "no Node of %s has %s=True", instanceID, Bootstrapped)}
 	})
+}
+
+// findSighting prefers a Node whose bootstrap has ended, should the instance have registered two.
+func findSighting(all []node, instanceID string) Sighting {
+	var found Sighting
+	for _, n := range all {
+		s, ours := n.sighting(instanceID)
+		if ours && s.State != bootstrap.Running {
+			return s
+		}
+		if ours {
+			found = s
+		}
+	}
+	return found
 }
 
 // sighting reads the Node's condition, and reports whether this instance has published it.
@@ -91,23 +102,59 @@ func (c *Client) Admit(ctx context.Context, name string, labels map[string]strin
 	})
 }
 
-// DeleteNode deletes an instance's Node, if it has one. The name may come from the node's
-// own report, so a Node that belongs to another machine is not deleted.
-func (c *Client) DeleteNode(ctx context.Context, instanceID, name, address string) error {
-	name = cmp.Or(name, instanceID)
-	err := retry.Do(ctx, retry.DefaultTimeout, func() error {
-		n, err := c.getNode(ctx, name)
+// MissingNodeVerbs returns those of the verbs that the credentials may not use on Nodes.
+func (c *Client) MissingNodeVerbs(ctx context.Context, verbs ...string) ([]string, error) {
+	reviewer := accessReviewer{client: c, answers: map[permission]bool{}}
+	var missing []string
+	for _, verb := range verbs {
+		allowed, err := reviewer.cachedReview(ctx, permission{Verb: verb, Resource: nodes.Resource})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if !shouldDeleteNode(n, instanceID, address) {
-			return nil
+		if !allowed {
+			missing = append(missing, verb)
 		}
+	}
+	return missing, nil
+}
+
+// DeleteNode deletes an instance's Node, if it has one. Without a name, it looks at all Nodes. The name
+// may come from the node's own report, so a Node that belongs to another machine is not deleted.
+func (c *Client) DeleteNode(ctx context.Context, instanceID, name, address string) error {
+	var which metav1.ListOptions
+	if name == "" {
+		address = "" // a new machine may have it by now
+	} else {
+		which = named(name)
+	}
+	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		return c.call(ctx, func(ctx context.Context) error {
-			return c.api.Resource(nodes).Delete(ctx, name, metav1.DeleteOptions{})
+			found, err := c.api.Resource(nodes).List(ctx, which)
+			if err != nil {
+				return err
+			}
+			for _, item := range found.Items {
+				if err := c.deleteIfOf(ctx, &item, instanceID, address); err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	})
-	return ignoreStatus(http.StatusNotFound, err)
+}
+
+func (c *Client) deleteIfOf(ctx context.Context, object *unstructured.Unstructured, instanceID, address string) error {
+	n, err := decode[node](object)
+	if err != nil || !shouldDeleteNode(n, instanceID, address) {
+		return err
+	}
+	// The UID spares a new Node that has just taken the name.
+	onlyThis := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(n.Metadata.UID)}
+	err = c.api.Resource(nodes).Delete(ctx, n.Metadata.Name, onlyThis)
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
 }
 
 func (n node) internalIP() string {
@@ -119,14 +166,18 @@ func (n node) internalIP() string {
 	return ""
 }
 
-// shouldDeleteNode reports whether a Node belongs to a terminated instance. If the Node has our condition,
-// that alone decides. Otherwise its name, its provider id or its address must match. address may be empty.
+// shouldDeleteNode reports whether a Node belongs to a terminated instance. If the Node has our condition, that alone
+// decides, and otherwise its provider id. Without either, its name or its address must match. address may be empty.
 func shouldDeleteNode(n node, instanceID, address string) bool {
 	if message := n.Status.Conditions.of(Bootstrapped).Message; message != "" {
 		return strings.HasSuffix(message, instanceSuffix(instanceID))
 	}
-	nameMatches := strings.Contains(n.Metadata.Name, instanceID)
-	providerMatches := strings.HasSuffix(n.Spec.ProviderID, "/"+instanceID)
+	if strings.HasPrefix(n.Spec.ProviderID, "aws:") {
+		return strings.HasSuffix(n.Spec.ProviderID, "/"+instanceID)
+	}
+	// The dashes keep i-1 from matching i-12.
+	name := "-" + strings.ReplaceAll(n.Metadata.Name, ".", "-") + "-"
+	nameMatches := strings.Contains(name, "-"+instanceID+"-")
 	addressMatches := address != "" && n.internalIP() == address
-	return nameMatches || providerMatches || addressMatches
+	return nameMatches || addressMatches
 }

@@ -7,6 +7,8 @@ func TestShouldDeleteNode(t *testing.T) {
 		ourAddress   = `{"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.1"}]}}`
 		otherAddress = `{"metadata": {"name": "worker"},
 			"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.2"}]}}`
+		reusedAddress = `{"spec": {"providerID": "aws:///zone/i-2"},
+			"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.1"}]}}`
 		ourCondition = `{"metadata": {"name": "worker"},
 			"status": {"conditions": [{"type": "NodeBootstrapped", "message": "ready (instance i-1)"}]}}`
 		otherCondition = `{"metadata": {"name": "i-1"},
@@ -19,6 +21,9 @@ func TestShouldDeleteNode(t *testing.T) {
 		"our name":                      {`{"metadata": {"name": "i-1"}}`, "10.0.0.1", true},
 		"our provider id":               {`{"spec": {"providerID": "aws:///zone/i-1"}}`, "10.0.0.1", true},
 		"another provider id":           {`{"spec": {"providerID": "aws:///zone/i-12"}}`, "10.0.0.1", false},
+		"a name that starts like ours":  {`{"metadata": {"name": "i-12"}}`, "10.0.0.1", false},
+		"our id within the name":        {`{"metadata": {"name": "gpu-i-1.internal"}}`, "10.0.0.1", true},
+		"our address, another's id":     {reusedAddress, "10.0.0.1", false},
 		"our address":                   {ourAddress, "10.0.0.1", true},
 		"another address":               {otherAddress, "10.0.0.1", false},
 		"no address on either side":     {`{"metadata": {"name": "worker"}}`, "", false},

@@ -23,7 +23,8 @@ import (
 // LoadAWS reads the usual AWS settings, for clients that use this Transport
 // and leave retries to package retry. The instance's role comes from metadata;
 // where that is nil, the credential chain contacts no metadata address.
-func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client) (aws.Config, error) {
+// A region that is not empty replaces that of the settings, also for the calls to STS that a profile needs.
+func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client, region string) (aws.Config, error) {
 	onEC2 := metadata != nil
 	if !onEC2 {
 		metadata = imds.New(imds.Options{ClientEnableState: imds.ClientDisabled})
@@ -33,6 +34,7 @@ func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client) (aws.Con
 		tr.ResponseHeaderTimeout = replyTimeout
 	})
 	cfg, err := config.LoadDefaultConfig(ctx,
+		config.WithRegion(region),
 		config.WithHTTPClient(own),
 		config.WithLogger(logging.Nop{}),
 		config.WithDefaultsMode(aws.DefaultsModeLegacy), // "auto" asks the metadata service
