@@ -33,11 +33,14 @@ func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
 	config := header + "report: [{s3: s3://boot/launched}]\n" + joins(cluster) + tainted + keys
 	part := "#cloud-config\nwrite_files: [{path: /kept, content: größe}]\n" +
 		strings.Repeat("# too long to go uncompressed\n", 1000)
+	profile := lab.InstanceProfile(t)
 	l := new(launched)
 	l.cmd = lab.Ctl(t, "launch",
 		"--run-id", t.Name(),
 		"--image", "ami-12c6146b",
 		"--type", "m5.large",
+		"--instance-profile", profile,
+		"--root-volume", "30",
 		"--data-volume", "20",
 		"--config", lab.WriteFile(t, dir+"/node.yaml", config),
 		"--part", lab.WriteFile(t, dir+"/part", part),

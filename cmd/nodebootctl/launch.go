@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
@@ -20,6 +21,9 @@ import (
 // exitCodes are those of Cloud Pipeline's nodeup.py, whose callers act on them.
 var exitCodes = map[error]cli.Exit{launch.ErrNoSpot: 5, launch.ErrLimit: 6, launch.ErrNoCapacity: 7}
 
+// bootAllowance is the time that a machine needs beside the config's timeout: to start, to reboot and to report.
+const bootAllowance = 5 * time.Minute
+
 type launchFlags struct {
 	spec         launch.Spec
 	userdata     userdataFlags
@@ -27,6 +31,7 @@ type launchFlags struct {
 	config       string
 	tags         []string
 	keep, dryRun bool
+	skipChecks   bool
 }
 
 func launchCommand(account *account) *cobra.Command {
@@ -37,7 +42,8 @@ func launchCommand(account *account) *cobra.Command {
 		Long: `Launch one EC2 instance, and wait until it reports ready or failed.
 The same run id finds the same instance.
 On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between.
-If the node fails or times out, it terminates the instance.
+It terminates an instance whose node reports a failure. It terminates one that times out
+only if it launched it itself, and could read its status all along.
 
 Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any other failure.`,
 		Args: cobra.NoArgs,
@@ -61,6 +67,7 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.StringVar(&s.Profile, "instance-profile", "", "the `NAME` or ARN of an instance profile")
 	flags.StringSliceVar(&s.SecurityGroups, "security-group", nil, "the `ID` of a security group; may be repeated")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a tag, as `KEY=VALUE`; may be repeated")
+	flags.Int32Var(&s.RootGiB, "root-volume", 0, "make the root volume an encrypted one of this many `GIB`")
 	flags.Int32Var(&s.DataGiB, "data-volume", 0, "add an encrypted volume of this many `GIB` at /dev/sdb")
 	flags.Int32Var(&s.SwapGiB, "swap-volume", 0, "add an encrypted volume of this many `GIB` at /dev/sdc")
 	flags.StringVar(&s.VolumeType, "volume-type", "gp3", "the `TYPE` of those volumes")
@@ -76,6 +83,9 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.BoolVar(&s.EFA, "efa", false, "make the interface an Elastic Fabric Adapter")
 	flags.BoolVar(&f.keep, "keep", false, "leave a failed instance and its Node")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the request and launch nothing")
+	flags.BoolVar(&f.skipChecks, "skip-checks", false,
+		"launch although the config, the role or the controller's access looks insufficient")
+	flags.DurationVar(&f.wait.timeout, "timeout", 0, "how long to wait (default: 5m more than the config's timeout)")
 	f.userdata.add(cmd)
 	f.wait.add(cmd)
 	for _, name := range []string{"run-id", "config", "image", "type"} {
@@ -94,8 +104,10 @@ func (f *launchFlags) check() (err error) {
 		return cli.Usagef("--run-id must have from 1 to 255 characters")
 	case s.MaxPrice != "" && (!s.Spot || !isPrice(s.MaxPrice)):
 		return cli.Usagef("--max-price needs --spot, and a price such as 0.25")
-	case s.DataGiB < 0 || s.SwapGiB < 0 || s.KMSKey != "" && s.DataGiB+s.SwapGiB == 0:
-		return cli.Usagef("a volume has a size above 0, and --kms-key needs one")
+	case min(s.RootGiB, s.DataGiB, s.SwapGiB) < 0:
+		return cli.Usagef("the size of a volume must be above 0")
+	case s.KMSKey != "" && max(s.RootGiB, s.DataGiB, s.SwapGiB) == 0:
+		return cli.Usagef("--kms-key needs --root-volume, --data-volume or --swap-volume")
 	}
 	s.Tags, err = pairs("tag", f.tags)
 	return err
@@ -115,79 +127,65 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err != nil {
 		return err
 	}
-	f.wait.status = cmp.Or(f.wait.status, userData.Config.StatusPrefix())
+	// An include cannot name the cluster here: a caller that could not read it would miss the run's instance.
 	f.spec.Cluster = userData.Config.Cluster.Name
 	launcher, err := account.launcher(ctx)
 	if err != nil {
 		return err
 	}
+	if err := f.preview(cmd, account, userData); err != nil {
+		return err
+	}
 	if f.dryRun {
 		return f.printRequest(cmd, launcher, userData)
 	}
-	waiter, err := f.wait.waiter(ctx, account) // before anything costs money
+	waiter, err := f.wait.waiter(ctx, account)
 	if err != nil {
 		return err
 	}
-	if f.spec.UserData, err = userData.Encode(ctx, f.userdata.spill, account.upload); err != nil {
-		return err
+	if !f.skipChecks {
+		if err := waiter.CheckAccess(ctx); err != nil {
+			return notLaunched(err)
+		}
 	}
-	instance, err := launcher.Launch(ctx, f.spec)
+	f.spec.UserData, err = userData.Encode(ctx, f.userdata.spill, account.upload)
 	if err != nil {
 		return err
 	}
-	outcome, err := f.await(ctx, launcher, waiter, instance)
-	f.wait.print(cmd, outcome, err)
-	result := launch.WaitResult{Err: err, State: outcome.State, Interrupted: ctx.Err() != nil, Keep: f.keep}
-	return finishLaunch(result, outcome.InstanceID, func() error { return terminate(ctx, launcher, waiter, outcome) })
+	run := launch.Run{
+		Launcher: launcher,
+		Waiter:   waiter,
+		Spec:     f.spec,
+		Timeout:  f.wait.timeout,
+		Keep:     f.keep,
+		Show:     func(outcome fleet.Outcome, err error) { f.wait.print(cmd, outcome, err) },
+	}
+	return run.Do(ctx)
 }
 
-// finishLaunch acts on the decision about the instance, and returns the command's error.
-func finishLaunch(result launch.WaitResult, instanceID string, terminate func() error) error {
-	const kept = "was not terminated, and the same run id finds it again"
-	switch launch.DecideTermination(result) {
-	case launch.Terminate:
-		return errors.Join(result.Err, terminate())
-	case launch.KeepInterrupted:
-		return fmt.Errorf("interrupted: %s %s", instanceID, kept)
-	case launch.KeepNotFailed:
-		return fmt.Errorf("%w; %s %s", result.Err, instanceID, kept)
-	case launch.KeepReady, launch.KeepRequested:
+// preview checks the config as the instance will see it, and takes the defaults of --status and --timeout from it.
+func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *launch.UserData) error {
+	settings, err := account.cloud().RegionalAWS(cmd.Context())
+	if err != nil {
+		return err
 	}
-	return result.Err
+	fetcher := fetch.New(fetch.Options{AWS: account.cloud().AWS})
+	preview := userData.Preview(cmd.Context(), f.spec, settings.Region, fetcher)
+	for _, why := range preview.Unread {
+		note("warning: an include was not checked: " + why)
+	}
+	f.wait.status = cmp.Or(f.wait.status, preview.StatusPrefix())
+	if !cmd.Flags().Changed("timeout") {
+		f.wait.timeout = preview.Timeout + bootAllowance
+	}
+	if err := preview.Check(); err != nil && !f.skipChecks {
+		return notLaunched(err)
+	}
+	return nil
 }
 
-// await follows the run to its other instance, if another caller has terminated ours as the younger of two.
-func (f *launchFlags) await(
-	ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, instance launch.Instance,
-) (fleet.Outcome, error) {
-	ctx, cancel := f.wait.withTimeout(ctx)
-	defer cancel()
-	for {
-		note("waiting for " + instance.ID)
-		outcome, err := waiter.Wait(ctx, instance.ID)
-		outcome.Address = cmp.Or(instance.IP, outcome.Address)
-		if err != nil && !errors.Is(err, launch.ErrGone) {
-			return outcome, err
-		}
-		other, _ := launcher.Find(ctx, f.spec)
-		if other.ID == "" || other.ID == instance.ID {
-			return outcome, err
-		}
-		instance = other
-	}
-}
-
-func terminate(ctx context.Context, launcher launch.Launcher, waiter fleet.Waiter, outcome fleet.Outcome) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-	defer cancel()
-	note("terminating " + outcome.InstanceID)
-	if err := launcher.Terminate(ctx, outcome.InstanceID); err != nil {
-		return fmt.Errorf("%s is still running: %w", outcome.InstanceID, err)
-	}
-	if waiter.Cluster == nil {
-		return nil
-	}
-	return waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName, outcome.Address)
+func notLaunched(err error) error {
+	return fmt.Errorf("%w\nNothing was launched. If the image or the node's role makes up for this, give --skip-checks", err)
 }
 
 var (

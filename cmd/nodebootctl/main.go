@@ -27,7 +27,13 @@ func main() {
 	}
 	root.PersistentFlags().StringVar(&account.region, "region", "",
 		"the AWS `REGION` (default: that of the usual AWS settings)")
-	root.AddCommand(userdataCommand(account), launchCommand(account), waitCommand(account), statusCommand(account))
+	root.AddCommand(
+		userdataCommand(account),
+		launchCommand(account),
+		waitCommand(account),
+		terminateCommand(account),
+		statusCommand(account),
+	)
 	os.Exit(cli.Execute(root))
 }
 

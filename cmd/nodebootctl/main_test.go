@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +29,8 @@ type fixture struct {
 	*world.World
 	t   *testing.T
 	dir string
+	// env is added to that of the world.
+	env []string
 }
 
 func setup(t *testing.T) fixture {
@@ -51,7 +54,7 @@ func (a fixture) exits(want int, line string, words ...string) string {
 	a.t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(a.t.Context(), "nodebootctl", strings.Fields(line)...)
-	cmd.Env = append(a.Env(), "GORACE=atexit_sleep_ms=0")
+	cmd.Env = slices.Concat(a.Env(), a.env, []string{"GORACE=atexit_sleep_ms=0"})
 	cmd.Dir = a.dir
 	cmd.Stderr = &stderr
 	stdout, _ := cmd.Output()

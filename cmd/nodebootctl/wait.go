@@ -5,10 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
@@ -17,44 +20,77 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
-// waitFlags are shared by wait and launch.
+// waitSearch is how long wait looks for the instance of a run, which may be about to be launched.
+const waitSearch = time.Minute
+
+// waitFlags are shared by wait and launch. Each declares --timeout itself.
 type waitFlags struct {
-	status, kubeconfig string
-	labels, untaint    []string
-	timeout            time.Duration
-	asJSON             bool
+	status          string
+	cluster         clusterFlags
+	labels, untaint []string
+	timeout         time.Duration
+	asJSON          bool
 }
 
 func (f *waitFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.status, "status", "", "the s3://`PREFIX` that the node's s3 reporter writes to")
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "confirm the Node with the credentials in `FILE`")
+	f.cluster.add(cmd, "confirm the Node")
 	flags.StringArrayVar(&f.labels, "label", nil, "set `KEY=VALUE` on the Node once it is bootstrapped; may be repeated")
 	flags.StringArrayVar(&f.untaint, "untaint", nil,
 		"remove the taint with this `KEY` once it is bootstrapped; may be repeated")
-	flags.DurationVar(&f.timeout, "timeout", 35*time.Minute,
-		"how long to wait; the default is longer than a node's own timeout")
 	flags.BoolVar(&f.asJSON, "json", false, "print the outcome as JSON")
+}
+
+// check returns the labels, or what is wrong with the flags.
+func (f *waitFlags) check() (map[string]string, error) {
+	labels, labelErr := pairs("label", f.labels)
+	if err := errors.Join(labelErr, checkPrefix(f.status), checkLabels(labels, f.untaint)); err != nil {
+		return nil, err
+	}
+	admits := len(f.labels)+len(f.untaint) > 0
+	needsCluster := f.status == "" || admits
+	if needsCluster && !f.cluster.given() && kube.InPod() {
+		f.cluster.inCluster = true
+	}
+	switch {
+	case f.status == "" && !f.cluster.given():
+		return nil, cli.Usagef("there is nothing to wait on: give --status, --kubeconfig, or both")
+	case admits && !f.cluster.given():
+		return nil, cli.Usagef("--label and --untaint need --kubeconfig")
+	case f.timeout <= 0:
+		return nil, cli.Usagef("--timeout must be longer than 0")
+	}
+	return labels, nil
+}
+
+// checkLabels refuses what the API server would refuse once the node is ready, and a taint that no Node can have.
+func checkLabels(labels map[string]string, untaint []string) error {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if len(validation.IsQualifiedName(key)) > 0 {
+			return cli.Usagef("--label: %q is not a valid label name", key)
+		}
+		if len(validation.IsValidLabelValue(labels[key])) > 0 {
+			return cli.Usagef("--label: %q is not a valid label value: use at most 63 letters, digits, - _ and .", labels[key])
+		}
+	}
+	for _, key := range untaint {
+		if len(validation.IsQualifiedName(key)) > 0 {
+			return cli.Usagef("--untaint: %q is not the key of a taint: leave out its value and its effect", key)
+		}
+	}
+	return nil
 }
 
 // waiter checks the flags and connects to the sources.
 func (f *waitFlags) waiter(ctx context.Context, account *account) (fleet.Waiter, error) {
-	labels, labelErr := pairs("label", f.labels)
-	if err := errors.Join(labelErr, checkPrefix(f.status)); err != nil {
+	labels, err := f.check()
+	if err != nil {
 		return fleet.Waiter{}, err
 	}
-	switch {
-	case f.status == "" && f.kubeconfig == "":
-		return fleet.Waiter{}, cli.Usagef("there is nothing to wait on: give --status, --kubeconfig, or both")
-	case f.kubeconfig == "" && len(f.labels)+len(f.untaint) > 0:
-		return fleet.Waiter{}, cli.Usagef("--label and --untaint need --kubeconfig")
-	case f.timeout <= 0:
-		return fleet.Waiter{}, cli.Usagef("--timeout must be longer than 0")
-	}
 	w := fleet.Waiter{Labels: labels, Untaint: f.untaint, Note: note}
-	w.AwaitEnd = func(context.Context, string) error { return nil }
 	if launcher, err := account.launcher(ctx); err == nil { // a cluster alone needs no AWS
-		w.AwaitEnd = launcher.AwaitEnd
+		w.Look = launcher.Look
 	}
 	if f.status != "" {
 		client, err := account.s3(ctx)
@@ -63,18 +99,8 @@ func (f *waitFlags) waiter(ctx context.Context, account *account) (fleet.Waiter,
 		}
 		w.Store = &fleet.Store{Client: client, Prefix: f.status}
 	}
-	if f.kubeconfig != "" {
-		cluster, err := kube.Open(f.kubeconfig, nil)
-		if err != nil {
-			return fleet.Waiter{}, err
-		}
-		w.Cluster = cluster
-	}
-	return w, nil
-}
-
-func (f *waitFlags) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("%w within %v", fleet.ErrTimeout, f.timeout))
+	w.Cluster, err = f.cluster.open()
+	return w, err
 }
 
 // print shows the outcome of a wait that ended with err. The caller shows err itself.
@@ -92,23 +118,53 @@ func (f *waitFlags) print(cmd *cobra.Command, o fleet.Outcome, err error) {
 }
 
 func waitCommand(account *account) *cobra.Command {
-	var flags waitFlags
+	var (
+		flags  waitFlags
+		target targetFlags
+	)
 	cmd := &cobra.Command{
-		Use:   "wait INSTANCE-ID",
+		Use:   "wait INSTANCE-ID|--run-id ID",
 		Short: "Wait until a node is ready (exit 0), or has failed or died (exit 1)",
-		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, cancel := flags.withTimeout(cmd.Context())
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := fleet.WithTimeout(cmd.Context(), flags.timeout)
 			defer cancel()
 			waiter, err := flags.waiter(ctx, account)
 			if err != nil {
 				return err
 			}
-			outcome, err := waiter.Wait(ctx, args[0])
+			instanceID, err := instanceToAwait(ctx, account, target)
+			if err != nil {
+				return err
+			}
+			outcome, err := waiter.Wait(ctx, instanceID)
 			flags.print(cmd, outcome, err)
 			return err
 		},
 	}
+	cmd.Flags().DurationVar(&flags.timeout, "timeout", 35*time.Minute,
+		"how long to wait; the default is longer than that of a node's own timeout")
 	flags.add(cmd)
+	target.add(cmd)
 	return cmd
+}
+
+// instanceToAwait returns, for a run, the instance that launch would find, or else its last one.
+func instanceToAwait(ctx context.Context, account *account, target targetFlags) (string, error) {
+	if target.runID == "" {
+		return target.instanceID, nil
+	}
+	launcher, err := account.launcher(ctx)
+	if err != nil {
+		return "", err
+	}
+	instances, err := launcher.OfRun(ctx, target.runID, target.cluster, waitSearch)
+	if err != nil {
+		return "", err
+	}
+	for _, instance := range instances {
+		if instance.Gone == nil {
+			return instance.ID, nil
+		}
+	}
+	return instances[len(instances)-1].ID, nil
 }

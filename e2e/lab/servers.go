@@ -72,6 +72,17 @@ func AWS(tb testing.TB, server string) aws.Config {
 	return cfg
 }
 
+// InstanceProfile makes an instance profile in moto, and returns its name.
+func InstanceProfile(tb testing.TB) string {
+	tb.Helper()
+	AWS(tb, Moto)
+	name := rand.Text()
+	Shell(tb, `curl -fsS --aws-sigv4 aws:amz:us-east-1:iam --user "$2" `+
+		`-d "Action=CreateInstanceProfile&Version=2010-05-08&InstanceProfileName=$1" "http://$3"`,
+		name, AccessKey+":"+SecretKey, Moto)
+	return name
+}
+
 // Env returns the environment for one of our programs beside the servers.
 func Env() []string {
 	return []string{

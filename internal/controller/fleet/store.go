@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // maxStatus is far more than a Status with the most steps takes. A node may write anything.
@@ -22,6 +24,22 @@ const maxStatus = 4 << 20
 type Store struct {
 	Client *bucket.Client
 	Prefix string
+}
+
+func (s Store) location(instanceID string) string { return bucket.Join(s.Prefix, instanceID+".json") }
+
+// readInstance makes one attempt to read an instance's Status. It returns nil if there is none yet.
+func (s Store) readInstance(ctx context.Context, instanceID string) (*bootstrap.Status, error) {
+	status, err := s.read(ctx, s.location(instanceID))
+	switch {
+	case retry.Status(err) == http.StatusNotFound && retry.Code(err) != "NoSuchBucket":
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case status.InstanceID != "" && status.InstanceID != instanceID:
+		return nil, fmt.Errorf("it is the Status of another instance, %.40q", status.InstanceID)
+	}
+	return &status, nil
 }
 
 // read makes one attempt to read the Status at an s3:// URL.

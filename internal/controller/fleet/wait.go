@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
@@ -29,8 +26,8 @@ type Waiter struct {
 	// Labels and Untaint are applied to the Node once it is bootstrapped.
 	Labels  map[string]string
 	Untaint []string
-	// AwaitEnd returns an error once the instance is dead, and nil when ctx ends.
-	AwaitEnd func(ctx context.Context, instanceID string) error
+	// Look asks the cloud once, and returns nil for a machine that runs, a *Gone or ErrUnknown. It may be nil.
+	Look func(ctx context.Context, instanceID string) error
 	// Note reports progress.
 	Note func(string)
 }
@@ -42,23 +39,48 @@ type Outcome struct {
 	NodeName   string           `json:"node-name"`
 	State      bootstrap.State  `json:"state"`
 	Error      *bootstrap.Event `json:"error,omitempty"`
+	// WasReady is set if any source has shown the node ready.
+	WasReady bool `json:"-"`
+	// Unreadable says why a source could not be read all along, and is nil if every one could.
+	Unreadable error `json:"-"`
 }
 
 // ErrFailed says that the node has reported a failure, which is in the Outcome.
 var ErrFailed = errors.New("the node has failed")
 
-// ErrTimeout is wrapped by the cause with which a caller ends a wait that has taken too long.
+// ErrTimeout is wrapped by the error of a wait that has taken too long.
 var ErrTimeout = errors.New("the node was not ready")
 
-// update is what one source has learned: a Status, a Sighting, or an error that ends the wait.
-type update struct {
-	status *bootstrap.Status
-	seen   *kube.Sighting
-	err    error
+// WithTimeout returns a context that ends a wait with ErrTimeout.
+func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%w within %v", ErrTimeout, timeout))
 }
 
 // Wait returns when the node is ready, and admitted to the cluster if there is one. Every other end is an error.
 func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
+	p := w.newProgress(instanceID)
+	err := w.watch(ctx, p)
+	p.outcome.Unreadable = p.unreadable()
+	if err != nil {
+		return p.outcome, err
+	}
+	if w.Look != nil {
+		if err := w.confirmRunning(ctx, instanceID, p.reported); err != nil {
+			return p.outcome, err
+		}
+	}
+	if w.Cluster == nil || len(w.Labels)+len(w.Untaint) == 0 {
+		return p.outcome, nil
+	}
+	if err := w.Cluster.Admit(ctx, p.outcome.NodeName, w.Labels, w.Untaint); err != nil {
+		return p.outcome, fmt.Errorf("label and untaint the Node %s: %w", p.outcome.NodeName, err)
+	}
+	return p.outcome, nil
+}
+
+// watch listens to all sources until one ends the wait.
+func (w Waiter) watch(ctx context.Context, p *progress) error {
+	instanceID := p.outcome.InstanceID
 	var sources sync.WaitGroup
 	defer sources.Wait()
 	listening, stop := context.WithCancel(ctx)
@@ -70,10 +92,12 @@ func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
 		case <-listening.Done():
 		}
 	}
-	sources.Go(func() {
-		err := w.AwaitEnd(listening, instanceID)
-		send(update{err: err})
-	})
+	if w.Look != nil {
+		sources.Go(func() {
+			err := w.watchInstance(listening, instanceID)
+			send(update{err: err})
+		})
+	}
 	if w.Store != nil {
 		sources.Go(func() {
 			err := w.poll(listening, instanceID, send)
@@ -86,26 +110,22 @@ func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
 			send(update{err: err})
 		})
 	}
-	outcome, err := w.listen(ctx, updates, instanceID)
-	if err != nil || w.Cluster == nil || len(w.Labels)+len(w.Untaint) == 0 {
-		return outcome, err
-	}
-	if err := w.Cluster.Admit(ctx, outcome.NodeName, w.Labels, w.Untaint); err != nil {
-		return outcome, fmt.Errorf("label and untaint the Node %s: %w", outcome.NodeName, err)
-	}
-	return outcome, nil
+	return w.listen(ctx, updates, p)
 }
 
 func sightingUpdate(s kube.Sighting) update {
-	if s.State == bootstrap.Failed {
-		return update{seen: &s, err: ErrFailed}
+	switch s.State {
+	case "":
+		return update{from: fromCluster}
+	case bootstrap.Failed:
+		return update{from: fromCluster, seen: &s, err: ErrFailed}
+	default:
+		return update{from: fromCluster, seen: &s}
 	}
-	return update{seen: &s}
 }
 
 // listen collects updates until one ends the wait.
-func (w Waiter) listen(ctx context.Context, updates <-chan update, instanceID string) (Outcome, error) {
-	p := progress{outcome: Outcome{InstanceID: instanceID}, note: w.Note}
+func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) error {
 	var (
 		pendingErr error // returned when grace fires, unless a failed Status comes first
 		grace      <-chan time.Time
@@ -114,105 +134,63 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, instanceID st
 		var u update
 		select {
 		case <-ctx.Done():
-			return p.outcome, fmt.Errorf("%w; last status: %s", context.Cause(ctx), cmp.Or(p.shown, "none"))
+			timeout := fmt.Errorf("%w; last status: %s", context.Cause(ctx), cmp.Or(p.shown, "none"))
+			return cmp.Or(pendingErr, timeout)
 		case <-grace:
-			return p.outcome, pendingErr
+			return pendingErr
 		case u = <-updates:
 		}
-		p.apply(u, w.Store != nil)
+		p.apply(u)
 		switch {
 		case u.status != nil && u.status.State == bootstrap.Failed:
-			return p.outcome, ErrFailed
+			return ErrFailed
 		case pendingErr != nil:
 			continue
-		case p.outcome.State == bootstrap.Ready && w.confirms(u):
-			return p.outcome, nil
+		case w.showsReady(u):
+			return nil
 		case u.err == nil || ctx.Err() != nil:
 			continue
 		case w.Store == nil:
-			return p.outcome, u.err
+			return u.err
 		}
 		pendingErr = u.err
 		grace = time.After(statusGrace)
 	}
 }
 
-// confirms reports whether an update is enough to call a node ready. With a cluster, only its Node is.
-func (w Waiter) confirms(u update) bool { return w.Cluster == nil || u.seen != nil }
-
-// progress is what is known of a node so far, and the last line that was shown about it.
-type progress struct {
-	outcome Outcome
-	shown   string
-	note    func(string)
-}
-
-// apply records an update. If there is a store, only its more detailed Statuses are shown.
-func (p *progress) apply(u update, hasStore bool) {
-	switch {
-	case u.status != nil:
-		p.applyStatus(*u.status)
-	case u.seen != nil:
-		p.applySighting(*u.seen)
-		if !hasStore {
-			p.show(fmt.Sprint(u.seen.State, ": ", u.seen.Message))
-		}
+// showsReady reports whether an update is enough to call a node ready. With a cluster, only its Node is.
+func (w Waiter) showsReady(u update) bool {
+	if w.Cluster != nil {
+		return u.seen != nil && u.seen.State == bootstrap.Ready
 	}
-}
-
-func (p *progress) applyStatus(s bootstrap.Status) {
-	p.outcome.NodeName = cmp.Or(p.outcome.NodeName, s.NodeName)
-	p.outcome.Address = s.Address
-	p.outcome.State = s.State
-	if s.State == bootstrap.Failed {
-		p.outcome.Error = s.Error
-		return
-	}
-	step, _ := s.Current()
-	p.show(strings.TrimSpace(fmt.Sprint(s.State, " ", cmp.Or(step.ID, s.Phase), " ", step.Name)))
-}
-
-func (p *progress) applySighting(s kube.Sighting) {
-	p.outcome.NodeName = s.Node
-	p.outcome.Address = cmp.Or(p.outcome.Address, s.Address)
-	p.outcome.State = s.State
-	if s.State == bootstrap.Failed {
-		p.outcome.Error = &bootstrap.Event{
-			Message: s.Message,
-			Detail:  bootstrap.Detail{Reason: s.Reason, Hint: s.Reason.Remedy()},
-		}
-	}
-}
-
-func (p *progress) show(line string) {
-	if line != p.shown {
-		p.note(line)
-		p.shown = line
-	}
+	return u.status != nil && u.status.State == bootstrap.Ready
 }
 
 // poll reads the Status until ctx ends, or until an error that a retry cannot fix.
 func (w Waiter) poll(ctx context.Context, instanceID string, send func(update)) error {
-	location := bucket.Join(w.Store.Prefix, instanceID+".json")
+	location := w.Store.location(instanceID)
 	warned := false
-	for ctx.Err() == nil {
-		status, err := w.Store.read(ctx, location)
+	for {
+		status, err := w.Store.readInstance(ctx, instanceID)
 		switch {
-		case err == nil:
-			send(update{status: &status})
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // the wait is over, and has its own error
 		case isPermanent(err):
 			return fmt.Errorf("%s: %w", location, err)
-		case retry.Status(err) != http.StatusNotFound && !warned && ctx.Err() == nil:
+		case err != nil && !warned:
 			warned = true // without s3:ListBucket, 403 is also what "not yet" looks like
 			w.Note(fmt.Sprintf("%s: %v; retrying", location, err))
 		}
-		_ = retry.Sleep(ctx, pollPause) // the loop checks ctx
+		send(update{from: fromStore, status: status, readErr: err})
+		_ = retry.Sleep(ctx, pollPause) // the next read checks ctx
 	}
-	return nil
 }
 
 // isPermanent recognises a missing bucket, and failures with a reason of their own, such as missing credentials.
 func isPermanent(err error) bool {
+	if err == nil {
+		return false
+	}
 	if retry.Code(err) == "NoSuchBucket" {
 		return true
 	}

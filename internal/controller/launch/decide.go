@@ -1,25 +1,26 @@
 package launch
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 )
 
 // This file decides which instances are terminated. It does no I/O.
 
-// WaitResult is how the wait for a launched instance ended.
+// errSuperseded ends the wait for an instance when an older one of the same run turns up.
+var errSuperseded = errors.New("another caller has launched an instance for this run")
+
+// WaitResult is how the wait for an instance ended.
 type WaitResult struct {
 	// Err is the wait's error, and nil for a node that is ready.
 	Err error
-	// State is the last state that the node reported, if any.
-	State bootstrap.State
+	// Ours is set if this process launched the instance.
+	Ours bool
+	// WasReady is set if the node has been seen ready.
+	WasReady bool
+	// Unreadable is set unless the node's status could be read all along.
+	Unreadable bool
 	// Interrupted is set if the command was cancelled, for example by Ctrl-C.
 	Interrupted bool
 	// Keep is the --keep flag.
@@ -29,51 +30,64 @@ type WaitResult struct {
 // Decision is what happens to an instance after the wait, and why.
 type Decision string
 
-// Every decision but Terminate leaves the instance as it is.
+// Only Terminate touches the instance. It and DeleteNode also delete its Node.
 const (
-	KeepReady       Decision = "keep: the node is ready"
-	KeepInterrupted Decision = "keep: the command was interrupted"
-	KeepRequested   Decision = "keep: --keep is set"
-	KeepNotFailed   Decision = "keep: the error is not the node's"
 	Terminate       Decision = "terminate"
+	DeleteNode      Decision = "it is terminated already"
+	KeepReady       Decision = "the node is ready"
+	KeepRequested   Decision = "--keep is set"
+	KeepInterrupted Decision = "the command was interrupted"
+	KeepNotFailed   Decision = "the node has not reported a failure"
+	KeepNotOurs     Decision = "an earlier call launched it"
+	KeepWasReady    Decision = "the node has reported ready"
+	KeepUnreadable  Decision = "its status could not be read all along"
 )
 
-// DecideTermination terminates an instance only for the node's own failure. An error of
-// the controller, such as a refused token, must not terminate a node that may be running jobs.
+// DecideTermination terminates an instance on evidence that its node has failed. Without that, it must be
+// this process's own, and either have run out of time in plain view, or be a second one for the same run.
 func DecideTermination(r WaitResult) Decision {
+	gone, isGone := errors.AsType[*fleet.Gone](r.Err)
 	switch {
 	case r.Err == nil:
 		return KeepReady
 	case r.Interrupted:
 		return KeepInterrupted
+	case errors.Is(r.Err, errSuperseded):
+		return decideWithoutFailure(r)
 	case r.Keep:
 		return KeepRequested
-	case errors.Is(r.Err, fleet.ErrFailed), errors.Is(r.Err, ErrGone):
+	case errors.Is(r.Err, fleet.ErrFailed):
 		return Terminate
-	case errors.Is(r.Err, fleet.ErrTimeout) && r.State != bootstrap.Ready:
-		return Terminate
+	case isGone && gone.IsTerminated():
+		return DeleteNode
+	case errors.Is(r.Err, fleet.ErrTimeout):
+		return decideWithoutFailure(r)
 	default:
 		return KeepNotFailed
 	}
 }
 
-// chooseInstance picks the instance to keep among those with one run id, and the ids of the duplicates to terminate.
-// Every caller must pick the same one: the oldest, and of those the lowest id. Other clusters' instances are ignored.
-func chooseInstance(found []types.Instance, cluster string) (keep Instance, duplicates []string) {
-	ours := slices.DeleteFunc(slices.Clone(found), func(i types.Instance) bool {
-		return tagOf(i, clusterTag) != cluster
-	})
-	if len(ours) == 0 {
-		return Instance{}, nil
+func decideWithoutFailure(r WaitResult) Decision {
+	switch {
+	case !r.Ours:
+		return KeepNotOurs
+	case r.WasReady:
+		return KeepWasReady
+	case r.Unreadable && !errors.Is(r.Err, errSuperseded):
+		return KeepUnreadable
+	default:
+		return Terminate
 	}
-	slices.SortFunc(ours, func(a, b types.Instance) int {
-		return cmp.Or(
-			aws.ToTime(a.LaunchTime).Compare(aws.ToTime(b.LaunchTime)),
-			cmp.Compare(*a.InstanceId, *b.InstanceId),
-		)
-	})
-	for _, duplicate := range ours[1:] {
-		duplicates = append(duplicates, *duplicate.InstanceId)
+}
+
+// lostForCapacity returns the cause if EC2 has terminated an instance because its zone ran out, and otherwise nil.
+func lostForCapacity(err error) *fleet.Gone {
+	gone, isGone := errors.AsType[*fleet.Gone](err)
+	if !isGone || !gone.IsTerminated() {
+		return nil
 	}
-	return instanceOf(ours[0]), duplicates
+	if gone.Code == "Server.InsufficientInstanceCapacity" || gone.Code == "Server.SpotInstanceTermination" {
+		return gone
+	}
+	return nil
 }

@@ -7,38 +7,49 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
-
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 )
 
 func TestDecideTermination(t *testing.T) {
 	var (
-		failed  = fleet.ErrFailed
-		gone    = fmt.Errorf("%w: i-1 is stopped", ErrGone)
-		timeout = fmt.Errorf("%w within 1s", fleet.ErrTimeout)
-		refused = errors.New("HTTP 401 Unauthorized")
+		failed     = fleet.ErrFailed
+		stopped    = &fleet.Gone{State: "stopped"}
+		terminated = &fleet.Gone{State: "terminated"}
+		timeout    = fmt.Errorf("%w within 1s", fleet.ErrTimeout)
+		refused    = errors.New("HTTP 401 Unauthorized")
 	)
 	for name, tc := range map[string]struct {
 		result WaitResult
 		want   Decision
 	}{
-		"ready":                        {WaitResult{State: bootstrap.Ready}, KeepReady},
-		"ready, then interrupted":      {WaitResult{State: bootstrap.Ready, Interrupted: true}, KeepReady},
-		"failed":                       {WaitResult{Err: failed, State: bootstrap.Failed}, Terminate},
+		"ready":                   {WaitResult{Ours: true}, KeepReady},
+		"ready, then interrupted": {WaitResult{Ours: true, Interrupted: true}, KeepReady},
+
+		"failed":                       {WaitResult{Err: failed, Ours: true}, Terminate},
+		"failed, and found":            {WaitResult{Err: failed}, Terminate},
+		"failed, after a denied read":  {WaitResult{Err: failed, Unreadable: true}, Terminate},
 		"failed, with --keep":          {WaitResult{Err: failed, Keep: true}, KeepRequested},
 		"failed, then interrupted":     {WaitResult{Err: failed, Interrupted: true}, KeepInterrupted},
-		"interrupted, with --keep":     {WaitResult{Err: failed, Interrupted: true, Keep: true}, KeepInterrupted},
-		"gone":                         {WaitResult{Err: gone}, Terminate},
-		"gone after ready":             {WaitResult{Err: gone, State: bootstrap.Ready}, Terminate},
-		"gone, with --keep":            {WaitResult{Err: gone, Keep: true}, KeepRequested},
-		"timeout without a report":     {WaitResult{Err: timeout}, Terminate},
-		"timeout while running":        {WaitResult{Err: timeout, State: bootstrap.Running}, Terminate},
-		"timeout after ready":          {WaitResult{Err: timeout, State: bootstrap.Ready}, KeepNotFailed},
-		"timeout, with --keep":         {WaitResult{Err: timeout, Keep: true}, KeepRequested},
-		"controller error":             {WaitResult{Err: refused, State: bootstrap.Running}, KeepNotFailed},
-		"controller error after ready": {WaitResult{Err: refused, State: bootstrap.Ready}, KeepNotFailed},
+		"interrupted, and with --keep": {WaitResult{Err: failed, Interrupted: true, Keep: true}, KeepInterrupted},
+
+		"stopped":                 {WaitResult{Err: stopped, Ours: true}, KeepNotFailed},
+		"terminated":              {WaitResult{Err: terminated}, DeleteNode},
+		"terminated, with --keep": {WaitResult{Err: terminated, Keep: true}, KeepRequested},
+		"unknown to EC2":          {WaitResult{Err: fleet.ErrUnknown, Ours: true}, KeepNotFailed},
+
+		"timeout":                 {WaitResult{Err: timeout, Ours: true}, Terminate},
+		"timeout, and found":      {WaitResult{Err: timeout}, KeepNotOurs},
+		"timeout, and unreadable": {WaitResult{Err: timeout, Ours: true, Unreadable: true}, KeepUnreadable},
+		"timeout after ready":     {WaitResult{Err: timeout, Ours: true, WasReady: true}, KeepWasReady},
+		"timeout, with --keep":    {WaitResult{Err: timeout, Ours: true, Keep: true}, KeepRequested},
+
+		"our second instance":              {WaitResult{Err: errSuperseded, Ours: true}, Terminate},
+		"our second instance, with --keep": {WaitResult{Err: errSuperseded, Ours: true, Keep: true}, Terminate},
+		"our second instance, but ready":   {WaitResult{Err: errSuperseded, Ours: true, WasReady: true}, KeepWasReady},
+		"another's second instance":        {WaitResult{Err: errSuperseded}, KeepNotOurs},
+
+		"controller error":             {WaitResult{Err: refused, Ours: true}, KeepNotFailed},
+		"controller error after ready": {WaitResult{Err: refused, Ours: true, WasReady: true}, KeepNotFailed},
 	} {
 		if got := DecideTermination(tc.result); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
@@ -46,43 +57,15 @@ func TestDecideTermination(t *testing.T) {
 	}
 }
 
-func TestChooseInstance(t *testing.T) {
-	instance := func(id string, launched int64, cluster string) types.Instance {
-		i := types.Instance{InstanceId: &id, LaunchTime: new(time.Unix(launched, 0))}
-		if cluster != "" {
-			i.Tags = []types.Tag{{Key: new(clusterTag), Value: &cluster}}
-		}
-		return i
+func TestEveryCallerOrdersInstancesAlike(t *testing.T) {
+	launched := func(id string, second int64) Instance { return Instance{ID: id, LaunchTime: time.Unix(second, 0)} }
+	instances := []Instance{launched("i-3", 2), launched("i-2", 2), launched("i-4", 1), launched("i-1", 3)}
+	slices.SortFunc(instances, byAge)
+	var got []string
+	for _, instance := range instances {
+		got = append(got, instance.ID)
 	}
-	for name, tc := range map[string]struct {
-		found          []types.Instance
-		cluster        string
-		wantKeep       string
-		wantDuplicates []string
-	}{
-		"none": {},
-		"one":  {found: []types.Instance{instance("i-1", 1, "")}, wantKeep: "i-1"},
-		"the oldest is kept": {
-			found:          []types.Instance{instance("i-1", 2, ""), instance("i-2", 3, ""), instance("i-3", 1, "")},
-			wantKeep:       "i-3",
-			wantDuplicates: []string{"i-1", "i-2"},
-		},
-		"the lowest id breaks a tie": {
-			found:          []types.Instance{instance("i-2", 1, ""), instance("i-1", 1, "")},
-			wantKeep:       "i-1",
-			wantDuplicates: []string{"i-2"},
-		},
-		"other clusters are ignored": {
-			found:    []types.Instance{instance("i-1", 1, "b"), instance("i-2", 2, "a"), instance("i-3", 3, "")},
-			cluster:  "a",
-			wantKeep: "i-2",
-		},
-		"only another cluster has one": {found: []types.Instance{instance("i-1", 1, "b")}},
-	} {
-		keep, duplicates := chooseInstance(tc.found, tc.cluster)
-		if keep.ID != tc.wantKeep || !slices.Equal(duplicates, tc.wantDuplicates) {
-			t.Errorf("%s: got %q and duplicates %q, want %q and %q",
-				name, keep.ID, duplicates, tc.wantKeep, tc.wantDuplicates)
-		}
+	if want := []string{"i-4", "i-2", "i-3", "i-1"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
@@ -35,30 +36,25 @@ var zonalCodes = []string{
 // limitCodes are the error codes for an account's instance limit.
 var limitCodes = []string{"InstanceLimitExceeded", "VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"}
 
-// maxGenerations bounds how often one run id can have been launched and terminated while EC2 remembers its tokens.
-const maxGenerations = 50
+// newResourceCodes are how EC2 refuses something that was made a moment ago, and that it does not see yet.
+var newResourceCodes = []string{
+	"InvalidGroup.NotFound", "InvalidKeyPair.NotFound", "InvalidNetworkInterfaceID.NotFound",
+}
+
+const (
+	// maxGenerations bounds how often one run id can have been launched and terminated while EC2 remembers its tokens.
+	maxGenerations = 50
+	// newResourceTimeout is how long EC2 is given to see a new instance, instance profile or the like.
+	newResourceTimeout = 30 * time.Second
+	// launchTimeSlack allows for EC2 giving its times in whole seconds.
+	launchTimeSlack = 2 * time.Second
+)
 
 // Launcher talks to EC2.
 type Launcher struct {
 	EC2 *ec2.Client
 	// Note reports progress.
 	Note func(string)
-}
-
-// Instance is a launched instance.
-type Instance struct{ ID, IP string }
-
-func instanceOf(i types.Instance) Instance {
-	return Instance{ID: aws.ToString(i.InstanceId), IP: aws.ToString(i.PrivateIpAddress)}
-}
-
-func tagOf(i types.Instance, key string) string {
-	for _, tag := range i.Tags {
-		if aws.ToString(tag.Key) == key {
-			return aws.ToString(tag.Value)
-		}
-	}
-	return ""
 }
 
 // call makes a call with retries. A lack of capacity comes as a 500, but is not transient.
@@ -75,8 +71,12 @@ func call[In, Out any](
 	})
 }
 
-// Plan returns the request that Launch would make first.
+// Plan returns the request that a launch would make first.
 func (l Launcher) Plan(ctx context.Context, s Spec) (*ec2.RunInstancesInput, error) {
+	s, err := l.withRootDevice(ctx, s)
+	if err != nil {
+		return nil, err
+	}
 	subnets, err := l.subnets(ctx, s)
 	if err != nil {
 		return nil, err
@@ -84,28 +84,51 @@ func (l Launcher) Plan(ctx context.Context, s Spec) (*ec2.RunInstancesInput, err
 	return s.request(subnets[0]), nil
 }
 
-// Launch returns the run's instance, and launches it if there is none.
-func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
-	if found, err := l.Find(ctx, s); err != nil || found.ID != "" {
-		return found, err
+// withRootDevice looks up the name under which the image has its root volume, if that is to be changed.
+func (l Launcher) withRootDevice(ctx context.Context, s Spec) (Spec, error) {
+	if s.RootGiB == 0 {
+		return s, nil
+	}
+	out, err := call(ctx, l.EC2.DescribeImages, &ec2.DescribeImagesInput{ImageIds: []string{s.Image}})
+	if err != nil {
+		return s, fmt.Errorf("find the root device of %s: %w", s.Image, err)
+	}
+	if len(out.Images) == 0 || out.Images[0].RootDeviceType == types.DeviceTypeInstanceStore {
+		return s, fmt.Errorf("%s is not an image with its root on EBS", s.Image)
+	}
+	s.rootDevice = aws.ToString(out.Images[0].RootDeviceName)
+	return s, nil
+}
+
+// launch launches an instance into the first subnet that has capacity.
+// lost are the run's instances that EC2 has taken back, whose subnets have none.
+func (l Launcher) launch(ctx context.Context, s Spec, lost []Instance) (Instance, error) {
+	s, err := l.withRootDevice(ctx, s)
+	if err != nil {
+		return Instance{}, err
 	}
 	subnets, err := l.subnets(ctx, s)
 	if err != nil {
 		return Instance{}, err
 	}
-	for _, subnet := range subnets {
+	for _, place := range subnets {
+		// An existing interface has its own subnet.
+		i := slices.IndexFunc(lost, func(i Instance) bool { return i.Subnet == place.id || s.Interface != "" })
+		if i >= 0 {
+			err = lost[i].Gone
+			continue
+		}
 		var launched Instance
-		launched, err = l.launchInto(ctx, s, subnet)
+		launched, err = l.launchInto(ctx, s, place)
 		switch code := retry.Code(err); {
 		case err == nil:
-			found, _ := l.Find(ctx, s) // it may not show ours yet
-			return cmp.Or(found, launched), nil
+			return launched, nil
 		case slices.Contains(limitCodes, code):
 			return Instance{}, fmt.Errorf("%w: %w", ErrLimit, err)
 		case !slices.Contains(zonalCodes, code):
 			return Instance{}, err
 		default:
-			l.Note(fmt.Sprintf("%s: %s", cmp.Or(subnet, s.Interface), code))
+			l.Note(fmt.Sprintf("%s: %s", cmp.Or(place.id, s.Interface), code))
 		}
 	}
 	if retry.Code(err) == "Unsupported" {
@@ -119,97 +142,64 @@ func (l Launcher) Launch(ctx context.Context, s Spec) (Instance, error) {
 
 // launchInto derives its client token from the run, so that EC2 answers a repeated request with the same
 // instance. If that one is gone, or was requested with other parameters, the next token is tried.
-func (l Launcher) launchInto(ctx context.Context, s Spec, subnet string) (Instance, error) {
-	in := s.request(subnet)
+func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instance, error) {
+	in := s.request(place)
 	for generation := range maxGenerations {
-		token := sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, subnet, generation))
+		token := sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, place.id, generation))
 		in.ClientToken = aws.String(fmt.Sprintf("%x", token))
-		out, err := call(ctx, l.EC2.RunInstances, in)
-		if err == nil && len(out.Instances) > 0 && goneState(out.Instances[0]) == "" {
-			return instanceOf(out.Instances[0]), nil
+		launched, err := l.runInstance(ctx, in)
+		if err == nil && launched.Gone == nil {
+			launched.Subnet = place.id
+			return launched, nil
 		}
 		if err != nil && !strings.HasPrefix(retry.Code(err), "Idempotent") {
 			return Instance{}, err
 		}
-		if found, err := l.Find(ctx, s); err != nil || found.ID != "" {
-			return found, err
+		found, err := l.running(ctx, s)
+		if err != nil {
+			return Instance{}, err
+		}
+		if len(found) > 0 {
+			return found[0], nil
 		}
 	}
 	return Instance{}, fmt.Errorf("the run id has been used %d times: choose another", maxGenerations)
 }
 
-// Find returns the pending or running instance of a run, or none. EC2 keeps client tokens for each zone,
-// so two callers may each have launched one. All then keep the oldest, and terminate the others.
-func (l Launcher) Find(ctx context.Context, s Spec) (Instance, error) {
-	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(s.RunID)
-	found, err := l.describe(ctx, &ec2.DescribeInstancesInput{Filters: []types.Filter{
-		filter("tag:"+runTag, literal), filter("instance-state-name", "pending", "running"),
-	}})
+// runInstance makes the request, and finds out whether the instance is new or the answer to an earlier one.
+func (l Launcher) runInstance(ctx context.Context, in *ec2.RunInstancesInput) (Instance, error) {
+	began := time.Now()
+	noted := false
+	out, err := retry.Value(ctx, newResourceTimeout, func() (*ec2.RunInstancesOutput, error) {
+		out, err := call(ctx, l.EC2.RunInstances, in)
+		if !mayBeNewResource(err) {
+			return out, retry.Permanent(err)
+		}
+		if !noted {
+			noted = true
+			l.Note(fmt.Sprintf("%v; retrying for %v, in case it is new", err, newResourceTimeout))
+		}
+		return nil, retry.Transient(err)
+	})
 	if err != nil {
 		return Instance{}, err
 	}
-	keep, duplicates := chooseInstance(found, s.Cluster)
-	for _, id := range duplicates {
-		l.Note("terminating " + id + ", a second instance of this run")
-		err = errors.Join(err, l.Terminate(ctx, id))
+	if len(out.Instances) == 0 {
+		return Instance{}, errors.New("EC2 answered the launch without an instance")
 	}
-	return keep, err
+	instance := instanceOf(out.Instances[0])
+	now, known := awsmiddleware.GetServerTime(out.ResultMetadata) // our own clock may be wrong
+	if !known {
+		now = time.Now()
+	}
+	instance.Ours = instance.LaunchTime.IsZero() || now.Sub(instance.LaunchTime) <= time.Since(began)+launchTimeSlack
+	return instance, nil
 }
 
-func (l Launcher) describe(ctx context.Context, in *ec2.DescribeInstancesInput) (found []types.Instance, err error) {
-	out, err := call(ctx, l.EC2.DescribeInstances, in)
-	if err != nil {
-		return nil, fmt.Errorf("describe instances: %w", err)
+func mayBeNewResource(err error) bool {
+	code := retry.Code(err)
+	if code == "InvalidParameterValue" {
+		return strings.Contains(strings.ToLower(err.Error()), "profile")
 	}
-	for _, reservation := range out.Reservations {
-		found = append(found, reservation.Instances...)
-	}
-	return found, nil
-}
-
-// goneState returns the state and reason of an instance that is neither pending nor running, or else "".
-func goneState(i types.Instance) string {
-	if i.State == nil {
-		return ""
-	}
-	if i.State.Name == types.InstanceStateNamePending || i.State.Name == types.InstanceStateNameRunning {
-		return ""
-	}
-	reason := cmp.Or(i.StateReason, new(types.StateReason))
-	return strings.TrimSuffix(string(i.State.Name)+": "+aws.ToString(reason.Message), ": ")
-}
-
-// ErrGone is wrapped by the error for an instance that has stopped or been terminated.
-var ErrGone = errors.New("the instance is gone")
-
-// AwaitEnd returns ErrGone when an instance stops or is terminated, and nil when ctx ends.
-func (l Launcher) AwaitEnd(ctx context.Context, id string) error {
-	// EC2 may not know a new instance at first.
-	const unknownFor = time.Minute
-	began := time.Now()
-	for ctx.Err() == nil {
-		found, err := l.describe(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
-		switch unknown := retry.Code(err) == "InvalidInstanceID.NotFound"; {
-		case len(found) > 0 && goneState(found[0]) != "":
-			return fmt.Errorf("%w: %s is %s", ErrGone, id, goneState(found[0]))
-		case unknown && time.Since(began) > unknownFor:
-			return fmt.Errorf("%w: EC2 does not know %s", ErrGone, id)
-		case err != nil && !unknown && ctx.Err() == nil:
-			l.Note(fmt.Sprintf("cannot tell whether the instance is running: %v", err))
-			<-ctx.Done()
-		}
-		_ = retry.Sleep(ctx, 3*time.Second) // the loop checks ctx
-	}
-	return nil
-}
-
-// Terminate terminates an instance.
-func (l Launcher) Terminate(ctx context.Context, id string) error {
-	return retry.Do(ctx, 30*time.Second, func() error {
-		_, err := call(ctx, l.EC2.TerminateInstances, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})
-		if retry.Code(err) == "InvalidInstanceID.NotFound" {
-			return retry.Transient(err)
-		}
-		return retry.Permanent(err)
-	})
+	return slices.Contains(newResourceCodes, code)
 }

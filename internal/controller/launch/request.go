@@ -30,9 +30,11 @@ type Spec struct {
 	Tags                             map[string]string
 	UserData                         []byte
 
-	// DataGiB and SwapGiB are encrypted volumes at /dev/sdb and /dev/sdc, unless they are 0.
-	DataGiB, SwapGiB   int32
-	VolumeType, KMSKey string
+	// RootGiB replaces the size of the image's root volume. DataGiB and SwapGiB are volumes at /dev/sdb and /dev/sdc.
+	// Each that is not 0 is encrypted, with VolumeType and KMSKey.
+	RootGiB, DataGiB, SwapGiB int32
+	VolumeType, KMSKey        string
+	rootDevice                string
 
 	Spot     bool
 	MaxPrice string
@@ -44,7 +46,7 @@ type Spec struct {
 }
 
 // request is the call that launches the instance into a subnet, which is empty for a given interface.
-func (s Spec) request(subnet string) *ec2.RunInstancesInput {
+func (s Spec) request(place subnet) *ec2.RunInstancesInput {
 	in := &ec2.RunInstancesInput{
 		MinCount:     aws.Int32(1),
 		MaxCount:     aws.Int32(1),
@@ -57,7 +59,13 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 			HttpPutResponseHopLimit: aws.Int32(2), // the second hop is for containers
 			InstanceMetadataTags:    "enabled",
 		},
-		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{s.networkInterface(subnet)},
+		NetworkInterfaces: []types.InstanceNetworkInterfaceSpecification{s.networkInterface(place)},
+	}
+	if place.ipv6Only {
+		in.MetadataOptions.HttpProtocolIpv6 = "enabled"
+	}
+	if s.hiddenTag() != "" {
+		in.MetadataOptions.InstanceMetadataTags = "disabled" // EC2 would refuse the launch
 	}
 	if strings.HasPrefix(s.Profile, "arn:") {
 		in.IamInstanceProfile = &types.IamInstanceProfileSpecification{Arn: &s.Profile}
@@ -76,6 +84,9 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 			},
 		}
 	}
+	if s.RootGiB > 0 {
+		in.BlockDeviceMappings = append(in.BlockDeviceMappings, s.volume(s.rootDevice, s.RootGiB))
+	}
 	if s.DataGiB > 0 {
 		in.BlockDeviceMappings = append(in.BlockDeviceMappings, s.volume("/dev/sdb", s.DataGiB))
 	}
@@ -86,15 +97,18 @@ func (s Spec) request(subnet string) *ec2.RunInstancesInput {
 	return in
 }
 
-func (s Spec) networkInterface(subnet string) types.InstanceNetworkInterfaceSpecification {
+func (s Spec) networkInterface(place subnet) types.InstanceNetworkInterfaceSpecification {
 	nic := types.InstanceNetworkInterfaceSpecification{DeviceIndex: aws.Int32(0)}
 	if s.Interface != "" {
 		nic.NetworkInterfaceId = &s.Interface
 		return nic
 	}
-	nic.SubnetId = &subnet
+	nic.SubnetId = &place.id
 	nic.Groups = s.SecurityGroups
 	nic.DeleteOnTermination = aws.Bool(true)
+	if place.ipv6Only {
+		nic.Ipv6AddressCount = aws.Int32(1)
+	}
 	if s.EFA {
 		nic.InterfaceType = aws.String("efa")
 	}
@@ -116,7 +130,18 @@ func (s Spec) volume(device string, gib int32) types.BlockDeviceMapping {
 
 var metadataTagKey = regexp.MustCompile(`^[\w+=,.:@-]+$`)
 
-func (s Spec) tag(in *ec2.RunInstancesInput) {
+// hiddenTag returns a key that EC2 cannot show in the metadata, and that so keeps all tags out of it, or "".
+func (s Spec) hiddenTag() string {
+	for _, key := range slices.Sorted(maps.Keys(s.Tags)) {
+		if !metadataTagKey.MatchString(key) || key == "." || key == ".." || key == "_index" {
+			return key
+		}
+	}
+	return ""
+}
+
+// allTags returns the user's tags and ours.
+func (s Spec) allTags() map[string]string {
 	all := map[string]string{"Name": s.RunID}
 	maps.Copy(all, s.Tags)
 	all[runTag] = s.RunID
@@ -124,12 +149,14 @@ func (s Spec) tag(in *ec2.RunInstancesInput) {
 	if s.Cluster != "" {
 		all[clusterTag] = s.Cluster
 	}
+	return all
+}
+
+func (s Spec) tag(in *ec2.RunInstancesInput) {
+	all := s.allTags()
 	var tags []types.Tag
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		tags = append(tags, types.Tag{Key: &key, Value: aws.String(all[key])})
-		if !metadataTagKey.MatchString(key) {
-			in.MetadataOptions.InstanceMetadataTags = "disabled" // EC2 would refuse the launch
-		}
 	}
 	in.TagSpecifications = []types.TagSpecification{
 		{ResourceType: types.ResourceTypeInstance, Tags: tags},

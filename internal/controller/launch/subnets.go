@@ -20,11 +20,17 @@ func filter(name string, values ...string) types.Filter {
 	return types.Filter{Name: &name, Values: values}
 }
 
+// subnet is a place to launch into.
+type subnet struct {
+	id       string
+	ipv6Only bool
+}
+
 // subnets returns where to try, in order: for spot the cheapest zone first. Otherwise
 // the run id decides, which spreads runs out and has two callers for one run agree.
-func (l Launcher) subnets(ctx context.Context, s Spec) ([]string, error) {
+func (l Launcher) subnets(ctx context.Context, s Spec) ([]subnet, error) {
 	if s.Interface != "" {
-		return []string{""}, nil
+		return []subnet{{}}, nil
 	}
 	allowed, err := l.allowed(ctx, s)
 	if err != nil {
@@ -59,7 +65,9 @@ func usableSubnets(allowed []types.Subnet, offerings []types.InstanceTypeOfferin
 		offered := slices.ContainsFunc(offerings, func(o types.InstanceTypeOffering) bool {
 			return aws.ToString(o.Location) == zone
 		})
-		if offered && aws.ToInt32(subnet.AvailableIpAddressCount) != 0 {
+		// EC2 counts only IPv4 addresses.
+		hasAddress := aws.ToInt32(subnet.AvailableIpAddressCount) != 0 || aws.ToBool(subnet.Ipv6Native)
+		if offered && hasAddress {
 			usable = append(usable, subnet)
 		}
 	}
@@ -67,7 +75,7 @@ func usableSubnets(allowed []types.Subnet, offerings []types.InstanceTypeOfferin
 }
 
 // rankSubnets sorts by price and then by a hash of the run id, and drops the subnets above the maximum price.
-func rankSubnets(usable []types.Subnet, prices map[string]float64, s Spec) ([]string, error) {
+func rankSubnets(usable []types.Subnet, prices map[string]float64, s Spec) ([]subnet, error) {
 	price := func(subnet types.Subnet) float64 {
 		return cmp.Or(prices[aws.ToString(subnet.AvailabilityZone)], math.Inf(1))
 	}
@@ -79,16 +87,16 @@ func rankSubnets(usable []types.Subnet, prices map[string]float64, s Spec) ([]st
 	})
 	limit, err := strconv.ParseFloat(s.MaxPrice, 64)
 	unlimited := err != nil
-	var ids []string
-	for _, subnet := range usable {
-		if unlimited || prices[aws.ToString(subnet.AvailabilityZone)] <= limit {
-			ids = append(ids, *subnet.SubnetId)
+	var ranked []subnet
+	for _, u := range usable {
+		if unlimited || prices[aws.ToString(u.AvailabilityZone)] <= limit {
+			ranked = append(ranked, subnet{id: *u.SubnetId, ipv6Only: aws.ToBool(u.Ipv6Native)})
 		}
 	}
-	if len(ids) == 0 {
+	if len(ranked) == 0 {
 		return nil, fmt.Errorf("%w: the lowest price is %g", ErrNoSpot, price(usable[0]))
 	}
-	return ids, nil
+	return ranked, nil
 }
 
 func (l Launcher) allowed(ctx context.Context, s Spec) ([]types.Subnet, error) {

@@ -34,6 +34,7 @@ type File struct {
 type UserData struct {
 	// Config is as far as it can be known without an instance, and without its includes.
 	Config *config.Config
+	docs   []config.Document
 	ours   string
 	others []userdata.Part
 }
@@ -57,6 +58,7 @@ func NewUserData(files ...File) (*UserData, error) {
 			return nil, err
 		}
 	}
+	u.docs = docs
 	for _, doc := range docs {
 		if u.ours != "" && !strings.HasPrefix(doc.Text, "---") {
 			u.ours += "---\n"

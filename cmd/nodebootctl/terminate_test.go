@@ -1,0 +1,121 @@
+package main
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
+)
+
+func failed(id string) bootstrap.Status {
+	return bootstrap.Status{InstanceID: id, State: bootstrap.Failed, Error: &bootstrap.Event{
+		Message: "exited with code 7",
+		Detail:  bootstrap.Detail{Reason: bootstrap.ScriptFailed, Error: bootstrap.Cause{Stderr: "no export"}},
+	}}
+}
+
+func TestAFailedNodeIsTerminated(t *testing.T) {
+	a, ec2 := start(t)
+	a.report(failed("i-0"))
+	a.exits(1, launchLine+"--keep", "ScriptFailed", "no export")
+	wantSeen(t, ec2, "[running]")
+	a.exits(1, launchLine, "terminating i-0")
+	wantSeen(t, ec2, "[terminated]")
+}
+
+func TestOurOwnInstanceIsTerminatedAtTheTimeout(t *testing.T) {
+	a, ec2 := start(t)
+	a.report(bootstrap.Status{InstanceID: "i-0", State: bootstrap.Running, Phase: "join"})
+	a.exits(1, launchLine+"--timeout 3s", "not ready within 3s; last status: running join")
+	wantSeen(t, ec2, "[terminated]")
+}
+
+func TestAnInstanceThatCannotBeSeenIsKept(t *testing.T) {
+	t.Parallel()
+	anothers := func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		r.URL.Path = "/boot/status/i-9.json"
+		next.ServeHTTP(w, r)
+	}
+	for name, hook := range map[string]world.Hook{
+		"denied":                    world.Always("403"),
+		"denied for a moment":       world.Faults("404", "403"),
+		"S3 is down":                world.Always("503"),
+		"S3 never answers":          world.Always("hang"),
+		"another instance's Status": anothers,
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, ec2 := start(t)
+			a.report(failed("i-9"))
+			a.Hook("/boot/status/i-0.json", hook)
+			a.exits(1, launchLine+"--timeout 3s", "i-0 was not terminated: the Status could not be read")
+			wantSeen(t, ec2, "[running]")
+		})
+	}
+}
+
+func TestAFoundInstanceIsNeverTerminatedForSilence(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("running")
+	a.exits(1, launchLine+"--timeout 1s", "i-0 was not terminated: an earlier call launched it")
+	wantSeen(t, ec2, "[] [running]")
+}
+
+func TestAnInstanceFoundByItsClientTokenIsNotOurs(t *testing.T) {
+	a, ec2 := start(t)
+	a.exits(1, launchLine+"--timeout 1s --keep")
+	ec2.change(func(s *ec2State) {
+		s.instances[0].launched = time.Now().Add(-time.Minute)
+		s.hidden = 100
+	})
+	a.exits(1, launchLine+"--timeout 1s", "an earlier call launched it")
+	wantSeen(t, ec2, "[running]")
+}
+
+func TestAStoppedInstanceIsKept(t *testing.T) {
+	a, ec2 := start(t)
+	a.Hook("/boot/status/i-0.json", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		ec2.change(func(s *ec2State) { s.instances[0].state = "stopped" })
+		next.ServeHTTP(w, r)
+	})
+	a.exits(1, launchLine, "i-0 is stopped", "was not terminated")
+	wantSeen(t, ec2, "[stopped]")
+}
+
+func TestTheControllersOwnErrorTerminatesNoInstance(t *testing.T) {
+	a, ec2 := start(t)
+	a.exits(1, launchLine+"--skip-checks --status s3://no-such-bucket/status", "i-0 was not terminated")
+	wantSeen(t, ec2, "[running]")
+}
+
+func TestTerminate(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("running")
+	ec2.add("stopped")
+	ec2.add("running")
+	ec2.add("running")
+	ec2.change(func(s *ec2State) {
+		s.instances[2].tags["nodeboot:cluster"] = "other"
+		s.instances[3].tags = map[string]string{"nodeboot:run-id": "43", "nodeboot:cluster": "other"}
+	})
+	for range 2 {
+		if got, want := a.exits(0, "terminate --run-id 42"), "i-0\ni-1\n"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	a.exits(1, "terminate --run-id 43", `give --cluster "other"`)
+	wantSeen(t, ec2, "[terminated terminated running running]")
+	a.exits(0, "terminate --run-id 43 --cluster other")
+	wantSeen(t, ec2, "[terminated terminated running terminated]")
+	a.exits(0, "terminate i-2")
+	wantSeen(t, ec2, "[terminated terminated terminated terminated]")
+}
+
+func TestTerminateSaysWhatItCannotFind(t *testing.T) {
+	a, _ := start(t)
+	a.exits(1, "terminate --run-id 7", "no instance has the run id 7")
+	a.exits(1, "terminate nonsense", "InvalidInstanceID.Malformed")
+	a.exits(2, "terminate", "give an instance id or --run-id")
+	a.exits(2, "terminate i-1 --run-id 7", "not both")
+}

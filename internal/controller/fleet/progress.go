@@ -1,0 +1,115 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+)
+
+// source is where news of a node comes from, as messages name it.
+type source string
+
+const (
+	fromStore   source = "the Status"
+	fromCluster source = "the Node"
+)
+
+// update is one attempt to read a source, or the error with which the watch of one has ended.
+type update struct {
+	// from is set for an attempt, and readErr for one that failed. With neither status nor seen, there was nothing yet.
+	from    source
+	readErr error
+	status  *bootstrap.Status
+	seen    *kube.Sighting
+	// err ends the wait.
+	err error
+}
+
+// progress is what is known of a node so far, and the last line that was shown about it.
+type progress struct {
+	outcome Outcome
+	// reported is the time of the last Status.
+	reported time.Time
+	sources  map[source]*visibility
+	shown    string
+	note     func(string)
+}
+
+func (w Waiter) newProgress(instanceID string) *progress {
+	p := &progress{outcome: Outcome{InstanceID: instanceID}, sources: map[source]*visibility{}, note: w.Note}
+	if w.Store != nil {
+		p.sources[fromStore] = &visibility{began: time.Now()}
+	}
+	if w.Cluster != nil {
+		p.sources[fromCluster] = &visibility{began: time.Now()}
+	}
+	return p
+}
+
+// apply records an update. If there is a store, only its more detailed Statuses are shown.
+func (p *progress) apply(u update) {
+	if u.from != "" {
+		p.sources[u.from].record(u.readErr, time.Now())
+	}
+	switch {
+	case u.status != nil:
+		p.applyStatus(*u.status)
+	case u.seen != nil:
+		p.applySighting(*u.seen)
+		if p.sources[fromStore] == nil {
+			p.show(fmt.Sprint(u.seen.State, ": ", u.seen.Message))
+		}
+	}
+	if p.outcome.State == bootstrap.Ready {
+		p.outcome.WasReady = true
+	}
+}
+
+// unreadable returns why a source could not be read all along, or nil.
+func (p *progress) unreadable() error {
+	for _, from := range []source{fromStore, fromCluster} {
+		if p.sources[from] == nil {
+			continue
+		}
+		if err := p.sources[from].unreadable(time.Now()); err != nil {
+			return fmt.Errorf("%s could not be read all along: %w", from, err)
+		}
+	}
+	return nil
+}
+
+func (p *progress) applyStatus(s bootstrap.Status) {
+	p.outcome.NodeName = cmp.Or(p.outcome.NodeName, s.NodeName)
+	p.outcome.Address = s.Address
+	p.outcome.State = s.State
+	p.reported = s.Updated.Time
+	if s.State == bootstrap.Failed {
+		p.outcome.Error = s.Error
+		return
+	}
+	step, _ := s.Current()
+	p.show(strings.TrimSpace(fmt.Sprint(s.State, " ", cmp.Or(step.ID, s.Phase), " ", step.Name)))
+}
+
+func (p *progress) applySighting(s kube.Sighting) {
+	p.outcome.NodeName = s.Node
+	p.outcome.Address = cmp.Or(p.outcome.Address, s.Address)
+	p.outcome.State = s.State
+	if s.State == bootstrap.Failed {
+		p.outcome.Error = &bootstrap.Event{
+			Message: s.Message,
+			Detail:  bootstrap.Detail{Reason: s.Reason, Hint: s.Reason.Remedy()},
+		}
+	}
+}
+
+func (p *progress) show(line string) {
+	if line != p.shown {
+		p.note(line)
+		p.shown = line
+	}
+}

@@ -1,0 +1,151 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
+)
+
+// This file finds instances, looks at them and terminates them.
+
+const unknownInstance = "InvalidInstanceID.NotFound"
+
+// Instance is an instance of a run.
+type Instance struct {
+	ID, IP, Type, Image, Subnet, Cluster string
+	LaunchTime                           time.Time
+	// Gone is nil while it is pending or running.
+	Gone *fleet.Gone
+	// Ours is set if this process launched it.
+	Ours bool
+}
+
+func instanceOf(i types.Instance) Instance {
+	instance := Instance{
+		ID:         aws.ToString(i.InstanceId),
+		IP:         cmp.Or(aws.ToString(i.PrivateIpAddress), aws.ToString(i.Ipv6Address)),
+		Type:       string(i.InstanceType),
+		Image:      aws.ToString(i.ImageId),
+		Subnet:     aws.ToString(i.SubnetId),
+		LaunchTime: aws.ToTime(i.LaunchTime),
+		Gone:       goneOf(i),
+	}
+	for _, tag := range i.Tags {
+		if aws.ToString(tag.Key) == clusterTag {
+			instance.Cluster = aws.ToString(tag.Value)
+		}
+	}
+	return instance
+}
+
+func goneOf(i types.Instance) *fleet.Gone {
+	if i.State == nil {
+		return nil
+	}
+	if i.State.Name == types.InstanceStateNamePending || i.State.Name == types.InstanceStateNameRunning {
+		return nil
+	}
+	reason := cmp.Or(i.StateReason, new(types.StateReason))
+	return &fleet.Gone{
+		InstanceID: aws.ToString(i.InstanceId),
+		State:      string(i.State.Name),
+		Code:       aws.ToString(reason.Code),
+		Message:    aws.ToString(reason.Message),
+	}
+}
+
+func instancesIn(out *ec2.DescribeInstancesOutput) []Instance {
+	var found []Instance
+	for _, reservation := range out.Reservations {
+		for _, i := range reservation.Instances {
+			found = append(found, instanceOf(i))
+		}
+	}
+	return found
+}
+
+// withRunID returns the instances that have a run id, in any state and of any cluster.
+// Every caller sees them in the same order: the oldest first, and of those the lowest id.
+func (l Launcher) withRunID(ctx context.Context, runID string) ([]Instance, error) {
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`).Replace(runID)
+	in := &ec2.DescribeInstancesInput{Filters: []types.Filter{filter("tag:"+runTag, literal)}}
+	out, err := call(ctx, l.EC2.DescribeInstances, in)
+	if err != nil {
+		return nil, fmt.Errorf("describe instances: %w", err)
+	}
+	found := instancesIn(out)
+	slices.SortFunc(found, byAge)
+	return found, nil
+}
+
+func byAge(a, b Instance) int {
+	return cmp.Or(a.LaunchTime.Compare(b.LaunchTime), cmp.Compare(a.ID, b.ID))
+}
+
+// running returns the pending or running instances of a run, the oldest first. EC2 keeps
+// client tokens for each zone, so two callers may each have launched one.
+func (l Launcher) running(ctx context.Context, s Spec) ([]Instance, error) {
+	found, err := l.withRunID(ctx, s.RunID)
+	return slices.DeleteFunc(found, func(i Instance) bool { return i.Cluster != s.Cluster || i.Gone != nil }), err
+}
+
+// OfRun returns all instances of a run that EC2 still shows, the oldest first, and an error if there is none.
+// Since a new instance can take a while to show, it looks again for as long as retryTimeout.
+func (l Launcher) OfRun(ctx context.Context, runID, cluster string, retryTimeout time.Duration) ([]Instance, error) {
+	return retry.Value(ctx, retryTimeout, func() ([]Instance, error) {
+		found, err := l.withRunID(ctx, runID)
+		if err != nil {
+			return nil, retry.Permanent(err)
+		}
+		ours := slices.DeleteFunc(slices.Clone(found), func(i Instance) bool { return i.Cluster != cluster })
+		switch {
+		case len(ours) > 0:
+			return ours, nil
+		case len(found) > 0:
+			return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster %[2]q",
+				runID, found[0].Cluster)
+		}
+		return nil, retry.Transient(fmt.Errorf("no instance has the run id %s", runID))
+	})
+}
+
+// Look is a fleet.Waiter's.
+func (l Launcher) Look(ctx context.Context, id string) error {
+	out, err := l.EC2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
+	if retry.Code(err) == unknownInstance {
+		return fleet.ErrUnknown
+	}
+	if err != nil {
+		return transport.AWSError(err)
+	}
+	found := instancesIn(out)
+	if len(found) == 0 {
+		return fleet.ErrUnknown
+	}
+	if found[0].Gone != nil {
+		return found[0].Gone
+	}
+	return nil
+}
+
+// Terminate terminates an instance.
+func (l Launcher) Terminate(ctx context.Context, id string) error {
+	return retry.Do(ctx, newResourceTimeout, func() error {
+		_, err := call(ctx, l.EC2.TerminateInstances, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})
+		if retry.Code(err) == unknownInstance {
+			return retry.Transient(err)
+		}
+		return retry.Permanent(err)
+	})
+}

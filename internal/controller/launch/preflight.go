@@ -1,0 +1,110 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+)
+
+// This file finds what would fail on the instance, before it costs money.
+
+// Preview is a config as the instance of a Spec will see it, as far as the controller can know.
+type Preview struct {
+	*config.Config
+	// Unread says, for each include that the controller could not read, why not.
+	Unread []string
+
+	spec    Spec
+	invalid error
+}
+
+// Preview reads the includes with the controller's own access, and fills in the tags and facts that a Spec decides.
+func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *fetch.Client) Preview {
+	p := Preview{spec: s}
+	instance := &config.Instance{Planned: true, Type: s.Type, Zone: s.Zone, Region: region, Tag: s.readTag}
+	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
+		body, err := readInclude(ctx, fetcher, include)
+		if err != nil {
+			p.Unread = append(p.Unread, err.Error())
+			return nil, config.ErrSkip // the node may have access that the controller lacks
+		}
+		return body, nil
+	}
+	docs, gatherErr := config.WithIncludes(ctx, u.docs, instance, read)
+	p.Config, p.invalid = config.Merge(docs, instance)
+	if gatherErr != nil {
+		p.invalid = gatherErr
+	}
+	return p
+}
+
+func readInclude(ctx context.Context, fetcher *fetch.Client, include config.Source) ([]byte, error) {
+	const timeout = 10 * time.Second
+	if include.Source.IsLocal() || include.Source.HasSecret() {
+		return nil, fmt.Errorf("%s: only the node can read it", redact.URL(include.Source.String()))
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	request := fetch.Request{Source: string(include.Source), SHA256: include.SHA256}
+	doc, err := fetcher.Document(ctx, request, config.MaxUserData, fetch.Document{})
+	return doc.Body, err
+}
+
+// readTag answers as the instance's metadata will.
+func (s Spec) readTag(key string) (string, error) {
+	value, isSet := s.allTags()[key]
+	if !isSet {
+		return "", fmt.Errorf("%w: give it with --tag", config.ErrNoTag)
+	}
+	if hidden := s.hiddenTag(); hidden != "" {
+		return "", fmt.Errorf("%w in its metadata, since EC2 shows none beside the key %q", config.ErrNoTag, hidden)
+	}
+	return value, nil
+}
+
+// Check returns all that would fail the node, or keep it from reporting.
+func (p Preview) Check() error {
+	problems := []error{p.invalid}
+	if off := p.ReportersOff(); len(off) > 0 {
+		problems = append(problems, off)
+	}
+	if needs := needsRole(p.Config); len(needs) > 0 && p.spec.Profile == "" {
+		problems = append(problems, fmt.Errorf("the node needs --instance-profile for %s", strings.Join(needs, ", ")))
+	}
+	return errors.Join(problems...)
+}
+
+// needsRole names what a node cannot do without AWS credentials. An s3:// source is not among it: it may be public.
+func needsRole(cfg *config.Config) []string {
+	var needs []string
+	for _, r := range cfg.Report {
+		switch {
+		case r.S3 != nil:
+			needs = append(needs, "its s3 reporter")
+		case r.AutoScaling != nil:
+			needs = append(needs, "its autoscaling reporter")
+		case r.CloudFormation != nil && r.CloudFormation.Stack != "":
+			needs = append(needs, "its cloudformation reporter")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Secrets)) {
+		if store, _ := cfg.Secrets[name].Split(); store != "file" {
+			needs = append(needs, "the secret "+name)
+		}
+	}
+	if cfg.Join != nil && cfg.Join.EKS != nil {
+		needs = append(needs, "join.eks")
+	}
+	if credentials := cfg.Kubernetes.Credentials; credentials != nil && credentials.EKS != nil {
+		needs = append(needs, "kubernetes.credentials.eks")
+	}
+	return needs
+}
