@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
@@ -45,12 +46,24 @@ func (c *s3Client) opener(source string) (opener, error) {
 	if key == "" || strings.HasSuffix(key, "/") {
 		return nil, errors.New("it names no object: write s3://BUCKET/KEY")
 	}
+	// A role that is denied is not tried anonymously: its policy may be what keeps the node from a stranger's bucket.
+	hasNoCredentials := func(err error) bool {
+		return bootstrap.AsFailure(err, "").Reason == bootstrap.CredentialsUnavailable
+	}
+	signed := c.openWith((*bucket.Client).Get, name, key)
+	anonymous := c.openWith((*bucket.Client).GetAnonymously, name, key)
+	return orAnonymous(signed, anonymous, hasNoCredentials), nil
+}
+
+type getObject func(*bucket.Client, context.Context, *s3.GetObjectInput) (*s3.GetObjectOutput, error)
+
+func (c *s3Client) openWith(get getObject, name, key string) opener {
 	return func(ctx context.Context, cond condition) (*reply, error) {
 		client, err := c.connect(ctx)
 		if err != nil {
 			return nil, err
 		}
-		object, err := client.Get(ctx, &s3.GetObjectInput{
+		object, err := get(client, ctx, &s3.GetObjectInput{
 			Bucket:      &name,
 			Key:         &key,
 			Range:       transport.Optional(cond.span),
@@ -68,5 +81,5 @@ func (c *s3Client) opener(source string) (opener, error) {
 			body: object.Body, size: size, etag: aws.ToString(object.ETag),
 			servesRanges: true, contentRange: aws.ToString(object.ContentRange),
 		}, nil
-	}, nil
+	}
 }

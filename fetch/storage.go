@@ -41,27 +41,38 @@ func (c *Client) azureOpener(req Request, blob *url.URL) opener {
 	return c.bearerOpener(req, target, c.options.AzureToken, http.Header{"X-Ms-Version": {"2021-08-06"}})
 }
 
-// bearerOpener reads with the machine's identity. Where it has none, a public object can still be read.
+// bearerOpener reads with the machine's identity. A public object can be read without one, and
+// must be if it is another tenant's: Azure refuses a foreign token even where it needs none.
 func (c *Client) bearerOpener(
 	req Request, target string, token func(context.Context) (string, error), fixed http.Header,
 ) opener {
 	client := c.client(req)
-	return func(ctx context.Context, cond condition) (*reply, error) {
-		var tokenErr error
-		header := fixed.Clone()
-		if token != nil {
-			var value string
-			value, tokenErr = token(ctx)
-			if tokenErr == nil {
-				header.Set("Authorization", "Bearer "+value)
-			} else if retry.IsTransient(tokenErr) {
-				return nil, tokenErr
-			}
+	anonymous := func(ctx context.Context, cond condition) (*reply, error) {
+		return get(ctx, client, target, fixed.Clone(), cond)
+	}
+	if token == nil {
+		return anonymous
+	}
+	signed := func(ctx context.Context, cond condition) (*reply, error) {
+		value, err := token(ctx)
+		if err != nil {
+			return nil, noToken{err}
 		}
+		header := fixed.Clone()
+		header.Set("Authorization", "Bearer "+value)
 		reply, err := get(ctx, client, target, header, cond)
-		if tokenErr != nil && retry.Status(err) >= http.StatusBadRequest && !retry.IsTransient(err) {
-			return nil, tokenErr
+		if status := retry.Status(err); status == http.StatusUnauthorized || status == http.StatusForbidden {
+			return nil, retry.Denied(err)
 		}
 		return reply, err
 	}
+	return orAnonymous(signed, anonymous, func(err error) bool {
+		_, hasNoToken := errors.AsType[noToken](err)
+		return hasNoToken || retry.IsDenied(err)
+	})
 }
+
+// noToken is the error of a machine that has no identity, or none yet.
+type noToken struct{ error }
+
+func (n noToken) Unwrap() error { return n.error }

@@ -4,6 +4,8 @@ package bucket
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
+	"encoding/base64"
 	"errors"
 	"net/http"
 	"regexp"
@@ -71,14 +73,32 @@ func (c *Client) Get(ctx context.Context, in *s3.GetObjectInput) (object *s3.Get
 	return object, err
 }
 
+// GetAnonymously is Get without a signature, for a public object.
+func (c *Client) GetAnonymously(ctx context.Context, in *s3.GetObjectInput) (object *s3.GetObjectOutput, err error) {
+	unsigned := func(o *s3.Options) { o.Credentials = nil }
+	err = c.inRegion(*in.Bucket, func(region func(*s3.Options)) error {
+		object, err = c.api.GetObject(ctx, in, region, unsigned)
+		return err
+	})
+	return object, err
+}
+
 // Put writes the object at an s3:// URL.
 func (c *Client) Put(ctx context.Context, location, contentType string, body []byte) error {
 	name, key, err := Parse(location)
 	if err != nil {
 		return err
 	}
+	// A bucket with Object Lock takes no object without a checksum, and MD5 is the one that every S3 knows.
+	sum := md5.Sum(body)
 	return c.inRegion(name, func(region func(*s3.Options)) error {
-		in := &s3.PutObjectInput{Bucket: &name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)}
+		in := &s3.PutObjectInput{
+			Bucket:      &name,
+			Key:         &key,
+			ContentType: &contentType,
+			ContentMD5:  aws.String(base64.StdEncoding.EncodeToString(sum[:])),
+			Body:        bytes.NewReader(body),
+		}
 		_, err := c.api.PutObject(ctx, in, region)
 		return err
 	})

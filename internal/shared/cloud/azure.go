@@ -85,9 +85,6 @@ func (a azure) userData(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if instance.Compute.UserData == "" {
-		return a.cloudInit.userData(ctx) // customData is not served, but cloud-init has it
-	}
 	return base64.StdEncoding.DecodeString(instance.Compute.UserData)
 }
 

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -65,16 +64,10 @@ type identity struct {
 
 	tokenMu sync.Mutex
 	tokens  map[string]Token
-}
 
-// awsSettings holds the credentials for AWS, which are bound to a transport.
-type awsSettings struct {
-	awsMu sync.Mutex
-	// byRegion holds them for each region that was asked for, or "". A profile's role is assumed in that region.
-	byRegion map[string]aws.Config
+	describedMu sync.Mutex
+	described   *describedTags
 }
-
-func newAWSSettings() *awsSettings { return &awsSettings{byRegion: map[string]aws.Config{}} }
 
 // New returns the machine, in a cloud of the given kind.
 func New(kind Kind, root layout.Root, t *transport.Transport) *Machine {
@@ -130,13 +123,17 @@ func (m *Machine) UserData(ctx context.Context) ([]byte, error) {
 	return data, m.unavailable("the user data", err)
 }
 
-// Tag reads one tag. It returns ErrAbsent for one that is not there.
-func (m *Machine) Tag(ctx context.Context, key string) (string, error) {
-	value, err := retry.Value(ctx, retry.DefaultTimeout, func() (string, error) { return m.provider.tag(ctx, key) })
-	if absent(err) {
-		return "", ErrAbsent
+// CustomData reads Azure's other kind of user data, which only cloud-init is given. Anywhere else it is empty.
+func (m *Machine) CustomData(ctx context.Context) ([]byte, error) {
+	provider, isAzure := m.provider.(azure)
+	if !isAzure {
+		return nil, nil
 	}
-	return value, m.unavailable("the tag "+key, err)
+	data, err := provider.cloudInit.userData(ctx)
+	if absent(err) {
+		return nil, nil
+	}
+	return data, m.unavailable("the custom data", err)
 }
 
 // LifecycleTarget returns the state that Auto Scaling is moving the instance to, or "" where there is none.
@@ -188,41 +185,4 @@ func (m *Machine) Assume(facts Facts) {
 	m.factsMu.Lock()
 	defer m.factsMu.Unlock()
 	m.facts = &facts
-}
-
-// AWS returns the settings for an AWS client. Their region is empty where none is known.
-func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
-	m.awsMu.Lock()
-	defer m.awsMu.Unlock()
-	cfg, known := m.byRegion[m.region]
-	if known {
-		return cfg.Copy(), nil
-	}
-	cfg, err := m.loadAWS(ctx)
-	if err != nil {
-		return cfg, err
-	}
-	m.byRegion[m.region] = cfg
-	return cfg.Copy(), nil
-}
-
-func (m *Machine) loadAWS(ctx context.Context) (aws.Config, error) {
-	cfg, err := m.transport.LoadAWS(ctx, m.imds, m.region)
-	if err != nil || cfg.Region != "" || m.Kind != AWS {
-		return cfg, err
-	}
-	facts, err := m.Facts(ctx)
-	if err != nil {
-		return cfg, retry.Permanent(err)
-	}
-	return m.transport.LoadAWS(ctx, m.imds, facts.Region)
-}
-
-// RegionalAWS is AWS for a service that cannot do without a region.
-func (m *Machine) RegionalAWS(ctx context.Context) (aws.Config, error) {
-	cfg, err := m.AWS(ctx)
-	if err == nil && cfg.Region == "" {
-		err = transport.ErrNoRegion
-	}
-	return cfg, err
 }

@@ -18,9 +18,10 @@ import (
 
 func newIMDS() *imds.Client {
 	options := imds.Options{
-		HTTPClient:     bounded{transport.Direct()},
-		Retryer:        aws.NopRetryer{},
-		EnableFallback: aws.FalseTernary,
+		HTTPClient:            bounded{transport.Direct()},
+		Retryer:               aws.NopRetryer{},
+		EnableFallback:        aws.FalseTernary,
+		DisableDefaultTimeout: true, // the client has its own, which grows
 	}
 	if strings.EqualFold(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"), "IPv6") {
 		options.EndpointMode = imds.EndpointModeStateIPv6
@@ -52,13 +53,20 @@ func (e ec2) facts(ctx context.Context) (Facts, error) {
 	} else if err != nil {
 		return Facts{}, transport.AWSError(err)
 	}
+	address := identity.PrivateIP
+	if address == "" { // as in an IPv6-only subnet
+		address, err = e.item(ctx, "ipv6")
+	}
+	if err != nil && !absent(err) {
+		return Facts{}, err
+	}
 	hostname, err := e.item(ctx, "local-hostname")
 	if absent(err) {
 		hostname, err = os.Hostname()
 	}
 	return Facts{
 		ID: identity.InstanceID, Type: identity.InstanceType, Zone: identity.AvailabilityZone, Region: identity.Region,
-		Address: identity.PrivateIP, Hostname: hostname, Name: identity.InstanceID,
+		Address: address, Hostname: hostname, Name: identity.InstanceID,
 	}, err
 }
 
@@ -75,7 +83,7 @@ func (e ec2) userData(ctx context.Context) ([]byte, error) {
 
 func (e ec2) tag(ctx context.Context, key string) (string, error) {
 	if strings.Contains(key, "/") || strings.Trim(key, ".") == "" {
-		return "", ErrAbsent // EC2 shows no such key, and as a path it would lead to other items
+		return "", ErrAbsent // the metadata shows no such key, and as a path it would lead to other items
 	}
 	return e.item(ctx, "tags/instance/"+key)
 }

@@ -3,6 +3,7 @@
 package retry
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -23,22 +24,32 @@ func Do(ctx context.Context, timeout time.Duration, try func() error) error {
 	var (
 		backoff Backoff
 		last    error
-		giveUp  time.Time
+		// A denial has its own clock, since it may follow a long outage.
+		failingSince, deniedSince time.Time
 	)
 	for {
 		err := try()
 		if ctx.Err() != nil && err != nil && last != nil {
 			return last
 		}
-		if ctx.Err() != nil || !IsTransient(err) {
+		if ctx.Err() != nil || err == nil {
+			return err
+		}
+		failingSince = cmp.Or(failingSince, time.Now())
+		since := failingSince
+		if IsDenied(err) || IsExpiredToken(err) {
+			deniedSince = cmp.Or(deniedSince, time.Now())
+			since = deniedSince
+		}
+		limit, retried := budget(ctx, err, since, timeout)
+		if !retried {
 			return err
 		}
 		if last == nil {
-			giveUp = time.Now().Add(timeout)
 			notify(ctx, err)
 		}
 		last = err
-		if !time.Now().Before(giveUp) || backoff.Wait(ctx) != nil {
+		if time.Since(since) >= limit || backoff.Wait(ctx) != nil {
 			return err
 		}
 	}

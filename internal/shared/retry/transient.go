@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"slices"
+
+	awsretry "github.com/aws/aws-sdk-go-v2/aws/retry"
 )
 
 // marked overrides how IsTransient classifies an error.
@@ -37,11 +39,20 @@ func isMarkedPermanent(err error) bool {
 	return ok && !v.transient
 }
 
-// transientCodes are the errors that AWS sends with a 4xx although they are transient.
-// After the ones about time, the SDK signs with the server's clock.
-var transientCodes = []string{
-	"Throttling", "ThrottlingException", "RequestLimitExceeded", "SlowDown", "RequestTimeout",
-	"RequestTimeTooSkewed", "RequestExpired", "RequestInTheFuture",
+// clockCodes are the errors after which the SDK signs with the server's clock.
+var clockCodes = []string{"RequestTimeTooSkewed", "RequestExpired", "RequestInTheFuture"}
+
+// hasTransientCode recognises the errors that AWS sends with a 4xx although they are transient.
+func hasTransientCode(err error) bool {
+	code := Code(err)
+	_, retryable := awsretry.DefaultRetryableErrorCodes[code]
+	_, throttled := awsretry.DefaultThrottleErrorCodes[code]
+	return retryable || throttled || slices.Contains(clockCodes, code) || IsExpiredToken(err)
+}
+
+// IsExpiredToken recognises credentials that are out of date. New ones help, where there are any.
+func IsExpiredToken(err error) bool {
+	return slices.Contains([]string{"ExpiredToken", "ExpiredTokenException", "InvalidToken"}, Code(err))
 }
 
 // IsTransient reports whether the same call may well succeed in a moment.
@@ -49,7 +60,7 @@ func IsTransient(err error) bool {
 	if v, ok := errors.AsType[marked](err); ok {
 		return v.transient
 	}
-	if slices.Contains(transientCodes, Code(err)) {
+	if hasTransientCode(err) {
 		return true
 	}
 	if isRetryableBySDK(err) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
+	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -53,7 +55,26 @@ func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client, region s
 		credentials, err := chain.Retrieve(ctx)
 		return credentials, credentialsError(err, onEC2)
 	})
+	if cache, ok := chain.(*aws.CredentialsCache); ok {
+		cfg.APIOptions = append(cfg.APIOptions, forgetExpired(cache))
+	}
 	return cfg, nil
+}
+
+// forgetExpired has the next attempt get new credentials once a service has called them expired.
+func forgetExpired(cache *aws.CredentialsCache) func(*middleware.Stack) error {
+	handle := func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
+		middleware.InitializeOutput, middleware.Metadata, error,
+	) {
+		out, metadata, err := next.HandleInitialize(ctx, in)
+		if retry.IsExpiredToken(err) {
+			cache.Invalidate()
+		}
+		return out, metadata, err
+	}
+	return func(stack *middleware.Stack) error {
+		return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ForgetExpired", handle), middleware.Before)
+	}
 }
 
 func credentialsError(err error, onEC2 bool) error {
@@ -106,6 +127,17 @@ func AWSError(err error) error {
 		if message := api.ErrorMessage(); message != refusal.Reason && message != refusal.Code {
 			refusal.Message = message
 		}
+	}
+	return AWSRefusal(refusal)
+}
+
+// deniedCodes are the denials that some of AWS's protocols send with 400 or 401, and not with 403.
+var deniedCodes = []string{"AccessDeniedException", "UnrecognizedClientException", "AuthFailure"}
+
+// AWSRefusal marks a refusal of AWS if it is a denial.
+func AWSRefusal(refusal *StatusError) error {
+	if refusal.Status == http.StatusForbidden || slices.Contains(deniedCodes, refusal.Code) {
+		return retry.Denied(refusal)
 	}
 	return refusal
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/url"
 	"sync"
@@ -173,17 +172,4 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 		return nil, retry.Transient(err) // the body is closed, so the caller has to send it again
 	}
 	return withAllCAs.RoundTrip(req)
-}
-
-// Direct returns a client for a metadata service: never through a proxy, and quick to give up.
-func Direct() *http.Client {
-	return &http.Client{
-		CheckRedirect: noRedirects,
-		Timeout:       10 * time.Second,
-		Transport: &http.Transport{
-			DialContext:           (&net.Dialer{Timeout: time.Second}).DialContext,
-			ResponseHeaderTimeout: 2 * time.Second,
-			DisableCompression:    true,
-		},
-	}
 }
