@@ -154,12 +154,14 @@ func onGCE(n *trial, keys string) {
 	onCloud(n, items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
 }
 
-func onAzure(n *trial, keys string) {
+func onAzure(n *trial, keys string) { onAzureWith(n, header+keys) }
+
+func onAzureWith(n *trial, text string) {
 	const (
 		token     = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource="
 		aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
 	)
-	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
+	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(text)))
 	instance := `{
 		"compute": {
 			"vmId": "02aa", "name": "N1", "vmSize": "Standard_D2", "location": "westus", "zone": "1",

@@ -164,8 +164,6 @@ join: {command: [sh, -c, echo join >>$TRACE]}`)
 	n.reported(bootstrap.Ready)
 	n.ran("pre join")
 	n.idles(0)
-	n.reboot("later")
-	n.exits(0, "run")
 	hook.are(t, "CONTINUE CONTINUE")
 
 	for _, state := range []string{"Warmed:Running", "InService"} { // back into the pool, and out again

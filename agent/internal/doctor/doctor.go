@@ -128,9 +128,12 @@ func (e *examination) loadConfig(ctx context.Context) (string, error) {
 }
 
 func reporterChecks(env *steps.Env) []steps.Check {
-	reportEnv := report.Env{HTTP: env.Transport.Client(), Machine: env.Machine, Root: env.Root, Reveal: env.Reveal}
 	var checks []steps.Check
-	for _, target := range report.Targets(env.Config.Report, reportEnv) {
+	for _, off := range env.Config.ReportersOff() {
+		fail := func(context.Context) (string, error) { return "", errors.New("it is off: " + off.String()) }
+		checks = append(checks, steps.Check{Subject: "reporter", Reason: bootstrap.ConfigInvalid, Run: fail})
+	}
+	for _, target := range report.Targets(env.Config.Report, env.ReportEnv()) {
 		reach := func(ctx context.Context) (string, error) {
 			return "can be reached; nothing was sent", target.Reach(ctx)
 		}

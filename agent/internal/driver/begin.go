@@ -35,6 +35,9 @@ func (j *job) begin(ctx context.Context) error {
 		inForce = j.change.inForce // until the update has succeeded
 	}
 	s.use(inForce)
+	for _, off := range j.env.Config.ReportersOff() {
+		s.sys.Log.Warn("a reporter is off: " + off.String())
+	}
 	s.observer.SetPlan(rowsOf(j.steps, j.selection), inForce.Digest())
 	j.execution = newExecution(j)
 

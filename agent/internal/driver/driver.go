@@ -62,7 +62,7 @@ func Run(ctx context.Context, sys System, flags Flags) (bootstrap.Status, error)
 
 // drive is the whole way of a run or an update. With an error, nothing has changed.
 func (j *job) drive(ctx context.Context) (bootstrap.Status, error) {
-	work, stop := j.deadline.start(ctx)
+	work, stop := j.deadline.start(retry.WithGrace(ctx, j.graceEnds()))
 	defer stop()
 
 	err := j.enterConfigPhase(work)
@@ -87,6 +87,15 @@ func (j *job) drive(ctx context.Context) (bootstrap.Status, error) {
 		err = j.steps.CheckLaterBoots(work, j.env)
 	}
 	return j.finish(ctx, result, err), nil
+}
+
+// graceEnds returns the time until which a denial may only mean that the instance's role is new.
+func (j *job) graceEnds() time.Time {
+	isFirstBoot := j.before.State == "" || j.before.State == bootstrap.Running && j.before.Boot == j.session.boot
+	if !isFirstBoot || j.before.EverReady {
+		return time.Time{}
+	}
+	return j.record.Started.Add(time.Minute)
 }
 
 // leavesNodeAlone reports whether an error before the first step is the user's, and not the node's.

@@ -58,7 +58,8 @@ func NewSystem(node loader.Node) System {
 }
 
 func reporters(s *loader.Snapshot, collect func(context.Context, io.Writer) error) []report.Target {
-	env := report.Env{HTTP: s.Transport.Client(), Machine: s.Machine, Root: s.Root, Reveal: s.Reveal, Collect: collect}
+	env := s.ReportEnv()
+	env.Collect = collect
 	targets := report.Targets(s.Config.Report, env)
 	if kubeconfig := s.NodeKubeconfig(); kubeconfig != "" {
 		targets = append(targets, report.Kubernetes(kubeconfig, s.Root, s.Transport))

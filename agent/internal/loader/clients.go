@@ -45,6 +45,8 @@ type Clients struct {
 	Machine    *cloud.Machine
 	Fetcher    Fetcher
 	ReadSecret func(context.Context, config.Secret) (string, error)
+	// RecentSecrets is for reporters, which would otherwise read theirs for every report.
+	RecentSecrets *secrets.Cache
 }
 
 // NewNode returns this machine. It contacts nothing yet.
@@ -90,6 +92,7 @@ func (p *clientPool) connect(route Route) Clients {
 	machine := clients.Machine.InRegion(route.Region)
 	clients.Machine = machine
 	clients.ReadSecret = secrets.Reader{Root: p.root, AWS: machine.RegionalAWS}.Read
+	clients.RecentSecrets = &secrets.Cache{Source: clients.ReadSecret}
 	clients.Fetcher = fetch.New(fetch.Options{
 		Transport:    clients.Transport,
 		AWS:          machine.AWS,

@@ -31,6 +31,7 @@ type Metadata interface {
 	Facts(ctx context.Context) (cloud.Facts, error)
 	Assume(facts cloud.Facts)
 	UserData(ctx context.Context) ([]byte, error)
+	CustomData(ctx context.Context) ([]byte, error)
 	Tag(ctx context.Context, key string) (string, error)
 	LifecycleTarget(ctx context.Context) (string, error)
 }
@@ -105,7 +106,7 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 		r.addSource(ctx, source)
 	}
 	if len(request.Sources) == 0 {
-		r.add(ctx, input{name: "user-data", from: fromUserData})
+		r.addUserData(ctx)
 	}
 	docs := r.docs
 	err := errors.Join(r.errs...)
@@ -206,6 +207,9 @@ func (l *Loader) tag(ctx context.Context, key string) (string, error) {
 		return value, nil
 	}
 	value, err := l.node.Metadata.Tag(ctx, key)
+	if hidden, ok := errors.AsType[cloud.HiddenTagsError](err); ok {
+		return "", fmt.Errorf("%w, or cannot see it: %s", config.ErrNoTag, hidden.Error())
+	}
 	if errors.Is(err, cloud.ErrAbsent) {
 		return "", config.ErrNoTag
 	}

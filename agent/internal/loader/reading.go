@@ -16,6 +16,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
@@ -61,6 +62,7 @@ const (
 	fromConfigDir origin = iota
 	fromPipe
 	fromUserData
+	fromCustomData
 	fromSource
 )
 
@@ -89,6 +91,8 @@ func (r *reading) read(ctx context.Context, in input) (data []byte, err error) {
 		data = in.data
 	case fromUserData:
 		data, err = node.Metadata.UserData(ctx)
+	case fromCustomData:
+		data, err = node.Metadata.CustomData(ctx)
 	case fromSource:
 		data, err = r.fetch(ctx, in.fetcher, in.request)
 	}
@@ -130,6 +134,16 @@ func (r *reading) add(ctx context.Context, in input) {
 	}
 	if err != nil {
 		r.errs = append(r.errs, err)
+	}
+}
+
+// addUserData turns to Azure's custom data if the user data has nothing for nodeboot. The two are never merged:
+// without custom data, cloud-init keeps a copy of the user data in its place, which goes stale.
+func (r *reading) addUserData(ctx context.Context) {
+	before := len(r.docs) + len(r.errs)
+	r.add(ctx, input{name: "user-data", from: fromUserData})
+	if r.loader.node.Cloud == cloud.Azure && len(r.docs)+len(r.errs) == before {
+		r.add(ctx, input{name: "custom-data", from: fromCustomData})
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/node/join"
+	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
@@ -47,6 +48,24 @@ func (s *Snapshot) Reveal(ctx context.Context, text config.Text) (string, error)
 	value, err := text.Reveal(func(name string) (string, error) { return s.Secret(ctx, name) })
 	s.Redactor.AddURL(value)
 	return value, err
+}
+
+// revealRecent is Reveal with secrets that may be a minute old.
+func (s *Snapshot) revealRecent(ctx context.Context, text config.Text) (string, error) {
+	recent := *s
+	recent.ReadSecret = s.RecentSecrets.Read
+	return recent.Reveal(ctx, text)
+}
+
+// ReportEnv returns what the config's reporters need, except for a way to collect evidence.
+func (s *Snapshot) ReportEnv() report.Env {
+	return report.Env{
+		HTTP:       s.Transport.Client(),
+		Machine:    s.Machine,
+		Root:       s.Root,
+		Reveal:     s.revealRecent,
+		RevealAnew: s.Reveal,
+	}
 }
 
 // Request says how to fetch a source of the config.

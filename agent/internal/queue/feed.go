@@ -45,13 +45,25 @@ func (f *feed) run(sending, waiting context.Context) {
 	for waiting.Err() == nil {
 		select {
 		case status := <-f.newest:
-			// A report that fails is not retried: the next one replaces it.
-			if mayStillArrive(send(sending, f.target, status)) {
-				f.unanswered.Store(true)
-			}
+			f.deliver(sending, waiting, status)
 		case <-waiting.Done():
 		}
 		_ = retry.Sleep(waiting, progressPause)
+	}
+}
+
+// deliver retries only a heartbeat. Any other report that fails is replaced by the next.
+func (f *feed) deliver(sending, waiting context.Context, status bootstrap.Status) {
+	var backoff retry.Backoff
+	for {
+		err := send(sending, f.target, status)
+		if mayStillArrive(err) {
+			f.unanswered.Store(true)
+		}
+		mayPass := retry.IsTransient(err) || retry.IsDenied(err)
+		if !f.target.Heartbeats || !mayPass || backoff.Wait(waiting) != nil {
+			return
+		}
 	}
 }
 

@@ -44,6 +44,9 @@ func (q *Queue) Flush(ctx context.Context, options FlushOptions) {
 	ctx, cancel := outlast(ctx, stopTimeout)
 	defer cancel()
 	ctx = retry.WithNotice(ctx, func(error) {})
+	if !options.Quiet {
+		ctx = retry.WithGrace(ctx, time.Now().Add(2*flushTimeout))
+	}
 
 	q.mu.Lock()
 	targets := q.targets
@@ -104,6 +107,9 @@ type delivery struct {
 func (d *delivery) run(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
+	if d.options.Quiet && d.target.Heartbeats {
+		d.retryTimeout = 0 // a whole account shares the rate of that API, and the next tick is the retry
+	}
 	queued, isQueued := d.queue.journal.Outbox().Queued[d.target.Key()]
 	reoffered := d.options.Reoffer && d.target.DedupKey != nil && !d.target.FirstOutcome
 	status := queued.Status
@@ -135,7 +141,7 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 		if dedupKey, err = d.target.DedupKey(ctx, status); err != nil {
 			return "", err
 		}
-		if dedupKey == d.queue.journal.Outbox().Answered[d.target.Key()] {
+		if dedupKey == d.lastAnswer() {
 			return dedupKey, report.ErrNotSent
 		}
 	}
@@ -148,6 +154,9 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 	})
 }
 
+// lastAnswer returns the dedup key of the last result that the receiver was given, or "".
+func (d *delivery) lastAnswer() string { return d.queue.journal.Outbox().Answered[d.target.Key()] }
+
 // logResult says what became of a report, and returns whether there is no point in trying again.
 func (d *delivery) logResult(err error, status bootstrap.Status, isResend bool) (settled bool) {
 	log := d.queue.log
@@ -159,6 +168,9 @@ func (d *delivery) logResult(err error, status bootstrap.Status, isResend bool) 
 		log.Debug(fmt.Sprintf("reported %s to %s again", status.State, name))
 	case err == nil:
 		log.Info(fmt.Sprintf("reported %s to %s", status.State, name))
+	case errors.Is(err, report.ErrNotWaiting) && d.lastAnswer() != "": // as after any reboot
+		log.Debug(fmt.Sprintf("%s: %v", name, err))
+		return isRefusal(err)
 	case isRefusal(err):
 		log.Warn(fmt.Sprintf("%s refused the report: %v", name, err))
 	case d.target.Removed || !d.queue.journal.Writable():
@@ -196,7 +208,8 @@ func send(ctx context.Context, target report.Target, status bootstrap.Status) er
 }
 
 // isRefusal spares 404, which a proxy answers while the controller behind it is being deployed.
+// It also spares a denial of the machine's role, which may be late, or be fixed.
 func isRefusal(err error) bool {
 	status := retry.Status(err)
-	return status != 0 && status != http.StatusNotFound && !retry.IsTransient(err)
+	return status != 0 && status != http.StatusNotFound && !retry.IsTransient(err) && !retry.IsDenied(err)
 }

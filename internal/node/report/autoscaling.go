@@ -46,6 +46,16 @@ func (h *lifecycleHook) transition(ctx context.Context, status bootstrap.Status)
 	return target, err
 }
 
+// dedupKey has a launch answered on every boot, since an instance that
+// went back into a warm pool and out again looks like one that has rebooted.
+func (h *lifecycleHook) dedupKey(ctx context.Context, status bootstrap.Status) (string, error) {
+	transition, err := h.transition(ctx, status)
+	if transition == inService {
+		transition += " " + status.BootID
+	}
+	return transition, err
+}
+
 func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -73,7 +83,11 @@ func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error
 		LifecycleActionResult: aws.String(result),
 	})
 	err = transport.AWSError(err)
-	if retry.Code(err) == "ValidationError" && time.Since(status.Updated.Time) < earlyWindow {
+	if retry.Code(err) != "ValidationError" {
+		return err
+	}
+	err = fmt.Errorf("%w: %w", ErrNotWaiting, err)
+	if time.Since(status.Updated.Time) < earlyWindow {
 		return retry.Transient(err)
 	}
 	return err
@@ -91,13 +105,16 @@ func (h *lifecycleHook) heartbeat(ctx context.Context, status bootstrap.Status) 
 	if status.State == bootstrap.Running && time.Since(h.lastHeartbeat) < heartbeatPause {
 		return ErrNotSent
 	}
-	h.lastHeartbeat = time.Now()
 	_, err := h.client.RecordLifecycleActionHeartbeat(ctx, &autoscaling.RecordLifecycleActionHeartbeatInput{
 		AutoScalingGroupName: &h.Group,
 		LifecycleHookName:    &h.Hook,
 		InstanceId:           &status.InstanceID,
 	})
-	return transport.AWSError(err)
+	err = transport.AWSError(err)
+	if !retry.IsTransient(err) && !retry.IsDenied(err) {
+		h.lastHeartbeat = time.Now()
+	}
+	return err
 }
 
 func (h *lifecycleHook) connect(ctx context.Context) (err error) {

@@ -24,6 +24,9 @@ import (
 // ErrNotSent is what Send returns for a Status that means nothing to its receiver.
 var ErrNotSent = errors.New("there is nothing to send")
 
+// ErrNotWaiting is wrapped by the error for a receiver that is not waiting for an answer, and may be soon.
+var ErrNotWaiting = errors.New("it is not waiting for this instance")
+
 // Reporter talks to one receiver.
 type Reporter interface {
 	// Send makes one attempt to deliver a Status. It returns nil only if the receiver has taken it.
@@ -43,6 +46,8 @@ type Target struct {
 	ProgressWait time.Duration
 	// Overwrites marks a receiver that keeps whichever report came last, whatever its sequence.
 	Overwrites bool
+	// Heartbeats marks a receiver that gives up on a silent node, so that progress which fails is sent again.
+	Heartbeats bool
 	// FinalOnly spares the receiver all progress.
 	FinalOnly bool
 	// FirstOutcome spares it everything but the ready or failed with which the first bootstrap ends.
@@ -69,8 +74,8 @@ type Env struct {
 	Root    layout.Root
 	// Collect writes the evidence for a failure, as a tar.gz.
 	Collect func(context.Context, io.Writer) error
-	// Reveal reads the secrets in a value, anew each time.
-	Reveal func(context.Context, config.Text) (string, error)
+	// Reveal returns a value with its secrets, which may be a minute old. RevealAnew reads them from their stores.
+	Reveal, RevealAnew func(context.Context, config.Text) (string, error)
 }
 
 const (
@@ -87,6 +92,7 @@ func Targets(reporters []config.Reporter, env Env) []Target {
 		kind, target := newTarget(reporter, env)
 		if target.Identity != "" {
 			target.Name = kind + " " + redact.URL(target.Identity)
+			target.Reporter = retryingAnew(target.Reporter, reporter, env)
 			targets = append(targets, target)
 		}
 	}
@@ -120,10 +126,11 @@ func newTarget(r config.Reporter, env Env) (kind string, target Target) {
 	case r.AutoScaling != nil:
 		hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
 		return "autoscaling", Target{
-			Reporter: hook,
-			Identity: path.Join(hook.Group, hook.Hook),
-			DedupKey: hook.transition,
-			Last:     true,
+			Reporter:   hook,
+			Identity:   path.Join(hook.Group, hook.Hook),
+			DedupKey:   hook.dedupKey,
+			Heartbeats: true,
+			Last:       true,
 		}
 	case r.CloudPipeline != nil:
 		return "cloudPipeline", Target{

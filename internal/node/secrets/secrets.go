@@ -1,4 +1,4 @@
-// Package secrets reads the value of a secret from its store, and keeps nothing.
+// Package secrets reads the value of a secret from its store, and writes it nowhere.
 package secrets
 
 import (

@@ -53,6 +53,19 @@ func (i *Instance) Set(path, value string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.items[path] = value
+	if strings.HasPrefix(path, tagList+"/") {
+		i.items[tagList] += strings.TrimPrefix(path, tagList+"/") + "\n"
+	}
+}
+
+// tagList is there only if the metadata shows tags.
+const tagList = "meta-data/tags/instance"
+
+// Remove takes an item away.
+func (i *Instance) Remove(path string) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	delete(i.items, path)
 }
 
 func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {

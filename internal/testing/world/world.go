@@ -38,11 +38,15 @@ type World struct {
 	mu       sync.Mutex
 	files    map[string][]byte
 	hooks    map[string]Hook
+	guard    Guard
 	requests []string
 }
 
 // Hook gets the requests for a path in place of next, the usual handler.
 type Hook func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// Guard sees every request before any Hook, and reports whether it has answered.
+type Guard func(w http.ResponseWriter, r *http.Request) (answered bool)
 
 // Start starts the servers, and keeps its files in dir.
 func Start(dir string) (*World, error) {
@@ -73,7 +77,11 @@ func (w *World) serve(handler http.Handler, start func(*httptest.Server)) *httpt
 		if hook == nil {
 			hook = w.hooks["*"]
 		}
+		guard := w.guard
 		w.mu.Unlock()
+		if guard != nil && guard(rw, r) {
+			return
+		}
 		if hook == nil {
 			handler.ServeHTTP(rw, r)
 		} else {
@@ -134,6 +142,13 @@ func (w *World) Hook(path string, hook Hook) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hooks[path] = hook
+}
+
+// Guard sets the Guard of every server.
+func (w *World) Guard(guard Guard) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.guard = guard
 }
 
 // Requests returns the method and target of each request so far that contains a text.
