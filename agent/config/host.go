@@ -63,6 +63,23 @@ func (h *Host) check(at place) {
 			at.failItem("storage", i, "%s is mounted twice", s.Mount)
 		}
 	}
+	if h.Swap == nil {
+		return
+	}
+	if s := h.storageOf(h.Swap.File); s.Filesystem == "btrfs" && len(s.Devices) > 1 {
+		at.fail("swap.file", "btrfs over several disks cannot hold a swap file: use ext4 or xfs, or a swap disk")
+	}
+}
+
+// storageOf returns the innermost entry that a path lies on, or an empty one.
+func (h *Host) storageOf(path Path) Storage {
+	var innermost Storage
+	for _, s := range h.Storage {
+		if strings.HasPrefix(string(path), string(s.Mount)+"/") && len(s.Mount) > len(innermost.Mount) {
+			innermost = s
+		}
+	}
+	return innermost
 }
 
 // Swap is a swap file or a swap disk.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/base64"
 	"net"
 	"slices"
 	"strings"
@@ -123,6 +124,13 @@ func (e *EKS) check(at place) {
 		for _, key := range []string{"name", "endpoint", "certificateAuthority", "cidr"} {
 			at.require(key)
 		}
+	}
+	_, err := base64.StdEncoding.DecodeString(e.CertificateAuthority)
+	switch {
+	case strings.Contains(e.CertificateAuthority, "-----BEGIN"):
+		at.fail("certificateAuthority", "is PEM, and nodeadm needs that in base64, as aws eks describe-cluster gives it")
+	case err != nil:
+		at.fail("certificateAuthority", "is not base64")
 	}
 }
 

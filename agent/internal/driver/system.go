@@ -54,7 +54,8 @@ type Host interface {
 
 // NewSystem returns this machine.
 func NewSystem(node loader.Node) System {
-	return System{Node: node, Host: linux{node.Root}, Effects: steps.Machine{Root: node.Root}, Reporters: reporters}
+	effects := steps.Machine{Root: node.Root, Log: node.Log}
+	return System{Node: node, Host: linux{node.Root}, Effects: effects, Reporters: reporters}
 }
 
 func reporters(s *loader.Snapshot, collect func(context.Context, io.Writer) error) []report.Target {

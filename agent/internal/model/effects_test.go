@@ -86,7 +86,7 @@ func variable(environment []string, name string) (value string) {
 	return value
 }
 
-func (e effects) WriteFile(file config.File, content string) error {
+func (e effects) WriteFile(_ context.Context, file config.File, content string) error {
 	e.act(func(m *machine) {
 		if m.fault.writesFile(file) {
 			m.disk.write(root.Path(string(file.Path)), []byte(content))
@@ -96,13 +96,13 @@ func (e effects) WriteFile(file config.File, content string) error {
 }
 
 // InstallFile takes an archive for lines of NAME=CONTENT, and writes one member at a time.
-func (e effects) InstallFile(_ context.Context, file config.File, download string) error {
+func (e effects) InstallFile(ctx context.Context, file config.File, download string) error {
 	content, err := processDisk(e).Read(download)
 	if err != nil {
 		return err
 	}
 	if !file.Unpack {
-		return e.WriteFile(file, string(content))
+		return e.WriteFile(ctx, file, string(content))
 	}
 	for _, member := range strings.Fields(string(content)) {
 		name, text, _ := strings.Cut(member, "=")

@@ -14,6 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/node/steplog"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/tail"
 )
@@ -98,10 +99,18 @@ func (a *attempt) runner(variables map[string]config.Text) program.Runner {
 		command.Dir = "/"
 		return a.exec(ctx, command)
 	}
-	return program.Runner{Root: a.env.Root, Exec: exec}
+	return program.Runner{Root: a.env.Root, Exec: exec, Note: a.note}
 }
 
-func (a *attempt) host() host.Host { return host.Host{Runner: a.runner(nil), Note: a.note} }
+func (a *attempt) host() host.Host { return hostOf(a.env, a.runner(nil)) }
+
+func hostOf(env *Env, runner program.Runner) host.Host {
+	h := host.Host{Runner: runner}
+	if env.Cloud == cloud.AWS {
+		h.EC2 = env.Machine
+	}
+	return h
+}
 
 // keepSettings records the step's settings as the machine's.
 func (a *attempt) keepSettings(setNow bool) error {

@@ -18,8 +18,8 @@ import (
 var diskKind = kind{
 	steps:  diskSteps,
 	checks: diskChecks,
-	undo: func(_ context.Context, runner program.Runner) error {
-		return host.Host{Runner: runner}.ForgetMounts()
+	undo: func(ctx context.Context, runner program.Runner) error {
+		return host.Host{Runner: runner}.ForgetMounts(ctx)
 	},
 }
 
@@ -75,7 +75,7 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 	}
 	machine := a.host()
 	machine.BeforeFormat = invalidate
-	outcome, err := machine.Mount(ctx, storage, mayBeWorkloads(a.env, storage))
+	outcome, err := machine.Mount(ctx, storage, mayBeWorkloads(a.env, storage, hasJoined(a.env)))
 	if err != nil {
 		return engine.Failed, err
 	}
@@ -100,11 +100,24 @@ func hasMoved(env *Env, storage config.Storage, onDisk bool) bool {
 	return known && wasOnDisk != onDisk
 }
 
-// mayBeWorkloads reports whether a blank disk may belong to a workload.
-// On a node that has been ready it may, except for the retry that applies an entry for the first time.
-func mayBeWorkloads(env *Env, storage config.Storage) bool {
-	wasAskedFor := env.JustLoaded && isNewEntry(env, storage)
-	return env.EverReady && !wasAskedFor
+// mayBeWorkloads reports whether a blank disk may belong to a workload. It may on a node that has been ready, or that
+// has joined since the entry was applied. A retry says that it does not, except where an optional entry has done without.
+func mayBeWorkloads(env *Env, storage config.Storage, joined bool) bool {
+	isNew := isNewEntry(env, storage)
+	wasAskedFor := env.JustLoaded && (isNew || !storage.Optional)
+	return (env.EverReady || joined && !isNew) && !wasAskedFor
+}
+
+// swapMayBeWorkloads is mayBeWorkloads for the swap disk.
+func swapMayBeWorkloads(env *Env, joined bool) bool {
+	_, hadSwap := env.Has[swapSetting]
+	return (env.EverReady || joined && hadSwap) && !env.JustLoaded
+}
+
+// hasJoined reports whether the kubelet has credentials, so that the cluster may have attached volumes.
+func hasJoined(env *Env) bool {
+	_, err := os.Stat(env.NodeKubeconfig())
+	return err == nil
 }
 
 // isNewEntry reports whether no earlier run has applied an entry.
@@ -113,6 +126,8 @@ func isNewEntry(env *Env, storage config.Storage) bool {
 	_, knownFromFormat1 := env.Has[storageSetting(storage)]
 	return !known && !knownFromFormat1
 }
+
+const swapSetting = "host.swap"
 
 func swapStep(env *Env, swap config.Swap) *Step {
 	place := swap.Device + string(swap.File)
@@ -124,12 +139,12 @@ func swapStep(env *Env, swap config.Swap) *Step {
 		Key:       "swap",
 		Value:     value,
 		EveryBoot: true,
-		Settings:  state.Settings{"host.swap": {Digest: value, Boot: env.BootID}},
+		Settings:  state.Settings{swapSetting: {Digest: value, Boot: env.BootID}},
 		identity:  swap.Identity(),
 		getsEnv:   true,
 		reason:    bootstrap.HostSetupFailed,
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
-			outcome, err := a.host().Swap(ctx, swap)
+			outcome, err := a.host().Swap(ctx, swap, swapMayBeWorkloads(env, hasJoined(env)))
 			if err != nil {
 				return engine.Failed, err
 			}
@@ -159,7 +174,10 @@ func diskChecks(env *Env) []Check {
 
 func needDisk(env *Env, device string) Check {
 	return Check{"disk " + device, bootstrap.HostSetupFailed, func(context.Context) (string, error) {
-		_, err := os.Stat(env.Root.Path(device))
+		path, err := hostOf(env, program.Runner{Root: env.Root}).FindDisk(device)
+		if path != device {
+			return "is attached as " + path, err
+		}
 		return "is attached", err
 	}}
 }

@@ -27,8 +27,33 @@ func TestOnlyANewEntryMayTakeABlankDiskOfANodeThatHasBeenReady(t *testing.T) {
 		"a retry, of an entry from format 1":     {Env{EverReady: true, JustLoaded: true, Has: format1}, true},
 		"a retry that has added this entry":      {Env{EverReady: true, JustLoaded: true, OnDisk: hadOther}, false},
 	} {
-		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a"}); got != tc.want {
+		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a", Optional: true}, false); got != tc.want {
 			t.Errorf("%s: got %t, want %t", name, got, tc.want)
+		}
+	}
+}
+
+func TestALostDiskIsReplacedOnlyByARetryOnceTheNodeHasJoined(t *testing.T) {
+	applied := func(env Env) Env {
+		env.OnDisk = map[string]bool{"/a": true}
+		env.Has = state.Settings{swapSetting: {}}
+		return env
+	}
+	for name, tc := range map[string]struct {
+		env          Env
+		joined, want bool
+	}{
+		"a new node whose image has credentials": {Env{}, true, false},
+		"a boot before the join":                 {applied(Env{}), false, false},
+		"a boot after the join":                  {applied(Env{}), true, true},
+		"a boot of a node that has been ready":   {applied(Env{EverReady: true}), false, true},
+		"a retry":                                {applied(Env{EverReady: true, JustLoaded: true}), true, false},
+	} {
+		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a"}, tc.joined); got != tc.want {
+			t.Errorf("%s, storage: got %t, want %t", name, got, tc.want)
+		}
+		if got := swapMayBeWorkloads(&tc.env, tc.joined); got != tc.want {
+			t.Errorf("%s, swap: got %t, want %t", name, got, tc.want)
 		}
 	}
 }

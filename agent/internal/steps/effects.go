@@ -3,6 +3,7 @@ package steps
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,13 +23,16 @@ type Effects interface {
 	InstallScript(text, path string) error
 	InstallScriptFile(source, path string) error
 	Run(ctx context.Context, command actions.Command) error
-	WriteFile(file config.File, content string) error
+	WriteFile(ctx context.Context, file config.File, content string) error
 	// InstallFile puts a download in place, or unpacks it.
 	InstallFile(ctx context.Context, file config.File, download string) error
 }
 
 // Machine is the Effects on this machine.
-type Machine struct{ Root layout.Root }
+type Machine struct {
+	Root layout.Root
+	Log  *slog.Logger
+}
 
 // WorkDir returns the directory that scripts run from.
 func WorkDir(root layout.Root) string {
@@ -57,8 +61,8 @@ func (Machine) InstallScriptFile(source, path string) error { return actions.Ins
 func (Machine) Run(ctx context.Context, command actions.Command) error { return command.Run(ctx) }
 
 // WriteFile implements Effects.
-func (m Machine) WriteFile(file config.File, content string) error {
-	return m.host().WriteFile(file, strings.NewReader(content))
+func (m Machine) WriteFile(ctx context.Context, file config.File, content string) error {
+	return m.host().WriteFile(ctx, file, strings.NewReader(content))
 }
 
 // InstallFile implements Effects.
@@ -66,4 +70,7 @@ func (m Machine) InstallFile(ctx context.Context, file config.File, download str
 	return m.host().InstallFile(ctx, file, download)
 }
 
-func (m Machine) host() host.Host { return host.Host{Runner: program.Runner{Root: m.Root}} }
+func (m Machine) host() host.Host {
+	warn := func(message string) { m.Log.Warn(message) }
+	return host.Host{Runner: program.Runner{Root: m.Root, Note: warn}}
+}

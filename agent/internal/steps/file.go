@@ -54,7 +54,7 @@ func fileStep(env *Env, file config.File) *Step {
 			if err != nil {
 				return engine.Failed, err
 			}
-			return done(env.Effects.WriteFile(file, content))
+			return done(env.Effects.WriteFile(ctx, file, content))
 		}
 		return step
 	}

@@ -43,6 +43,7 @@ func joinSteps(env *Env) []*Step {
 		step.Name = "kubeadm"
 		step.Summary = "join " + settings.Kubeadm.Endpoint + " as " + env.Config.Node.Name
 		step.Settings = kubeadmSettings(env.Config)
+		step.Keeps = []state.Area{{Path: "/var/lib/kubelet", Tree: true}, {Path: "/etc/kubernetes", Tree: true}}
 		step.run = withJoinTimeout(joinWithKubeadm)
 	case settings.EKS != nil:
 		step.Name = "eks"

@@ -86,8 +86,8 @@ func withSettingsFirst(run runFunc) runFunc {
 	}
 }
 
-func removeHosts(_ context.Context, a *attempt) (engine.Result, error) {
-	return done(a.host().SetHosts(nil))
+func removeHosts(ctx context.Context, a *attempt) (engine.Result, error) {
+	return done(a.host().SetHosts(ctx, nil))
 }
 
 func removeProxy(ctx context.Context, a *attempt) (engine.Result, error) {
@@ -107,8 +107,8 @@ func hostsStep(env *Env) *Step {
 	return &Step{
 		Value:   fields{"lines": strings.Join(lines, "\n")}.digest(),
 		Summary: fmt.Sprintf("write %d entries to /etc/hosts", len(entries)),
-		run: func(_ context.Context, a *attempt) (engine.Result, error) {
-			return done(a.host().SetHosts(entries))
+		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+			return done(a.host().SetHosts(ctx, entries))
 		},
 	}
 }

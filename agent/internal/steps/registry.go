@@ -34,8 +34,8 @@ func registryStep(env *Env, registry config.Registry) *Step {
 		Forced:   true,
 		identity: registry.Identity(),
 		reason:   bootstrap.HostSetupFailed,
-		run: func(_ context.Context, a *attempt) (engine.Result, error) {
-			return done(trustRegistry(a, registry))
+		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+			return done(trustRegistry(ctx, a, registry))
 		},
 	}
 	for _, path := range host.RegistryFiles(registry.Host) {
@@ -47,7 +47,7 @@ func registryStep(env *Env, registry config.Registry) *Step {
 	return step
 }
 
-func trustRegistry(a *attempt, registry config.Registry) (err error) {
+func trustRegistry(ctx context.Context, a *attempt, registry config.Registry) (err error) {
 	text := []byte(registry.CA.Content)
 	if len(a.step.Downloads) > 0 {
 		if text, err = a.env.Disk.Read(a.step.Downloads[0].Path); err != nil {
@@ -58,5 +58,5 @@ func trustRegistry(a *attempt, registry config.Registry) (err error) {
 	if err != nil {
 		return err
 	}
-	return a.host().TrustRegistry(registry.Host, certificates)
+	return a.host().TrustRegistry(ctx, registry.Host, certificates)
 }

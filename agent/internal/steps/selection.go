@@ -138,7 +138,8 @@ func (p Plan) Lose(area state.Area, records state.Steps, work Work) []state.Step
 	var changed []state.Step
 	for _, step := range p {
 		delete(unplanned, step.Key)
-		if !due[step.Key] {
+		workIsLost := records[step.Key].Done && overlap(step.Keeps, []state.Area{area})
+		if !due[step.Key] && !workIsLost {
 			continue
 		}
 		lostAreas = append(lostAreas, step.Areas...) // what others wrote there will be overwritten

@@ -57,6 +57,8 @@ type Step struct {
 	Value string
 	// Areas are the paths that a resource writes, where another may write them too.
 	Areas []state.Area
+	// Keeps are the directories in which an action leaves its work. It runs again when a disk under one comes back blank.
+	Keeps []state.Area
 	// EveryBoot is set for a step that runs once on each boot.
 	EveryBoot bool
 	// Forced marks a resource that update --force applies again, since its source or secrets may have changed.

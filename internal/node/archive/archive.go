@@ -23,6 +23,8 @@ type Options struct {
 	MaxSize  int64
 	MaxFiles int
 	UID, GID int
+	// Installed, if set, is told the path of each file and each new directory once all are in place.
+	Installed func(paths []string)
 }
 
 // Unpack adds the entries of an archive to a directory, over those of the same

@@ -134,7 +134,18 @@ func (u *unpacker) install() error {
 			return err
 		}
 	}
+	if u.Installed != nil {
+		u.Installed(u.pathsOf(moves))
+	}
 	return unix.Syncfs(int(dir.Fd()))
+}
+
+func (u *unpacker) pathsOf(names []string) []string {
+	paths := make([]string, len(names))
+	for i, name := range names {
+		paths[i] = filepath.Join(u.root.Name(), name)
+	}
+	return paths
 }
 
 // moves lists what to rename. A directory that is there already is merged into, and keeps its mode.

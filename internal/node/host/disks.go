@@ -3,33 +3,19 @@ package host
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
-	"github.com/nodeboot/nodeboot/internal/shared/layout"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
-const (
-	// attachTimeout is how long a named disk may take to appear.
-	attachTimeout = 30 * time.Second
-	// sectorSize is the unit of sizes in sysfs, for every disk.
-	sectorSize = 512
-)
-
-// instanceStoreModels are what AWS, GCE and Azure call the disks that are lost on a stop.
-var instanceStoreModels = []string{"Instance Storage", "nvme_card", "EphemeralDisk", "NVMe Direct Disk"}
+// sectorSize is the unit of sizes in sysfs, for every disk.
+const sectorSize = 512
 
 // disk is a whole block device, as it was when it was inspected.
 type disk struct {
@@ -65,14 +51,17 @@ func paths(disks []disk) []string {
 func isNamed(device string) bool { return strings.HasPrefix(device, "/") }
 
 // inspector looks at disks. It changes nothing.
-type inspector struct{ runner program.Runner }
+type inspector struct {
+	runner program.Runner
+	ec2    EC2
+}
 
 // find inspects the disks that the config selects. With optional, a named disk that is missing is skipped.
 func (in inspector) find(ctx context.Context, devices []string, optional bool) (disks []disk, err error) {
 	if isNamed(devices[0]) {
-		disks, err = namedDisks(ctx, devices, optional)
+		disks, err = in.namedDisks(ctx, devices, optional)
 	} else {
-		disks = disksOfKind(in.runner.Root, devices[0])
+		disks, err = in.disksOfKind(ctx, devices[0])
 	}
 	if err != nil {
 		return nil, err
@@ -148,65 +137,6 @@ func whyNotBlank(d disk) (string, error) {
 		return "", err
 	}
 	return "", claim.Close()
-}
-
-// disksOfKind lists the real, writable disks of a kind: instance-store or unused.
-func disksOfKind(root layout.Root, kind string) []disk {
-	var disks []disk
-	wantInstanceStore := kind == config.InstanceStore
-	devices, _ := filepath.Glob(root.Path("/sys/block/*/device")) // loop, md, dm and zram have none
-	for _, device := range devices {
-		sys := filepath.Dir(device)
-		d := disk{path: "/dev/" + filepath.Base(sys), sys: sys}
-		if isUsable(root, d) && isInstanceStore(d) == wantInstanceStore {
-			disks = append(disks, d)
-		}
-	}
-	return disks
-}
-
-func isUsable(root layout.Root, d disk) bool {
-	if _, err := os.Stat(root.Path(d.path)); err != nil {
-		return false
-	}
-	return diskSize(d.sys) > 0 && attribute(d.sys, "ro") != "1" && attribute(d.sys, "removable") != "1"
-}
-
-func isInstanceStore(d disk) bool {
-	model := attribute(d.sys, "device", "model")
-	return slices.ContainsFunc(instanceStoreModels, func(name string) bool { return strings.Contains(model, name) })
-}
-
-func namedDisks(ctx context.Context, devices []string, optional bool) ([]disk, error) {
-	var disks []disk
-	for _, path := range devices {
-		if _, err := os.Stat(path); err != nil && optional {
-			continue
-		}
-		d, err := waitForDisk(ctx, path)
-		if err != nil {
-			return nil, err
-		}
-		if slices.ContainsFunc(disks, func(other disk) bool { return other.sys == d.sys }) {
-			return nil, fmt.Errorf("%s names a disk for the second time", path)
-		}
-		disks = append(disks, d)
-	}
-	return disks, nil
-}
-
-func waitForDisk(ctx context.Context, path string) (disk, error) {
-	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
-	defer cancel()
-	var stat unix.Stat_t
-	if err := retry.Poll(ctx, func() error { return unix.Stat(path, &stat) }); err != nil {
-		return disk{}, fmt.Errorf("%s: %w", path, err)
-	}
-	if stat.Mode&unix.S_IFMT != unix.S_IFBLK {
-		return disk{}, fmt.Errorf("%s is not a block device", path)
-	}
-	sys := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev))
-	return disk{path: path, sys: sys}, nil
 }
 
 func diskSize(sys string) config.Size {

@@ -52,8 +52,9 @@ func TestDisksAreChosenByKind(t *testing.T) {
 		config.InstanceStore: {"/dev/nvme2n1", "/dev/nvme3n1"},
 		config.Unused:        {"/dev/nvme0n1", "/dev/nvme1n1"},
 	} {
-		if got := paths(disksOfKind(root, kind)); !slices.Equal(got, want) {
-			t.Errorf("%s: got %v, want %v", kind, got, want)
+		disks, err := inspector{runner: program.Runner{Root: root}}.disksOfKind(t.Context(), kind)
+		if got := paths(disks); !slices.Equal(got, want) || err != nil {
+			t.Errorf("%s: got %v (error %v), want %v", kind, got, err, want)
 		}
 	}
 }

@@ -21,13 +21,16 @@ import (
 const (
 	defaultMaxSize  = 32 << 30
 	defaultMaxFiles = 500_000
-	// A download of at least this size is linked into place and not copied. A smaller one is
-	// copied so that, as a new file in its directory, it gets that directory's SELinux label.
+	// A download of at least this size is linked into place and not copied.
 	minLinkSize = 16 << 20
 )
 
 // WriteFile puts content in place atomically, with its mode and owner.
-func (h Host) WriteFile(file config.File, content io.Reader) error {
+func (h Host) WriteFile(ctx context.Context, file config.File, content io.Reader) error {
+	return h.Labelling(ctx, h.Root.Path(string(file.Path)), func() error { return h.writeFile(file, content) })
+}
+
+func (h Host) writeFile(file config.File, content io.Reader) error {
 	uid, gid, err := lookUpOwner(file.Owner)
 	if err != nil {
 		return err
@@ -56,6 +59,10 @@ func setOwnerAndMode(open *os.File, file config.File, uid, gid int) error {
 
 // InstallFile puts a verified download in place, or unpacks it.
 func (h Host) InstallFile(ctx context.Context, file config.File, download string) error {
+	return h.Labelling(ctx, h.Root.Path(string(file.Path)), func() error { return h.installFile(ctx, file, download) })
+}
+
+func (h Host) installFile(ctx context.Context, file config.File, download string) error {
 	uid, gid, err := lookUpOwner(file.Owner)
 	if err != nil {
 		return err
@@ -63,10 +70,11 @@ func (h Host) InstallFile(ctx context.Context, file config.File, download string
 	path := h.Root.Path(string(file.Path))
 	if file.Unpack {
 		return archive.Unpack(ctx, download, path, archive.Options{
-			MaxSize:  int64(cmp.Or(file.MaxSize, defaultMaxSize)),
-			MaxFiles: cmp.Or(file.MaxFiles, defaultMaxFiles),
-			UID:      uid,
-			GID:      gid,
+			MaxSize:   int64(cmp.Or(file.MaxSize, defaultMaxSize)),
+			MaxFiles:  cmp.Or(file.MaxFiles, defaultMaxFiles),
+			UID:       uid,
+			GID:       gid,
+			Installed: func(paths []string) { h.LabelTrees(ctx, paths) },
 		})
 	}
 	source, err := os.Open(download)
@@ -76,7 +84,7 @@ func (h Host) InstallFile(ctx context.Context, file config.File, download string
 	defer source.Close()
 	link := filepath.Join(filepath.Dir(path), ".nodeboot-"+filepath.Base(download))
 	if !linkIfLarge(source, link) {
-		return h.WriteFile(file, source)
+		return h.writeFile(file, source)
 	}
 	defer os.Remove(link)
 	if err := errors.Join(setOwnerAndMode(source, file, uid, gid), source.Sync()); err != nil {

@@ -20,19 +20,21 @@ import (
 // Host is the machine, as one step sees it.
 type Host struct {
 	program.Runner
-	// Note logs something that was skipped.
-	Note func(message string)
 	// BeforeFormat, if set, is called before Mount makes a filesystem. Its error prevents that.
 	BeforeFormat func() error
+	// EC2 is nil on any other machine.
+	EC2 EC2
 }
 
+func (h Host) inspector() inspector { return inspector{runner: h.Runner, ec2: h.EC2} }
+
 // ensure makes a file hold content, and reports whether it had to change it.
-func (h Host) ensure(path, content string, mode fs.FileMode) (changed bool, err error) {
+func (h Host) ensure(ctx context.Context, path, content string, mode fs.FileMode) (changed bool, err error) {
 	path = h.Root.Path(path)
 	if old, err := os.ReadFile(path); err == nil && string(old) == content {
 		return false, nil
 	}
-	return true, atomicfile.Write(path, []byte(content), mode)
+	return true, h.Labelling(ctx, path, func() error { return atomicfile.Write(path, []byte(content), mode) })
 }
 
 const (
@@ -41,7 +43,9 @@ const (
 )
 
 // editBlock changes the lines of our block in a file that others write too. An empty block is removed.
-func (h Host) editBlock(path string, edit func(lines []string) []string) (changed bool, err error) {
+func (h Host) editBlock(
+	ctx context.Context, path string, edit func(lines []string) []string,
+) (changed bool, err error) {
 	path = h.Root.Path(path)
 	if target, err := filepath.EvalSymlinks(path); err == nil && !h.Root.Confined() {
 		path = target
@@ -58,7 +62,7 @@ func (h Host) editBlock(path string, edit func(lines []string) []string) (change
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode()
 	}
-	err = atomicfile.Write(path, content, mode)
+	err = h.Labelling(ctx, path, func() error { return atomicfile.Write(path, content, mode) })
 	if errors.Is(err, syscall.EBUSY) {
 		err = os.WriteFile(path, content, mode) // a bind mount, as in a container, cannot be replaced
 	}
@@ -102,12 +106,12 @@ func (h Host) refresh(ctx context.Context, units ...string) error {
 }
 
 // ForgetMounts removes our mounts from fstab, since they name one instance's disks.
-func (h Host) ForgetMounts() error {
-	_, err := h.editBlock(fstab, func([]string) []string { return nil })
+func (h Host) ForgetMounts(ctx context.Context) error {
+	_, err := h.editBlock(ctx, fstab, func([]string) []string { return nil })
 	return err
 }
 
 // ForgetNetwork removes the hosts, the proxy and the CAs of one instance's config.
 func (h Host) ForgetNetwork(ctx context.Context) error {
-	return errors.Join(h.SetHosts(nil), h.removeProxyFiles(), h.Trust(ctx, nil, false))
+	return errors.Join(h.SetHosts(ctx, nil), h.removeProxyFiles(), h.Trust(ctx, nil, false))
 }

@@ -21,8 +21,8 @@ const (
 )
 
 var (
-	runtimes = []string{"containerd.service", "docker.service"}
-	proxied  = append(slices.Clone(runtimes), "kubelet.service")
+	runtimes     = []string{"containerd.service", "docker.service"}
+	nodeServices = append(slices.Clone(runtimes), "kubelet.service")
 )
 
 func proxyDropIn(unit string) string {
@@ -38,9 +38,9 @@ func (h Host) SetProxy(ctx context.Context, env []string, again bool) error {
 		name, value, _ := strings.Cut(variable, "=")
 		content += name + `="` + escape.Replace(value) + "\"\n"
 	}
-	changed, err := h.ensure(proxyFile, content, 0o600)
-	for _, unit := range proxied {
-		added, addErr := h.ensure(proxyDropIn(unit), "[Service]\nEnvironmentFile=-"+proxyFile+"\n", 0o644)
+	changed, err := h.ensure(ctx, proxyFile, content, 0o600)
+	for _, unit := range nodeServices {
+		added, addErr := h.ensure(ctx, proxyDropIn(unit), "[Service]\nEnvironmentFile=-"+proxyFile+"\n", 0o644)
 		changed = changed || added
 		err = errors.Join(err, addErr)
 	}
@@ -50,7 +50,7 @@ func (h Host) SetProxy(ctx context.Context, env []string, again bool) error {
 	if !changed && !again {
 		return nil
 	}
-	return h.refresh(ctx, proxied...)
+	return h.refresh(ctx, nodeServices...)
 }
 
 // RemoveProxy takes the proxy away from the container runtimes and the kubelet. again is as for SetProxy.
@@ -61,24 +61,24 @@ func (h Host) RemoveProxy(ctx context.Context, again bool) error {
 	if err := h.removeProxyFiles(); err != nil {
 		return err
 	}
-	return h.refresh(ctx, proxied...)
+	return h.refresh(ctx, nodeServices...)
 }
 
 func (h Host) removeProxyFiles() error {
 	var errs []error
-	for _, unit := range proxied {
+	for _, unit := range nodeServices {
 		errs = append(errs, os.RemoveAll(h.Root.Path(proxyDropIn(unit))))
 	}
 	return errors.Join(append(errs, os.RemoveAll(h.Root.Path(proxyFile)))...)
 }
 
 // SetHosts makes these the entries of our block in /etc/hosts.
-func (h Host) SetHosts(entries []config.HostEntry) error {
+func (h Host) SetHosts(ctx context.Context, entries []config.HostEntry) error {
 	var lines []string
 	for _, entry := range entries {
 		lines = append(lines, entry.IP+" "+strings.Join(entry.Names, " "))
 	}
-	_, err := h.editBlock(hostsFile, func([]string) []string { return lines })
+	_, err := h.editBlock(ctx, hostsFile, func([]string) []string { return lines })
 	return err
 }
 
@@ -105,7 +105,7 @@ func (h Host) Trust(ctx context.Context, certificates []string, again bool) erro
 	if _, err := os.Stat(h.Root.Path("/etc/pki/ca-trust")); err == nil {
 		store = redHat
 	}
-	outdated, err := h.writeCertificates(store, certificates)
+	outdated, err := h.writeCertificates(ctx, store, certificates)
 	if err != nil || !outdated && !again {
 		return err
 	}
@@ -124,13 +124,15 @@ func (h Host) Trust(ctx context.Context, certificates []string, again bool) erro
 }
 
 // writeCertificates makes these our only files in a store, and reports whether its bundle must be built again.
-func (h Host) writeCertificates(store trustStore, certificates []string) (outdated bool, err error) {
+func (h Host) writeCertificates(
+	ctx context.Context, store trustStore, certificates []string,
+) (outdated bool, err error) {
 	stale, _ := filepath.Glob(h.Root.Path(store.dir, "nodeboot-*.crt"))
 	bundle, _ := os.ReadFile(h.Root.Path(store.bundle))
 	for _, certificate := range certificates {
 		sum := sha256.Sum256([]byte(certificate))
 		path := fmt.Sprintf("%s/nodeboot-%x.crt", store.dir, sum[:8])
-		if _, err := h.ensure(path, certificate, 0o644); err != nil {
+		if _, err := h.ensure(ctx, path, certificate, 0o644); err != nil {
 			return false, err
 		}
 		stale = slices.DeleteFunc(stale, func(old string) bool { return old == h.Root.Path(path) })
@@ -147,10 +149,10 @@ func (h Host) writeCertificates(store trustStore, certificates []string) (outdat
 }
 
 // TrustRegistry gives containerd and Docker the CAs of a registry.
-func (h Host) TrustRegistry(registry string, certificates []string) error {
+func (h Host) TrustRegistry(ctx context.Context, registry string, certificates []string) error {
 	bundle := strings.Join(certificates, "")
 	for _, path := range RegistryFiles(registry) {
-		if _, err := h.ensure(path, bundle, 0o644); err != nil {
+		if _, err := h.ensure(ctx, path, bundle, 0o644); err != nil {
 			return err
 		}
 	}

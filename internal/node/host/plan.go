@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
 // This file decides which disks are overwritten. Nothing in it does I/O.
@@ -54,9 +55,12 @@ func planStorage(found []disk, want config.Storage, mayBeWorkloads bool) storage
 	if ours := withLabel(found, label); len(ours) > 0 {
 		return planReuse(ours, label)
 	}
-	if mayBeWorkloads && want.Optional && want.Devices[0] == config.Unused {
-		// A disk that was attached since the node became ready is not ours to take.
-		return storagePlan{action: useDirectory}
+	// A disk that was attached since the node took workloads is not ours to take.
+	if mayBeWorkloads && want.Devices[0] == config.Unused {
+		if want.Optional {
+			return storagePlan{action: useDirectory}
+		}
+		return storagePlan{err: errMayBeWorkloads("filesystem")}
 	}
 	blank, skipped, err := selectBlank(found, isNamed(want.Devices[0]))
 	if err != nil {
@@ -74,6 +78,11 @@ func planStorage(found []disk, want config.Storage, mayBeWorkloads bool) storage
 		plan.action = createArray
 	}
 	return plan
+}
+
+func errMayBeWorkloads(what string) error {
+	return bootstrap.Failf(bootstrap.HostSetupFailed, "its %s is not there, and a blank disk may be a workload's", what).
+		WithHint("Attach its disk again. To format the disks that are blank now instead: nodeboot run --retry")
 }
 
 // withLabel matches the end of a label, since mdadm puts a host name before that of an array member.
@@ -141,7 +150,7 @@ type swapPlan struct {
 }
 
 // planSwap chooses the swap disk. size counts only where the config names no disk.
-func planSwap(found []disk, want config.Swap, size config.Size) swapPlan {
+func planSwap(found []disk, want config.Swap, size config.Size, mayBeWorkloads bool) swapPlan {
 	named := isNamed(want.Device)
 	var candidates []disk
 	for _, d := range found {
@@ -151,6 +160,9 @@ func planSwap(found []disk, want config.Swap, size config.Size) swapPlan {
 		if named || wholeGiB(d.size) == wholeGiB(size) {
 			candidates = append(candidates, d)
 		}
+	}
+	if mayBeWorkloads && !named {
+		return swapPlan{err: errMayBeWorkloads("swap disk")}
 	}
 	blank, skipped, err := selectBlank(candidates, named)
 	if err != nil {

@@ -194,6 +194,12 @@ func TestPlanStorage(t *testing.T) {
 			mayBeWorkloads: true,
 			want:           does(useDirectory),
 		},
+		"a lost filesystem is not made again on a disk that may be a workload's": {
+			found:          []disk{rootDisk, a},
+			storage:        config.Storage{Devices: unused},
+			mayBeWorkloads: true,
+			want:           fails("its filesystem is not there, and a blank disk may be a workload's"),
+		},
 		"optional still mounts ours once the node has been ready": {
 			found:          []disk{a, signedDisk("/dev/b", "ext4", dataLabel)},
 			storage:        config.Storage{Devices: unused, Optional: true},
@@ -203,12 +209,6 @@ func TestPlanStorage(t *testing.T) {
 		"optional takes a named disk once the node has been ready": {
 			found:          []disk{a},
 			storage:        config.Storage{Devices: named, Optional: true},
-			mayBeWorkloads: true,
-			want:           does(formatDisks, "/dev/a"),
-		},
-		"required storage takes an unused disk once the node has been ready": {
-			found:          []disk{a},
-			storage:        config.Storage{Devices: unused},
 			mayBeWorkloads: true,
 			want:           does(formatDisks, "/dev/a"),
 		},
@@ -247,11 +247,19 @@ func TestPlanSwap(t *testing.T) {
 		Err     string
 	}
 	for name, tc := range map[string]struct {
-		found  []disk
-		device string
-		size   config.Size
-		want   result
+		found          []disk
+		device         string
+		size           config.Size
+		mayBeWorkloads bool
+		want           result
 	}{
+		"no unused disk is taken that may be a workload's": {
+			found:          []disk{blankDisk("/dev/a")},
+			device:         config.Unused,
+			size:           8 * gib,
+			mayBeWorkloads: true,
+			want:           result{Err: "its swap disk is not there, and a blank disk may be a workload's"},
+		},
 		"ours is found by its label, whatever its size": {
 			found:  []disk{sizedDisk("/dev/a", 4*gib), signedDisk("/dev/b", "swap", swapLabel)},
 			device: config.Unused,
@@ -308,7 +316,7 @@ func TestPlanSwap(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			plan := planSwap(tc.found, config.Swap{Device: tc.device}, tc.size)
+			plan := planSwap(tc.found, config.Swap{Device: tc.device}, tc.size, tc.mayBeWorkloads)
 			got := result{Disk: plan.disk.path, Format: plan.format, Skipped: plan.skipped, Err: errorText(plan.err)}
 			if diff := cmp.Diff(tc.want, got); diff != "" {
 				t.Errorf("plan (-want +got):\n%s", diff)

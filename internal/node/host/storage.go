@@ -30,7 +30,7 @@ const (
 )
 
 // Mount mounts a filesystem of ours. It first makes one if the disks are blank, as instance store is after a stop.
-// mayBeWorkloads says that a blank disk may belong to a workload. Optional storage then takes no new unused disk.
+// mayBeWorkloads says that a blank disk may belong to a workload. No new unused disk is then taken.
 func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) (Outcome, error) {
 	if h.Root.Confined() {
 		return 0, fmt.Errorf("%w, disks too", program.ErrConfined)
@@ -41,7 +41,7 @@ func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) 
 		return 0, err
 	}
 	if mounted {
-		return Reused, nil
+		return outcomeOf(Reused, v.startUsers(ctx)) // an attempt that was cut off may have stopped them
 	}
 	found, err := v.inspector.find(ctx, s.Devices, s.Optional)
 	if err != nil {
@@ -63,7 +63,7 @@ type volume struct {
 func newVolume(h Host, s config.Storage) volume {
 	return volume{
 		host:       h,
-		inspector:  inspector{h.Runner},
+		inspector:  h.inspector(),
 		mountPoint: string(s.Mount),
 		label:      labelFor(s.Mount),
 		filesystem: FilesystemOf(s),
@@ -81,7 +81,7 @@ func (v volume) apply(ctx context.Context, plan storagePlan) (Outcome, error) {
 	switch plan.action {
 	case useDirectory:
 		v.host.Note("there is no such disk, so " + v.mountPoint + " is a plain directory")
-		return outcomeOf(NoDisk, os.MkdirAll(v.mountPoint, 0o755))
+		return outcomeOf(NoDisk, v.makeMountPoint(ctx))
 	case mountExisting:
 		return outcomeOf(Reused, v.mount(ctx, plan.disks, plan.disks[0].kind))
 	case formatDisks:
@@ -201,36 +201,58 @@ func mkfsArgs(filesystem, label string, disks []disk) []string {
 	return append(args, paths(disks)...)
 }
 
-// mount adds the filesystem on the disks to fstab, and mounts it.
+func (v volume) makeMountPoint(ctx context.Context) error {
+	return v.host.Labelling(ctx, v.mountPoint, func() error { return os.MkdirAll(v.mountPoint, 0o755) })
+}
+
+// mount puts the filesystem on the disks in the place of the directory, with no service at work in that meanwhile.
 func (v volume) mount(ctx context.Context, disks []disk, filesystem string) error {
-	uuid, uuidErr := v.host.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", disks[0].path)
-	mkdirErr := os.MkdirAll(v.mountPoint, 0o755)
-	if err := errors.Join(uuidErr, mkdirErr); err != nil {
+	if err := v.makeMountPoint(ctx); err != nil {
+		return err
+	}
+	if err := v.stopUsers(ctx); err != nil {
+		return err
+	}
+	err := v.carryOver(ctx, disks, filesystem)
+	if err == nil {
+		err = v.host.Labelling(ctx, v.mountPoint, func() error { return v.mountInPlace(ctx, disks, filesystem) })
+	}
+	return errors.Join(err, v.startUsers(ctx))
+}
+
+// mountInPlace adds the filesystem to fstab, and mounts it.
+func (v volume) mountInPlace(ctx context.Context, disks []disk, filesystem string) error {
+	uuid, err := v.host.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", disks[0].path)
+	if err != nil {
 		return err
 	}
 	if err := v.addToFstab(ctx, uuid, filesystem); err != nil {
 		return err
 	}
-	options := v.options
-	for _, d := range disks[1:] {
-		options += ",device=" + d.path
-	}
-	err := v.host.Run(ctx, "mount", "-t", filesystem, "-o", options, disks[0].path, v.mountPoint)
+	err = v.mountAt(ctx, v.mountPoint, disks, filesystem)
 	if mounted, _ := v.isMounted(ctx); mounted {
 		return nil // systemd may have mounted it first
 	}
 	return err
 }
 
+func (v volume) mountAt(ctx context.Context, path string, disks []disk, filesystem string) error {
+	options := v.options
+	for _, d := range disks[1:] {
+		options += ",device=" + d.path
+	}
+	return v.host.Run(ctx, "mount", "-t", filesystem, "-o", options, disks[0].path, path)
+}
+
 // addToFstab adds the entry for the mount point, or replaces an earlier one.
 func (v volume) addToFstab(ctx context.Context, uuid, filesystem string) error {
 	options := v.options + ",nofail,x-systemd.device-timeout=10s"
-	for _, runtime := range runtimes { // with nofail alone, they could start before the mount
-		options += ",x-systemd.before=" + runtime
+	for _, unit := range nodeServices { // with nofail alone, they could start before the mount
+		options += ",x-systemd.before=" + unit
 	}
 	mountPoint := escapeField(v.mountPoint)
 	entry := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, mountPoint, filesystem, options)
-	changed, err := v.host.editBlock(fstab, func(lines []string) []string {
+	changed, err := v.host.editBlock(ctx, fstab, func(lines []string) []string {
 		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+mountPoint+" ") })
 		if i < 0 {
 			return append(lines, entry)

@@ -12,11 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 )
 
-// Swap turns swap space on. It first makes it where there is none.
-func (h Host) Swap(ctx context.Context, s config.Swap) (Outcome, error) {
+// Swap turns swap space on. It first makes it where there is none. mayBeWorkloads is as for Mount.
+func (h Host) Swap(ctx context.Context, s config.Swap, mayBeWorkloads bool) (Outcome, error) {
 	if h.Root.Confined() {
 		return 0, fmt.Errorf("%w, swap too", program.ErrConfined)
 	}
@@ -29,7 +30,7 @@ func (h Host) Swap(ctx context.Context, s config.Swap) (Outcome, error) {
 	if err != nil {
 		return 0, err
 	}
-	return swap.apply(ctx, planSwap(found, s, size))
+	return swap.apply(ctx, planSwap(found, s, size, mayBeWorkloads))
 }
 
 // swapSpace makes swap disks and swap files, and turns them on.
@@ -38,7 +39,7 @@ type swapSpace struct {
 	inspector inspector
 }
 
-func newSwapSpace(h Host) swapSpace { return swapSpace{host: h, inspector: inspector{h.Runner}} }
+func newSwapSpace(h Host) swapSpace { return swapSpace{host: h, inspector: h.inspector()} }
 
 func (s swapSpace) apply(ctx context.Context, plan swapPlan) (Outcome, error) {
 	for _, reason := range plan.skipped {
@@ -62,7 +63,8 @@ func (s swapSpace) apply(ctx context.Context, plan swapPlan) (Outcome, error) {
 // useFile turns a swap file on. It makes one only where nothing is at the path.
 func (s swapSpace) useFile(ctx context.Context, path string, size config.Size) (Outcome, error) {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := s.createFile(ctx, path, size); err != nil {
+		create := func() error { return s.createFile(ctx, path, size) }
+		if err := s.host.Labelling(ctx, path, create); err != nil {
 			return 0, err
 		}
 		return outcomeOf(Created, s.turnOn(ctx, path))
@@ -94,7 +96,13 @@ func (s swapSpace) turnOn(ctx context.Context, path string) error {
 	if strings.Contains(attribute("/proc/swaps"), "\n"+escapeField(path)+" ") {
 		return nil
 	}
-	return s.host.Run(ctx, "swapon", path)
+	err = s.host.Run(ctx, "swapon", path)
+	var filesystem unix.Statfs_t
+	if err != nil && unix.Statfs(path, &filesystem) == nil && filesystem.Type == unix.BTRFS_SUPER_MAGIC {
+		return bootstrap.AsFailure(err, bootstrap.HostSetupFailed).
+			WithHint("btrfs holds a swap file only on a single disk. Use ext4 or xfs for several, or a swap disk.")
+	}
+	return err
 }
 
 // allocate makes a file without holes, which is what swap needs.

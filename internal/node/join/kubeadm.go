@@ -2,19 +2,27 @@ package join
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/systemd"
 )
 
-// maxTokens bounds the attempts with a token that is being rotated.
-const maxTokens = 3
+const (
+	// maxTokens bounds the attempts with a token that is being rotated.
+	maxTokens = 3
+	// staleNodeTimeout is well past the 50 s after which a silent Node is no longer Ready.
+	staleNodeTimeout = 90 * time.Second
+	staleNodePause   = 5 * time.Second
+)
 
 // WithKubeadm joins the node, unless it has joined already. It reports whether kubeadm joined it now.
 func (j Joiner) WithKubeadm(ctx context.Context) (joinedNow bool, err error) {
@@ -38,7 +46,7 @@ func (j Joiner) WithKubeadm(ctx context.Context) (joinedNow bool, err error) {
 		if token == rejectedToken {
 			break
 		}
-		failure = j.attempt(ctx, token)
+		failure = j.attemptOnceTheNameIsFree(ctx, token)
 		if failure == nil {
 			return true, nil
 		}
@@ -63,6 +71,7 @@ func (j Joiner) resolveEarlierJoin(ctx context.Context) (joined bool, err error)
 		finished:     mark.Joined,
 		credentials:  j.exists(kubeletConf),
 	}
+	found.kubeletFilesLost = !j.exists(kubeletConfig) && !j.exists(kubeletCertificate)
 	var apiErr error
 	if planJoin(found) == askAPIServer {
 		if err := stopKubelet(ctx, j.Runner); err != nil {
@@ -117,6 +126,26 @@ func (j Joiner) startKubelet(ctx context.Context) error {
 		return nil
 	}
 	return j.Systemd(ctx, func(m *systemd.Manager) error { return m.Start(ctx, kubelet) })
+}
+
+// attemptOnceTheNameIsFree waits out kubeadm's refusal of a name whose Node is Ready. The Node
+// of a machine that has just stopped, this one or one before it, stays so for about a minute.
+func (j Joiner) attemptOnceTheNameIsFree(ctx context.Context, token string) error {
+	giveUp := time.Now().Add(staleNodeTimeout)
+	for {
+		err := j.attempt(ctx, token)
+		if err == nil || time.Now().After(giveUp) {
+			return err
+		}
+		stderr := bootstrap.AsFailure(err, bootstrap.JoinFailed).Cause.Stderr
+		if !strings.Contains(stderr, `and status "Ready" already exists`) {
+			return err
+		}
+		j.Note("the Node " + j.Name + " is still Ready from before; trying again")
+		if leaveErr := Leave(ctx, j.Runner); leaveErr != nil || retry.Sleep(ctx, staleNodePause) != nil {
+			return errors.Join(err, leaveErr)
+		}
+	}
 }
 
 // attempt runs kubeadm once. The probe starts first, so that the reason does not depend on kubeadm's speed.

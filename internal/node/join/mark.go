@@ -20,6 +20,8 @@ const (
 	bootstrapConf = "/etc/kubernetes/bootstrap-kubelet.conf"
 	clusterCA     = "/etc/kubernetes/pki/ca.crt"
 	kubeletConfig = "/var/lib/kubelet/config.yaml"
+	// kubeletCertificate is what kubeletConf points to.
+	kubeletCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 	// markFile lies with the credentials that it describes, and so outlasts the state.
 	markFile  = "/etc/kubernetes/nodeboot-join.json"
@@ -86,7 +88,8 @@ After=cloud-config.target
 [Service]
 ExecCondition=/bin/sh -c 'test ! -x "$$0" || exec "$$0" may-start kubelet --cloud %s' %s
 `, j.Cloud, `"`+strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%", "$", "$$", "\n", `\n`).Replace(self)+`"`)
-	if err := atomicfile.Write(guardFile, []byte(guard), 0o644); err != nil {
+	write := func() error { return atomicfile.Write(guardFile, []byte(guard), 0o644) }
+	if err := j.Labelling(ctx, guardFile, write); err != nil {
 		return m, err
 	}
 	return m, j.Systemd(ctx, func(manager *systemd.Manager) error {

@@ -8,6 +8,8 @@ type evidence struct {
 	finished     bool
 	// credentials is set if the kubelet has a kubeconfig.
 	credentials bool
+	// kubeletFilesLost is set if its directory has neither its config nor its certificates, as after a stop of instance store.
+	kubeletFilesLost bool
 	// answer is what the API server said to those credentials.
 	answer answer
 }
@@ -43,6 +45,8 @@ func planJoin(e evidence) action {
 	case !e.marked:
 		return useForeign
 	case !e.thisInstance || !e.credentials:
+		return discardThenJoin
+	case e.finished && e.kubeletFilesLost:
 		return discardThenJoin
 	case e.finished:
 		return useOurs

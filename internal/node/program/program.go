@@ -36,6 +36,8 @@ type Runner struct {
 	Root layout.Root
 	// Exec runs a command as part of a step: with its environment, log and crash record.
 	Exec func(ctx context.Context, command actions.Command) error
+	// Note logs something that was skipped, or that failed without failing the step.
+	Note func(message string)
 }
 
 // Find returns the path of a program. Under a root it finds only stand-ins beneath that root.

@@ -150,6 +150,14 @@ func (m *Machine) LifecycleTarget(ctx context.Context) (string, error) {
 	return strings.TrimSpace(target), m.unavailable("the target lifecycle state", err)
 }
 
+// BlockDevices returns EC2's block device mapping as of the last start: a device such as sdb for a name such as ebs1.
+func (m *Machine) BlockDevices(ctx context.Context) (map[string]string, error) {
+	mapping, err := retry.Value(ctx, retry.DefaultTimeout, func() (map[string]string, error) {
+		return ec2{m.imds}.blockDevices(ctx)
+	})
+	return mapping, m.unavailable("the block device mapping", err)
+}
+
 func absent(err error) bool {
 	return errors.Is(err, ErrAbsent) || retry.Status(err) == http.StatusNotFound
 }

@@ -88,6 +88,22 @@ func (e ec2) tag(ctx context.Context, key string) (string, error) {
 	return e.item(ctx, "tags/instance/"+key)
 }
 
+func (e ec2) blockDevices(ctx context.Context) (map[string]string, error) {
+	names, err := e.item(ctx, "block-device-mapping/")
+	if err != nil {
+		return nil, err
+	}
+	mapping := map[string]string{}
+	for _, name := range strings.Fields(names) {
+		device, err := e.item(ctx, "block-device-mapping/"+name)
+		if err != nil {
+			return nil, err
+		}
+		mapping[name] = strings.TrimSpace(device)
+	}
+	return mapping, nil
+}
+
 func (e ec2) item(ctx context.Context, path string) (string, error) {
 	out, err := e.client.GetMetadata(ctx, &imds.GetMetadataInput{Path: path})
 	if err != nil {

@@ -1,0 +1,205 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/systemd"
+)
+
+// This file moves the directory of a container runtime or the kubelet onto a disk. An image may
+// keep things there that no node can fetch again, as EKS's does with the pause image.
+
+// serviceDirectories lists the units that work in each such directory, in the order in which they are stopped.
+var serviceDirectories = map[string][]string{
+	"/var/lib/containerd": {"containerd.service"},
+	"/var/lib/docker":     {"docker.socket", "docker.service"},
+	"/var/lib/kubelet":    {"kubelet.service"},
+}
+
+// users returns the units that work in the mount point.
+func (v volume) users() []string {
+	for dir, units := range serviceDirectories {
+		if v.mountPoint == dir || strings.HasPrefix(v.mountPoint, dir+"/") {
+			return units
+		}
+	}
+	return nil
+}
+
+// stoppedFile lists the units that we have stopped on this boot, so that they are started even after a crash.
+func (v volume) stoppedFile() string { return layout.RunDir + "/stopped-for-" + v.label }
+
+func (v volume) stopUsers(ctx context.Context) error {
+	if len(v.users()) == 0 || !v.host.HasSystemd() {
+		return nil
+	}
+	return v.host.Systemd(ctx, func(m *systemd.Manager) error {
+		stopped := strings.Fields(attribute(v.stoppedFile()))
+		for _, name := range v.users() {
+			unit, err := m.Inspect(ctx, name)
+			if err != nil {
+				return err
+			}
+			if !unit.Queued && (unit.Active == "inactive" || unit.Active == "failed") {
+				continue
+			}
+			stopped = append(stopped, name)
+			if err := atomicfile.WriteUnsynced(v.stoppedFile(), []byte(strings.Join(stopped, " ")), 0o600); err != nil {
+				return err
+			}
+			v.host.Note("stopping " + name + " for the mount")
+			if err := m.Stop(ctx, name); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (v volume) startUsers(ctx context.Context) error {
+	stopped := strings.Fields(attribute(v.stoppedFile()))
+	if len(stopped) == 0 {
+		return nil
+	}
+	return v.host.Systemd(ctx, func(m *systemd.Manager) error {
+		for _, name := range stopped {
+			if err := m.Start(ctx, name); err != nil {
+				return v.host.withJournal(ctx, name, err)
+			}
+		}
+		return os.Remove(v.stoppedFile())
+	})
+}
+
+// The copy is made under one name, and gets the other once it is whole and on disk. So
+// the filesystem itself says how far a copy has come, whenever the power was cut.
+const (
+	copyingName = ".nodeboot-copying"
+	copiedName  = ".nodeboot-copied"
+)
+
+// copyStage is what is left to do on a filesystem.
+type copyStage string
+
+const (
+	copyAll     copyStage = "copy the directory"
+	moveCopy    copyStage = "move the copy into place"
+	copyNothing copyStage = "leave it as it is"
+)
+
+// planCopy decides by the names in a filesystem's top directory. One that has been in use is never written to.
+func planCopy(names []string) copyStage {
+	if slices.Contains(names, copiedName) {
+		return moveCopy
+	}
+	for _, name := range names {
+		if name != "lost+found" && name != copyingName {
+			return copyNothing
+		}
+	}
+	return copyAll
+}
+
+// carryOver copies what a service's directory holds onto a filesystem that is still empty.
+func (v volume) carryOver(ctx context.Context, disks []disk, filesystem string) error {
+	if len(v.users()) == 0 {
+		return nil
+	}
+	top := layout.RunDir + "/mount-" + v.label
+	_ = unix.Unmount(top, 0) // an attempt that was cut off may have left it mounted
+	if err := os.MkdirAll(top, 0o700); err != nil {
+		return err
+	}
+	defer os.Remove(top)
+	if err := v.mountAt(ctx, top, disks, filesystem); err != nil {
+		return err
+	}
+	err := v.fill(ctx, top)
+	return errors.Join(err, unix.Unmount(top, 0))
+}
+
+func (v volume) fill(ctx context.Context, top string) error {
+	names, err := namesIn(top)
+	if err != nil {
+		return err
+	}
+	stage := planCopy(names)
+	if stage == copyNothing {
+		return nil
+	}
+	if stage == copyAll {
+		if err := v.copyTo(ctx, top); err != nil {
+			return err
+		}
+	}
+	return moveUp(filepath.Join(top, copiedName))
+}
+
+func (v volume) copyTo(ctx context.Context, top string) error {
+	copying := filepath.Join(top, copyingName)
+	if err := os.RemoveAll(copying); err != nil {
+		return err
+	}
+	// cp keeps what image layers need: hard links, devices and extended attributes.
+	err := v.host.Run(ctx, "cp", "--archive", "--one-file-system", "--no-target-directory", v.mountPoint+"/.", copying)
+	if err != nil {
+		return err
+	}
+	if err := syncFilesystem(top); err != nil {
+		return err
+	}
+	return os.Rename(copying, filepath.Join(top, copiedName))
+}
+
+// moveUp puts a directory's entries, its mode and its owner in the place of its parent's.
+func moveUp(dir string) error {
+	top := filepath.Dir(dir)
+	names, err := namesIn(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" }) {
+		if err := os.Rename(filepath.Join(dir, name), filepath.Join(top, name)); err != nil {
+			return err
+		}
+	}
+	var stat syscall.Stat_t
+	if err := syscall.Stat(dir, &stat); err != nil {
+		return err
+	}
+	ownerErr := os.Chown(top, int(stat.Uid), int(stat.Gid))
+	modeErr := os.Chmod(top, fs.FileMode(stat.Mode).Perm())
+	if err := errors.Join(ownerErr, modeErr); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
+}
+
+func namesIn(dir string) ([]string, error) {
+	open, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer open.Close()
+	return open.Readdirnames(0)
+}
+
+func syncFilesystem(path string) error {
+	open, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer open.Close()
+	return unix.Syncfs(int(open.Fd()))
+}
