@@ -91,12 +91,21 @@ func TestUserDataKeepsEveryPart(t *testing.T) {
 	parts, err := userdata.Parts("out", []byte(out))
 	var got string
 	for _, part := range parts {
+		if part.ContentType == "text/part-handler" {
+			contains(t, part.Text, "application/vnd.nodeboot.config+yaml")
+			got += "(handler) "
+			continue
+		}
 		got += fmt.Sprintf("%s %q ", part.ContentType, strings.TrimRight(string(part.Raw), "\n"))
 	}
-	const want = `text/cloud-config "#cloud-config\npackages: [a]" text/x-shellscript "#!/bin/sh\n\x00\r" ` +
+	const want = `text/cloud-config "#cloud-config\npackages: [a]" text/x-shellscript "#!/bin/sh\n\x00\r" (handler) ` +
 		`application/vnd.nodeboot.config+yaml "apiVersion: nodeboot/v1\nenv: {DB_PASSWORD: hunter2, A: größe}" `
 	if got != want || err != nil {
 		t.Errorf("got %s (error %v), want %s", got, err, want)
+	}
+	a.write("whole.mime", a.exits(0, "userdata node.yaml"))
+	if again := a.exits(0, "userdata whole.mime"); strings.Count(again, "#part-handler") != 1 {
+		t.Errorf("got %s, want one part handler", again)
 	}
 	const headers = "Content-Type: text/cloud-config\n" +
 		"Content-Disposition: attachment; filename=\"10-a\"\n" +

@@ -34,11 +34,12 @@ func TestWhatWouldFailLateIsRefusedBeforeTheLaunch(t *testing.T) {
 		"a tag that makes no label": {
 			reports + "join: {command: [a], labels: {stage: $(tag.stage)}}", launchLine + "--tag stage=a/b", 1, "label value",
 		},
-		"a label value":    {reports, launchLine + "--label owner=jane@example.com", 2, "not a valid label value"},
-		"a label name":     {reports, launchLine + "--label a/b/c=d", 2, "not a valid label name"},
-		"a whole taint":    {reports, launchLine + "--untaint a=b:NoSchedule", 2, "not the key of a taint"},
-		"a missing bucket": {"report: [{s3: s3://nonesuch/status}]", launchLine, 1, "NoSuchBucket"},
-		"a denied Status":  {"report: [{s3: s3://boot/denied}]", launchLine, 1, "allow s3:GetObject"},
+		"EKS without a NodeConfig": {reports + "join: {eks: {}}", launchLine, 1, "no NodeConfig"},
+		"a label value":            {reports, launchLine + "--label owner=jane@example.com", 2, "not a valid label value"},
+		"a label name":             {reports, launchLine + "--label a/b/c=d", 2, "not a valid label name"},
+		"a whole taint":            {reports, launchLine + "--untaint a=b:NoSchedule", 2, "not the key of a taint"},
+		"a missing bucket":         {"report: [{s3: s3://nonesuch/status}]", launchLine, 1, "NoSuchBucket"},
+		"a denied Status":          {"report: [{s3: s3://boot/denied}]", launchLine, 1, "allow s3:GetObject"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, ec2 := start(t)
@@ -63,7 +64,7 @@ func TestFactsOfTheInstanceDoNotFailTheChecks(t *testing.T) {
 	a.write("node.yaml", header+`report: [{s3: s3://boot/status}]
 include: ["s3://boot/zones/$(instance.zone).yaml", /etc/site.yaml, s3://boot/only-for-nodes.yaml]
 node: {pool: $(tag.Name)}
-join: {eks: {}, labels: {id: $(instance.id), name: $(node.name), role: $(node.role)}}`)
+join: {command: [a], labels: {id: $(instance.id), name: $(node.name), role: $(node.role)}}`)
 	a.Hook("/boot/only-for-nodes.yaml", world.Always("403"))
 	a.report(ready("i-0"))
 	a.exits(0, launchLine, "not checked: /etc/site.yaml", "not checked: s3://boot/only-for-nodes.yaml")

@@ -74,6 +74,9 @@ func userdataCommand(account *account) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if findings := userData.ForNodeadm(userData.Config).Findings; len(findings) > 0 {
+				return findings
+			}
 			data, err := userData.Encode(cmd.Context(), flags.spill, account.upload)
 			if err != nil {
 				return err

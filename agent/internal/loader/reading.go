@@ -18,6 +18,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
@@ -33,7 +34,9 @@ type reading struct {
 	directOnly bool
 
 	// docs are the top-level documents.
-	docs    []config.Document
+	docs []config.Document
+	// inputs are what they were found in.
+	inputs  []nodeadm.Input
 	ignored []string
 	errs    []error
 
@@ -122,6 +125,7 @@ func (r *reading) add(ctx context.Context, in input) {
 		r.errs = append(r.errs, err)
 		return
 	}
+	r.inputs = append(r.inputs, nodeadm.Input{Name: in.name, Data: data})
 	docs, others, err := config.Split(in.name, in.location, data)
 	r.docs = append(r.docs, docs...)
 	switch {

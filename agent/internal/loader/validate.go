@@ -8,6 +8,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 )
 
 // Validate returns all that is wrong with some sources, a line each.
@@ -43,5 +44,16 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 	if unread != nil && invalid != nil && strings.Contains(invalid.Error(), unread.Error()) {
 		unread = nil
 	}
-	return errors.Join(append(r.errs, unread, invalid)...)
+	return errors.Join(append(r.errs, unread, invalid, checkForNodeadm(node, cfg, r.inputs))...)
+}
+
+func checkForNodeadm(node Node, cfg *config.Config, inputs []nodeadm.Input) error {
+	verdict := nodeadm.Check(cfg, inputs...)
+	if verdict.Incomplete != "" {
+		node.Log.Warn(verdict.Incomplete)
+	}
+	if len(verdict.Findings) == 0 {
+		return nil
+	}
+	return verdict.Findings
 }

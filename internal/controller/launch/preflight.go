@@ -11,6 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
@@ -24,6 +25,7 @@ type Preview struct {
 
 	spec    Spec
 	invalid error
+	eks     nodeadm.Verdict
 }
 
 // Preview reads the includes with the controller's own access, and fills in the tags and facts that a Spec decides.
@@ -43,6 +45,7 @@ func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *
 	if gatherErr != nil {
 		p.invalid = gatherErr
 	}
+	p.eks = u.ForNodeadm(p.Config)
 	return p
 }
 
@@ -75,6 +78,12 @@ func (p Preview) Check() error {
 	problems := []error{p.invalid}
 	if off := p.ReportersOff(); len(off) > 0 {
 		problems = append(problems, off)
+	}
+	if len(p.eks.Findings) > 0 {
+		problems = append(problems, p.eks.Findings)
+	}
+	if p.eks.Incomplete != "" && len(p.Unread) == 0 {
+		problems = append(problems, errors.New("join.eks is {}, and there is no NodeConfig: add one with --part"))
 	}
 	if needs := needsRole(p.Config); len(needs) > 0 && p.spec.Profile == "" {
 		problems = append(problems, fmt.Errorf("the node needs --instance-profile for %s", strings.Join(needs, ", ")))

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
@@ -23,6 +24,15 @@ const (
 	maxUserData = 16 << 10
 	ourType     = "application/vnd.nodeboot.config+yaml"
 )
+
+// partHandler tells cloud-init of our type. Since 23.4 it calls itself degraded for a part of a type that it does not know.
+const partHandler = `#part-handler
+def list_types():
+    return ["` + ourType + `"]
+
+def handle_part(data, ctype, filename, payload):
+    pass
+`
 
 // File is a file with its name, for messages.
 type File struct {
@@ -96,7 +106,7 @@ func detectContentType(text string) string {
 		}
 	}
 	if strings.Contains(text, "node.eks.aws/") {
-		return "application/node.eks.aws"
+		return nodeadm.MediaType
 	}
 	return ""
 }
@@ -105,7 +115,7 @@ func (u *UserData) keepOthers(file File) error {
 	parts, _ := userdata.Parts(file.Name, file.Data) // Split has already returned this error
 	for _, part := range parts {
 		ours, others, _ := config.Split(part.Name, "", []byte(part.Text))
-		if len(others) == 0 {
+		if len(others) == 0 || strings.TrimSpace(part.Text) == strings.TrimSpace(partHandler) {
 			continue
 		}
 		if len(ours) > 0 {
@@ -121,6 +131,11 @@ func (u *UserData) keepOthers(file File) error {
 		u.others = append(u.others, part)
 	}
 	return nil
+}
+
+// ForNodeadm returns what the nodeadm of an image of EKS would make of the user data, for a config that it has led to.
+func (u *UserData) ForNodeadm(cfg *config.Config) nodeadm.Verdict {
+	return nodeadm.Check(cfg, nodeadm.Input{Name: "the user data", Data: u.pack(u.ours)})
 }
 
 // Upload writes the object at an s3:// URL.
@@ -153,7 +168,10 @@ func (u *UserData) Encode(ctx context.Context, spill string, upload Upload) ([]b
 
 // pack gives the same bytes for the same input, so that a repeated launch is the same request.
 func (u *UserData) pack(ours string) []byte {
-	parts := append(slices.Clone(u.others), userdata.Part{ContentType: ourType, Text: ours})
+	parts := append(slices.Clone(u.others),
+		userdata.Part{ContentType: "text/part-handler", Text: partHandler},
+		userdata.Part{ContentType: ourType, Text: ours},
+	)
 	sum := sha256.Sum256(fmt.Append(nil, parts))
 	boundary := fmt.Sprintf("nodeboot-%x", sum[:8])
 	data := fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n", boundary)

@@ -1,0 +1,59 @@
+package nodeadm
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+// Input is user data, or a piece of it, with its name for messages.
+type Input struct {
+	Name string
+	Data []byte
+}
+
+// Verdict is what nodeadm would make of the user data that a config comes in.
+type Verdict struct {
+	// Findings keep the node from joining.
+	Findings config.Findings
+	// Incomplete is set if the config relies on a NodeConfig that something else has yet to add.
+	Incomplete string
+}
+
+// Check finds what would keep a node with an image of EKS from joining. Other configs have no findings.
+func Check(cfg *config.Config, inputs ...Input) Verdict {
+	usesEKS := cfg.Join != nil && cfg.Join.EKS != nil
+	needsNodeConfig := usesEKS && *cfg.Join.EKS == config.EKS{}
+	var (
+		verdict Verdict
+		merged  Merged
+	)
+	for _, input := range inputs {
+		configs, err := Read(input.Data)
+		merged = append(merged, configs...)
+		isRead := needsNodeConfig || !usesEKS && mentionsNodeConfig(unwrap(input.Data))
+		if err != nil && !errors.Is(err, ErrNoNodeConfig) && isRead {
+			message := "nodeadm would refuse this user data: " + err.Error()
+			verdict.Findings = append(verdict.Findings, config.Finding{File: input.Name, Message: message})
+		}
+	}
+	if needsNodeConfig && len(merged) == 0 && len(verdict.Findings) == 0 {
+		verdict.Incomplete = "join.eks is {}, and there is no NodeConfig. Karpenter and managed node groups add one, " +
+			"and need this config as a part of MIME, as nodebootctl userdata prints it. Anywhere else, add one with --part"
+	}
+	if usesEKS && cfg.Host.Swap != nil && !merged.allowsSwap() && !slices.ContainsFunc(cfg.Host.Files, allowsSwap) {
+		verdict.Findings = append(verdict.Findings, config.Finding{
+			File: inputs[len(inputs)-1].Name,
+			Message: "host.swap with join.eks: the kubelet refuses to start on a machine with swap, " +
+				"unless a NodeConfig sets kubelet.config.failSwapOn: false",
+		})
+	}
+	return verdict
+}
+
+// allowsSwap recognises a file that gives the kubelet that setting in another way.
+func allowsSwap(file config.File) bool {
+	return strings.Contains(string(file.Content), "failSwapOn") || strings.Contains(string(file.Content), "fail-swap-on")
+}

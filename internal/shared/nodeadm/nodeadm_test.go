@@ -1,0 +1,119 @@
+package nodeadm
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+const (
+	ours     = "apiVersion: nodeboot/v1\nenv: {A: CANARY}\njoin: {eks: {}}\n"
+	ourType  = "application/vnd.nodeboot.config+yaml"
+	head     = "apiVersion: " + APIVersion + "\nkind: NodeConfig\n"
+	mimeHead = "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=B\n\n"
+	mimeEnd  = "--B--\n"
+)
+
+func part(mediaType, body string) string {
+	return "--B\nContent-Type: " + mediaType + "\n\n" + body + "\n"
+}
+
+func check(t *testing.T, userData string) Verdict {
+	t.Helper()
+	docs, _, _ := config.Split("user-data", "", []byte(userData))
+	cfg, err := config.Merge(docs, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Check(cfg, Input{"user-data", []byte(userData)})
+}
+
+func TestWhatNodeadmRefuses(t *testing.T) {
+	good := mimeHead + part(ourType, ours) + part(MediaType, head) + mimeEnd
+	withSwap := part(ourType, ours+"host: {swap: {file: /swap, size: 1Gi}}")
+	for name, tc := range map[string]struct{ userData, want string }{
+		"MIME":                     {good, ""},
+		"MIME in base64":           {base64.StdEncoding.EncodeToString([]byte(good)), ""},
+		"a NodeConfig before ours": {head + "---\n" + ours, ""},
+		"ours before a NodeConfig": {ours + "---\n" + head, "only the first of several YAML documents"},
+		"as Karpenter wraps YAML": {
+			mimeHead + part(MediaType, ours) + part(MediaType, head) + mimeEnd, "part 1 is nodeboot's",
+		},
+		"the same, without join.eks": {
+			mimeHead + part(MediaType, "apiVersion: nodeboot/v1") + part(MediaType, head) + mimeEnd, "Karpenter",
+		},
+		"no last boundary":             {strings.TrimSuffix(good, mimeEnd), "lacks the last boundary"},
+		"no last boundary, after ours": {mimeHead + part(MediaType, head) + part(ourType, ours), "lacks the last boundary"},
+		"a blank first line":           {"\n" + good, "does not take it for MIME"},
+		"a NodeConfig of another type": {
+			mimeHead + part(ourType, ours) + part("text/plain", head) + mimeEnd, "not in a part of type",
+		},
+		"a NodeConfig without a kind": {
+			mimeHead + part(ourType, ours) + part(MediaType, "apiVersion: "+APIVersion) + mimeEnd, "part 2 has nodeadm's",
+		},
+		"swap": {mimeHead + withSwap + part(MediaType, head) + mimeEnd, "failSwapOn: false"},
+		"swap that is allowed": {
+			mimeHead + withSwap + part(MediaType, head+"spec: {kubelet: {config: {failSwapOn: false}}}") + mimeEnd, "",
+		},
+		"lenient MIME that is not for EKS": {mimeHead + part(ourType, "apiVersion: nodeboot/v1"), ""},
+	} {
+		verdict := check(t, tc.userData)
+		got := verdict.Findings.Error()
+		if !strings.Contains(got, tc.want) || tc.want == "" && got != "" || verdict.Incomplete != "" {
+			t.Errorf("%s: got %+v, want a finding with %q", name, verdict, tc.want)
+		}
+		if strings.Contains(got, "CANARY") {
+			t.Errorf("%s: the finding quotes the user data: %s", name, got)
+		}
+	}
+}
+
+func TestANodeConfigMayBeAddedLater(t *testing.T) {
+	for _, userData := range []string{ours, mimeHead + part(ourType, ours) + mimeEnd} {
+		if verdict := check(t, userData); verdict.Incomplete == "" || len(verdict.Findings) > 0 {
+			t.Errorf("got %+v for %q, want it incomplete and without findings", verdict, userData)
+		}
+	}
+}
+
+func TestTaintsWith(t *testing.T) {
+	const karpenter = "config: {registerWithTaints: [{key: karpenter.sh/unregistered, effect: NoExecute}]}"
+	for name, tc := range map[string]struct {
+		kubelets []string
+		want     string
+	}{
+		"none of theirs": {nil, "[a=1:NoSchedule]"},
+		"Karpenter's":    {[]string{karpenter}, "[karpenter.sh/unregistered:NoExecute a=1:NoSchedule]"},
+		"a node group's flag": {
+			[]string{"flags: ['--register-with-taints=b=2:NoSchedule,c:NoExecute']"},
+			"[b=2:NoSchedule c:NoExecute a=1:NoSchedule]",
+		},
+		"the last flag, and the last list": {
+			[]string{
+				"flags: ['--register-with-taints=old:NoSchedule'], config: {registerWithTaints: [{key: old, effect: NoExecute}]}",
+				karpenter,
+				"flags: ['--v=2 --register-with-taints new:NoSchedule']",
+			},
+			"[karpenter.sh/unregistered:NoExecute new:NoSchedule a=1:NoSchedule]",
+		},
+		"the same key and effect": {
+			[]string{"flags: ['--register-with-taints=a=0:NoSchedule,a=0:NoExecute']"},
+			"[a=0:NoExecute a=1:NoSchedule]",
+		},
+	} {
+		var merged Merged
+		for _, kubelet := range tc.kubelets {
+			configs, err := Read([]byte(head + "spec: {kubelet: {" + kubelet + "}}"))
+			if err != nil {
+				t.Fatal(err)
+			}
+			merged = append(merged, configs...)
+		}
+		if got := fmt.Sprint(merged.TaintsWith([]config.Taint{"a=1:NoSchedule"})); got != tc.want {
+			t.Errorf("%s: got %s, want %s", name, got, tc.want)
+		}
+	}
+}
