@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	"github.com/coreos/go-systemd/v22/util"
@@ -119,9 +120,13 @@ func unless(err error, name string) error {
 }
 
 // Reboot has the machine reboot once cloud-init has finished, and returns at once.
+// Since systemd 257 an inhibitor lock refuses root too, so the unit asks until it is heard.
 func (m *Manager) Reboot(ctx context.Context) error {
+	const pause = 5 * time.Second // longer than the limit on starts needs
 	return m.startTransient(ctx, "nodeboot-reboot.service", "Reboot for nodeboot", []string{"/bin/systemctl", "reboot"},
-		dbus.PropAfter("cloud-final.service", runUnit))
+		dbus.PropAfter("cloud-final.service", runUnit),
+		dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")},
+		dbus.Property{Name: "RestartUSec", Value: godbus.MakeVariant(uint64(pause.Microseconds()))})
 }
 
 // startTransient queues a service that lasts until the next boot. One that is there already is left alone.

@@ -3,6 +3,7 @@ package systemd
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
@@ -72,6 +73,31 @@ func (m *Manager) Restarts(ctx context.Context, name string) (uint32, error) {
 	}
 	count, _ := property.Value.Value().(uint32)
 	return count, nil
+}
+
+// Command returns the command lines that start a service, or "" if there is no such service.
+func (m *Manager) Command(ctx context.Context, name string) (string, error) {
+	property, err := m.conn.GetServicePropertyContext(ctx, name, "ExecStart")
+	if err != nil {
+		return "", err
+	}
+	var commands []struct {
+		Path        string
+		Argv        []string
+		IgnoreError bool
+		// The times of the last run, its process, and how that ended.
+		Start, StartMonotonic, Exit, ExitMonotonic uint64
+		PID                                        uint32
+		Code, Status                               int32
+	}
+	if err := property.Value.Store(&commands); err != nil {
+		return "", fmt.Errorf("the commands of %s: %w", name, err)
+	}
+	var lines []string
+	for _, command := range commands {
+		lines = append(lines, strings.Join(command.Argv, " "))
+	}
+	return strings.Join(lines, "\n"), nil
 }
 
 // Keep runs a program as a service of its own until the next boot, and restarts it if it fails.

@@ -57,13 +57,14 @@ func (m *Manifest) check(at place) { checkSource(at, "source", m.Source, m.SHA25
 
 // PodCheck is a pod that must run to completion on this node.
 type PodCheck struct {
-	Image     string            `key:"image,required" doc:"Its image."`
-	Command   []string          `key:"command" doc:"Its argv. Default: the image's."`
-	Resources map[string]string `key:"resources" doc:"Its limits, such as nvidia.com/gpu: 1."`
-	Namespace string            `key:"namespace" doc:"Default: default."`
-	Retries   int               `key:"retries" doc:"How many times to replace a pod that fails. Default: 0."`
-	Timeout   time.Duration     `key:"timeout" doc:"The time limit of each pod. Default: the rest of ready.timeout."`
-	Pending   time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check fails. Default: 2m."`
+	Image            string            `key:"image,required" doc:"Its image."`
+	Command          []string          `key:"command" doc:"Its argv. Default: the image's."`
+	Resources        map[string]string `key:"resources" doc:"Its limits, such as nvidia.com/gpu: 1."`
+	RuntimeClassName string            `key:"runtimeClassName" doc:"Its RuntimeClass, such as nvidia. Default: the runtime's own."`
+	Namespace        string            `key:"namespace" doc:"Default: default."`
+	Retries          int               `key:"retries" doc:"How many times to replace a pod that fails. Default: 0."`
+	Timeout          time.Duration     `key:"timeout" doc:"The time limit of each pod. Default: the rest of ready.timeout."`
+	Pending          time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check fails. Default: 2m."`
 }
 
 // kubeletKubeconfigs are where kubeadm and EKS keep the kubelet's credentials.

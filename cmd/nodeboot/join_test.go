@@ -130,7 +130,7 @@ func TestNodeadmGetsANodeConfig(t *testing.T) {
 	n.ran(`init --config-source ip-10-0-3-7.ec2.internal ` +
 		`{"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
 		`{"apiServerEndpoint":"https://e","certificateAuthority":"Y2E=","cidr":"10.100.0.0/16","name":"batch"},` +
-		`"kubelet":{"flags":["--register-with-taints=a=b:NoSchedule","--system-reserved=memory=1024"]}}}`)
+		`"kubelet":{"config":{"systemReserved":{"memory":"1024"}},"flags":["--register-with-taints=a=b:NoSchedule"]}}}`)
 	n.exits(1, "may-start", "nodeadm")
 }
 

@@ -30,6 +30,10 @@ func (j *job) enterConfigPhase(ctx context.Context) error {
 // begin records the config and the steps that will run, in one line of the journal.
 func (j *job) begin(ctx context.Context) error {
 	s := j.session
+	if j.env.NodeKubeconfig() == "" {
+		j.record.KubeletName = ""
+		s.observer.SetKubeletName("")
+	}
 	inForce := j.env.Snapshot
 	if j.decision == lifecycle.Update {
 		inForce = j.change.inForce // until the update has succeeded

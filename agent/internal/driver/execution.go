@@ -60,6 +60,8 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 	recorder := newRecorder(e)
 	e.env.KeepSettings = recorder.keepSettings
 	e.env.KeepOnDisk = recorder.keepOnDisk
+	e.env.KubeletName = func() string { return e.session.journal.Record().KubeletName }
+	e.env.KeepKubeletName = recorder.keepKubeletName
 	e.env.Invalidate = recorder.invalidate
 	e.engine.Journal = recorder
 	e.engine.Observer = e.session.observer

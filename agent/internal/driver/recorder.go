@@ -113,6 +113,15 @@ func (r *recorder) keepOnDisk(mountPoint string, onDisk bool) error {
 	return r.session.journal.Append(state.Change{Record: &record})
 }
 
+func (r *recorder) keepKubeletName(name string) error {
+	r.recordMu.Lock()
+	defer r.recordMu.Unlock()
+	record := r.session.journal.Record()
+	record.KubeletName = name
+	r.session.observer.SetKubeletName(name)
+	return r.session.journal.Append(state.Change{Record: &record})
+}
+
 // invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.
 func (r *recorder) invalidate(area state.Area) (bool, error) {
 	journal := r.session.journal

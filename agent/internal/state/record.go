@@ -55,6 +55,8 @@ type Record struct {
 	Settings Settings `json:"settings,omitempty"`
 	// OnDisk says for each mount point of host.storage whether it last had a disk, and not a plain directory.
 	OnDisk map[string]bool `json:"on-disk,omitempty"`
+	// KubeletName is the name of this machine's Node, where that has turned out not to be the config's node.name.
+	KubeletName string `json:"kubelet-name,omitempty"`
 	// Format1 is set until the steps of a state of format 1 have been given their keys.
 	Format1 *Format1 `json:"format-1,omitempty"`
 }

@@ -19,13 +19,14 @@ const maxMessage = 4 << 10
 
 // identity is who a Status or an event is about. All text gets into events through it, redacted.
 type identity struct {
-	facts    cloud.Facts
-	cluster  config.Cluster
-	node     config.Node
-	redactor *redact.Redactor
+	facts       cloud.Facts
+	cluster     config.Cluster
+	node        config.Node
+	kubeletName string
+	redactor    *redact.Redactor
 }
 
-func (id identity) nodeName() string { return cmp.Or(id.node.Name, id.facts.Name) }
+func (id identity) nodeName() string { return cmp.Or(id.kubeletName, id.node.Name, id.facts.Name) }
 
 // event returns an event of the bootstrap as a whole.
 func (id identity) event(what, message string) bootstrap.Event {

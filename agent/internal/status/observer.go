@@ -40,13 +40,27 @@ type Observer struct {
 // New returns an Observer in the config phase.
 func New(options Options) *Observer {
 	o := &Observer{options: options, board: newBoard()}
-	o.SetConfig(new(config.Config))
+	o.identity.Store(&identity{
+		facts:       options.Facts,
+		kubeletName: options.Journal.Record().KubeletName,
+		redactor:    options.Redactor,
+	})
 	return o
 }
 
 // SetConfig takes the names of the cluster and the node from a config.
 func (o *Observer) SetConfig(cfg *config.Config) {
-	o.identity.Store(&identity{o.options.Facts, cfg.Cluster, cfg.Node, o.options.Redactor})
+	id := *o.identity.Load()
+	id.cluster = cfg.Cluster
+	id.node = cfg.Node
+	o.identity.Store(&id)
+}
+
+// SetKubeletName calls the node what its Node is called, or with "" what the config does.
+func (o *Observer) SetKubeletName(name string) {
+	id := *o.identity.Load()
+	id.kubeletName = name
+	o.identity.Store(&id)
 }
 
 // SetPlan lists the steps, and names the config that is in force.

@@ -101,7 +101,7 @@ func (a *attempt) ownVariables() []string {
 		"NODEBOOT_HOSTNAME=" + facts.Hostname,
 		"NODEBOOT_CLOUD=" + string(a.env.Cloud),
 		"NODEBOOT_CLUSTER_NAME=" + cfg.Cluster.Name,
-		"NODEBOOT_NODE_NAME=" + cfg.Node.Name,
+		"NODEBOOT_NODE_NAME=" + a.env.nodeName(),
 		"NODEBOOT_NODE_ROLE=" + cfg.Node.Role,
 		"NODEBOOT_NODE_POOL=" + cfg.Node.Pool,
 		"NODEBOOT_PHASE=" + a.step.Phase,

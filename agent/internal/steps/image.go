@@ -9,10 +9,12 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/images"
 	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
 
@@ -35,6 +37,15 @@ type pull struct {
 type pulls struct {
 	all     []pull
 	started sync.Once
+	// joined is closed once the join is over.
+	joined     chan struct{}
+	markJoined func()
+}
+
+func newPulls() *pulls {
+	g := &pulls{joined: make(chan struct{})}
+	g.markJoined = sync.OnceFunc(func() { close(g.joined) })
+	return g
 }
 
 func imageSteps(env *Env) []*Step {
@@ -42,7 +53,7 @@ func imageSteps(env *Env) []*Step {
 	if len(wanted) == 0 {
 		return nil
 	}
-	group := new(pulls)
+	group := newPulls()
 	steps := []*Step{{
 		Label:    engine.Label{Phase: servicesPhase, Name: "images"},
 		Summary:  fmt.Sprintf("start to pull %d images in the background", len(wanted)),
@@ -59,8 +70,10 @@ func imageSteps(env *Env) []*Step {
 			Label:    engine.Label{Phase: joinPhase, Name: image.Image},
 			Summary:  "wait for its pull",
 			identity: image.Identity(),
+			Keeps:    []state.Area{{Path: "/var/lib/containerd", Tree: true}, {Path: "/var/lib/docker", Tree: true}},
 			reason:   bootstrap.ImagePullFailure,
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
+				group.markJoined()
 				group.start(a)
 				return done(p.await(ctx, a))
 			},
@@ -79,12 +92,24 @@ func (g *pulls) start(a *attempt) {
 				continue
 			}
 			a.Background(func(ctx context.Context) {
+				g.awaitRuntime(ctx, a.env)
 				slots <- struct{}{}
 				p.result <- pullImage(ctx, a.env, p.image)
 				<-slots
 			})
 		}
 	})
+}
+
+// awaitRuntime holds a pull back on EKS, where the join configures containerd and starts it.
+func (g *pulls) awaitRuntime(ctx context.Context, env *Env) {
+	if env.Config.Join == nil || env.Config.Join.EKS == nil {
+		return
+	}
+	select {
+	case <-g.joined:
+	case <-ctx.Done():
+	}
 }
 
 func (p pull) await(ctx context.Context, a *attempt) error {
@@ -113,8 +138,22 @@ func pullImage(ctx context.Context, env *Env, image config.Image) error {
 	timeout := cmp.Or(image.Timeout, defaultPullTimeout)
 	cause := bootstrap.Failf(bootstrap.ImagePullFailure, "its timeout of %v ran out", timeout)
 	return engine.Within(ctx, time.Now().Add(timeout), cause, func(ctx context.Context) error {
+		if region := cloud.ECRRegion(image.Image); region != "" && image.Username == "" {
+			return pullFromECR(ctx, env, puller, image.Image, region)
+		}
 		return puller.Pull(ctx, image.Image, image.Username, password)
 	})
+}
+
+// pullFromECR goes on without the role's credentials if it gets none, since the runtime may have a helper for that.
+func pullFromECR(ctx context.Context, env *Env, puller images.Puller, image, region string) error {
+	username, password, loginErr := env.Machine.ECRLogin(ctx, region)
+	env.Redactor.Add(password)
+	err := puller.Pull(ctx, image, username, password)
+	if err != nil && loginErr != nil {
+		return fmt.Errorf("%w, and ecr:GetAuthorizationToken failed: %s", err, loginErr.Error())
+	}
+	return err
 }
 
 func usesDocker(env *Env) bool {

@@ -17,7 +17,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 const defaultJoinTimeout = 5 * time.Minute
@@ -49,7 +48,7 @@ func joinSteps(env *Env) []*Step {
 		step.Name = "eks"
 		step.Summary = "have nodeadm start the kubelet"
 		step.EveryBoot = true
-		step.run = withJoinTimeout(func(ctx context.Context, a *attempt) error { return a.joiner().WithEKS(ctx) })
+		step.run = joinEKS
 	default:
 		step.Name = "command"
 		step.Summary = "run " + quoted(settings.Command)
@@ -63,10 +62,9 @@ func joinSteps(env *Env) []*Step {
 
 // registeredStep is needed since a join can return before there is a Node, or succeed without ever making one.
 func registeredStep(env *Env) *Step {
-	name := env.Config.Node.Name
 	step := &Step{
 		Label:    engine.Label{Phase: joinPhase, Name: "registered"},
-		Summary:  "wait for the Node " + name,
+		Summary:  "wait for the Node " + env.Config.Node.Name,
 		identity: "registered " + env.Config.Join.Identity(),
 		reason:   bootstrap.JoinFailed,
 	}
@@ -74,7 +72,9 @@ func registeredStep(env *Env) *Step {
 		step.Settings = registrationSettings(env.Config.Join)
 	}
 	step.run = withJoinTimeout(func(ctx context.Context, a *attempt) error {
-		err := a.asNode(ctx, func(ctx context.Context, client *kube.Client) error { return client.AwaitNode(ctx, name) })
+		err := asNode(ctx, a, func(ctx context.Context, client *kube.Client, name string) error {
+			return client.AwaitNode(ctx, name)
+		})
 		if err != nil {
 			return err
 		}
@@ -134,6 +134,14 @@ func joinWithKubeadm(ctx context.Context, a *attempt) error {
 	return a.keepSettings(joinedNow)
 }
 
+// joinEKS leaves the wait for cloud-init out of join.timeout, which is for the join.
+func joinEKS(ctx context.Context, a *attempt) (engine.Result, error) {
+	if err := a.joiner().AwaitCloudInit(ctx); err != nil {
+		return engine.Failed, err
+	}
+	return withJoinTimeout(func(ctx context.Context, a *attempt) error { return a.joiner().WithEKS(ctx) })(ctx, a)
+}
+
 // joinWithCommand runs the user's own program, which like a script is not confined to a root.
 func joinWithCommand(ctx context.Context, a *attempt) error {
 	j := a.joiner()
@@ -158,32 +166,11 @@ func (a *attempt) joiner() join.Joiner {
 		Runner:     a.runner(settings.Env),
 		Transport:  a.env.Transport,
 		Reveal:     a.env.Reveal,
+		UserData:   a.env.Metadata.UserData,
 		Name:       a.env.Config.Node.Name,
 		InstanceID: a.env.Facts.ID,
 		Cloud:      string(a.env.Cloud),
 	}
-}
-
-// asNode waits with the node's credentials, and ends early if its kubelet keeps crashing.
-func (a *attempt) asNode(ctx context.Context, wait func(context.Context, *kube.Client) error) error {
-	env := a.env
-	work := func(ctx context.Context) error {
-		// The kubelet writes the credentials a moment after it has started.
-		client, err := retry.Value(ctx, retry.DefaultTimeout, func() (*kube.Client, error) {
-			client, err := kube.Open(env.NodeKubeconfig(), env.Transport.Proxy)
-			return client, retry.Transient(err)
-		})
-		if err != nil {
-			return err
-		}
-		if env.Config.Join == nil { // the credentials may be those of a machine outside the cluster
-			if isNode, err := client.HasNode(ctx, env.Config.Node.Name); !isNode {
-				return err
-			}
-		}
-		return wait(ctx, client)
-	}
-	return join.Watching(ctx, work, a.joiner().WatchKubelet)
 }
 
 // prepareJoin removes the credentials that came with an image made from a joined machine.

@@ -59,7 +59,7 @@ func stageStep(env *Env, manifests []config.Manifest) *Step {
 	}
 	step.Value = value.digest()
 	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
-		stage := kube.Stage{Node: env.Config.Node.Name, Note: a.note}
+		stage := kube.Stage{Node: env.nodeName(), Note: a.note}
 		for i, manifest := range manifests {
 			objects, err := readManifest(ctx, env, manifest, downloads[i])
 			if err != nil {

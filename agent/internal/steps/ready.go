@@ -76,25 +76,24 @@ func readySteps(env *Env) []*Step {
 }
 
 func nodeWaits(env *Env) []wait {
-	node := env.Config.Node.Name
-	asNode := func(name, summary string, until func(context.Context, *kube.Client) error) wait {
+	onNode := func(name, summary string, until nodeWait) wait {
 		return wait{
 			name:     name,
 			summary:  summary,
 			identity: name,
 			reason:   bootstrap.NodeNotReady,
-			until:    func(ctx context.Context, a *attempt) error { return a.asNode(ctx, until) },
+			until:    func(ctx context.Context, a *attempt) error { return asNode(ctx, a, until) },
 		}
 	}
-	nodeIsReady := func(ctx context.Context, client *kube.Client) error {
+	nodeIsReady := func(ctx context.Context, client *kube.Client, node string) error {
 		return client.AwaitReady(ctx, node, env.BootID)
 	}
-	podsAreReady := func(ctx context.Context, client *kube.Client) error {
+	podsAreReady := func(ctx context.Context, client *kube.Client, node string) error {
 		return client.AwaitSystemPods(ctx, node, env.EarlierBoot)
 	}
 	return []wait{
-		asNode("node", "wait until the Node is Ready", nodeIsReady),
-		asNode("system-pods", "wait until its pods in kube-system are ready", podsAreReady),
+		onNode("node", "wait until the Node is Ready", nodeIsReady),
+		onNode("system-pods", "wait until its pods in kube-system are ready", podsAreReady),
 	}
 }
 
@@ -128,7 +127,7 @@ func poll(name, summary string, try func(context.Context, *attempt) error) wait 
 func podWait(env *Env, check config.PodCheck) wait {
 	newProbe := func(note func(string)) (kube.Probe, error) {
 		client, err := env.openCluster()
-		return kube.Probe{PodCheck: check, Client: client, Node: env.Config.Node.Name, Note: note}, err
+		return kube.Probe{PodCheck: check, Client: client, Node: env.nodeName(), Note: note}, err
 	}
 	return wait{
 		name:    "pod",

@@ -40,6 +40,9 @@ type Env struct {
 	KeepSettings func(settings state.Settings, setNow bool) error
 	// KeepOnDisk records whether a mount point has a disk.
 	KeepOnDisk func(mountPoint string, onDisk bool) error
+	// KubeletName returns the record's, and KeepKubeletName changes it.
+	KubeletName     func() string
+	KeepKubeletName func(name string) error
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
 	Invalidate func(area state.Area) (bool, error)
 }

@@ -29,6 +29,8 @@ type Joiner struct {
 	Transport               *transport.Transport
 	// Reveal reads the secrets in a value, anew each time.
 	Reveal func(context.Context, config.Text) (string, error)
+	// UserData reads the machine's.
+	UserData func(context.Context) ([]byte, error)
 }
 
 // Kubeconfig returns where the kubelet's credentials are after a join, or "" for a command.
@@ -60,11 +62,10 @@ func Taints(taints []config.Taint) string {
 	return strings.Join(texts, ",")
 }
 
-// kubeletFlags returns the labels and reservations as flags, without their dashes.
-func (j Joiner) kubeletFlags() map[string]string {
-	flags := map[string]string{"node-labels": Pairs(j.Labels)}
-	reservations := map[string]config.Reservation{"kube-reserved": j.Reserved.Kube, "system-reserved": j.Reserved.System}
-	for name, r := range reservations {
+// reservations returns the resources that are kept for "kube" and for "system", where there are any.
+func (j Joiner) reservations() map[string]map[string]string {
+	all := map[string]map[string]string{}
+	for kind, r := range map[string]config.Reservation{"kube": j.Reserved.Kube, "system": j.Reserved.System} {
 		kept := map[string]string{}
 		if r.CPU != "" {
 			kept["cpu"] = r.CPU
@@ -72,10 +73,11 @@ func (j Joiner) kubeletFlags() map[string]string {
 		if memory := r.Memory.Of(config.Size(program.Memory())); memory > 0 {
 			kept["memory"] = fmt.Sprint(memory)
 		}
-		flags[name] = Pairs(kept)
+		if len(kept) > 0 {
+			all[kind] = kept
+		}
 	}
-	maps.DeleteFunc(flags, func(_, value string) bool { return value == "" })
-	return flags
+	return all
 }
 
 // Watching runs work beside watchers, each of which returns an error once it is

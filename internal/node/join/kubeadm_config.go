@@ -66,6 +66,18 @@ func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
 	return text
 }
 
+// kubeletFlags returns the labels and reservations as flags, without their dashes.
+func (j Joiner) kubeletFlags() map[string]string {
+	flags := map[string]string{}
+	if len(j.Labels) > 0 {
+		flags["node-labels"] = Pairs(j.Labels)
+	}
+	for kind, reserved := range j.reservations() {
+		flags[kind+"-reserved"] = Pairs(reserved)
+	}
+	return flags
+}
+
 func needsV1beta3(kubeadmVersion string) bool {
 	var minor int
 	_, err := fmt.Sscanf(kubeadmVersion, "v1.%d", &minor)

@@ -34,8 +34,7 @@ func (c *Client) getNode(ctx context.Context, name string) (n node, err error) {
 // HasNode reports whether these credentials show a Node of that name.
 func (c *Client) HasNode(ctx context.Context, name string) (bool, error) {
 	err := c.findNode(ctx, name)
-	switch retry.Status(err) {
-	case http.StatusNotFound, http.StatusForbidden:
+	if err != nil && isHidden(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 const (
@@ -85,22 +87,49 @@ func (p Probe) Sweep(ctx context.Context) error {
 	})
 }
 
+// restricted is the securityContext that Kubernetes' strictest Pod Security Standard asks of a container.
+const restricted = `{"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534, "allowPrivilegeEscalation": false,
+	"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}`
+
 // manifest pins the pod by affinity. With nodeName, it would be rejected while a device plugin is still starting.
-func (p Probe) manifest(name string) json.RawMessage {
+func (p Probe) manifest(name, securityContext string) json.RawMessage {
 	return fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %q, "labels": {%q: %q}}, "spec": {
 		"restartPolicy": "Never", "automountServiceAccountToken": false, "tolerations": [{"operator": "Exists"}],
+		"runtimeClassName": %s,
 		"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms":
 			[{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [%s]}]}]}}},
-		"containers": [{"name": "probe", "image": %s, "command": %s, "resources": {"limits": %s}}]}}`,
-		name, probeLabel, p.nodeHash(), encode(p.Node), encode(p.Image), encode(p.Command), encode(p.Resources))
+		"containers": [{"name": "probe", "image": %s, "command": %s, "resources": {"limits": %s},
+			"securityContext": %s}]}}`,
+		name, probeLabel, p.nodeHash(), encode(transport.Optional(p.RuntimeClassName)), encode(p.Node),
+		encode(p.Image), encode(p.Command), encode(p.Resources), securityContext)
+}
+
+// start runs the pod as its image says, since a check may need root. Where a policy refuses that, it runs restricted.
+func (p Probe) start(ctx context.Context, name string) error {
+	createWith := func(securityContext string) error {
+		return retry.Do(ctx, retry.DefaultTimeout, func() error {
+			_, err := create(ctx, p.Client, p.pods(), p.manifest(name, securityContext))
+			return ignoreStatus(http.StatusConflict, err) // our own earlier request
+		})
+	}
+	err := createWith("null")
+	if isPolicyRefusal(err) {
+		return createWith(restricted)
+	}
+	return err
+}
+
+func isPolicyRefusal(err error) bool {
+	if err == nil {
+		return false
+	}
+	phrases := []string{"violates PodSecurity", "admission webhook", "ValidatingAdmissionPolicy"}
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
 }
 
 func (p Probe) runOne(ctx context.Context) (replace bool, err error) {
 	name := "nodeboot-probe-" + strings.ToLower(rand.Text()[:10])
-	if err := retry.Do(ctx, retry.DefaultTimeout, func() error {
-		_, err := create(ctx, p.Client, p.pods(), p.manifest(name))
-		return ignoreStatus(http.StatusConflict, err) // our own earlier request
-	}); err != nil {
+	if err := p.start(ctx, name); err != nil {
 		return false, fmt.Errorf("create the pod: %w", err)
 	}
 	var last []pod
