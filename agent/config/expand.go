@@ -245,12 +245,13 @@ func (x *expander) defaultFacts() map[string]string {
 	}
 }
 
-// isPlanned reports whether a fact comes from an instance that is yet to be launched, or from an unread include.
-func (x *expander) isPlanned(name string) bool {
-	if x.instance == nil || !x.instance.Planned {
+// isPending reports whether a fact comes from an instance that is yet to be launched,
+// or may come from an include that only that instance can read.
+func (in *Instance) isPending(name string, hasUnread bool) bool {
+	if in == nil || !in.Planned {
 		return false
 	}
-	return x.partial || name == "node.name" || strings.HasPrefix(name, "instance.")
+	return hasUnread || name == "node.name" || strings.HasPrefix(name, "instance.")
 }
 
 func (x *expander) fact(name string) (string, bool, error) {
@@ -265,7 +266,7 @@ func (x *expander) fact(name string) (string, bool, error) {
 	}
 	set := x.root.get(strings.Split(name, ".")...)
 	switch {
-	case set == nil && value == "" && x.isPlanned(name):
+	case set == nil && value == "" && x.instance.isPending(name, x.partial):
 		return "", false, nil
 	case set == nil && x.instance != nil && value == "" && !strings.HasPrefix(name, "instance."):
 		return "", true, errors.New("the config does not set it")

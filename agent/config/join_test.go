@@ -19,12 +19,16 @@ func TestLabelAndTaintFindings(t *testing.T) {
 
 func TestJoinFindings(t *testing.T) {
 	const kubeadm = "join: {kubeadm: {endpoint: 'a:1', token: abcdef.0123456789abcdef"
+	const eks = "join: {eks: {name: a, endpoint: b, cidr: c, certificateAuthority: "
 	checkFindings(t, map[string]string{
 		"join:\n  command: [a]\n  reserved: {kube: {cpu: 1}}": "4:13: reserved: applies only to kubeadm and eks",
 		"join: {eks: {}, reserved: {kube: {memory: 512}}}":    `2:43: size: "512" is not a size with a unit`,
 		"join: {eks: {name: a, endpoint: b, cidr: c}}":        "2:13: eks: needs certificateAuthority",
 		"join: {eks: {}}\nnode: {name: My_Node}":              "3:14: node.name:",
 		kubeadm + "x, unsafeSkipCAVerification: true}}":       "2:42: token: is not a bootstrap token",
+
+		eks + "'-----BEGIN CERTIFICATE-----'}}": "2:67: certificateAuthority: is PEM",
+		eks + "'not base64'}}":                  "2:67: certificateAuthority: is not base64",
 
 		kubeadm + "}}": "2:17: kubeadm: needs caCertHashes or unsafeSkipCAVerification: true",
 	})
@@ -50,6 +54,8 @@ func TestFindingsOfKeysThatDependOnEachOther(t *testing.T) {
 		"ready: {checks: [{pod: {image: a}}]}":     "2:17: ready.checks: pod checks need",
 		"report: [{cloudformation: {stack: a}}]":   "2:27: cloudformation: needs resource",
 
+		"host: {swap: {file: /a/swap, size: 1Gi}, storage: [{devices: [/dev/a, /dev/b], filesystem: btrfs, mount: /a}]}": "" +
+			"2:21: swap.file: btrfs over several disks",
 		"actions: {postupdate: [{run: a, reboot: true}]}": "2:24: postupdate: these steps run on every update",
 	})
 }

@@ -21,6 +21,7 @@ var diskKind = kind{
 	undo: func(ctx context.Context, runner program.Runner) error {
 		return host.Host{Runner: runner}.ForgetMounts(ctx)
 	},
+	leftovers: func(runner program.Runner) []string { return host.DescribeMounts(runner.Root) },
 }
 
 // diskSteps chooses a swap disk before storage takes all unused ones. A swap file may lie on that storage.

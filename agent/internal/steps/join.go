@@ -22,7 +22,13 @@ import (
 const defaultJoinTimeout = 5 * time.Minute
 
 // joinKind joins the node to its cluster.
-var joinKind = kind{steps: joinSteps, checks: joinChecks, prepare: prepareJoin, undo: join.Leave}
+var joinKind = kind{
+	steps:     joinSteps,
+	checks:    joinChecks,
+	prepare:   prepareJoin,
+	undo:      join.Leave,
+	leftovers: join.Describe,
+}
 
 func joinSteps(env *Env) []*Step {
 	settings := env.Config.Join

@@ -18,6 +18,7 @@ var networkKind = kind{
 	undo: func(ctx context.Context, runner program.Runner) error {
 		return host.Host{Runner: runner}.ForgetNetwork(ctx)
 	},
+	leftovers: func(runner program.Runner) []string { return host.DescribeNetwork(runner.Root) },
 }
 
 // networkPart is one key of network.

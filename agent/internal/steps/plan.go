@@ -37,6 +37,8 @@ type kind struct {
 	prepare func(context.Context, *Env) error
 	// undo removes what the kind has left for one instance alone. It gets no config, so it works on a damaged state.
 	undo func(context.Context, program.Runner) error
+	// leftovers describes what undo would remove now.
+	leftovers func(program.Runner) []string
 }
 
 // kinds is in the order in which steps of one phase run.
@@ -170,6 +172,17 @@ func Prepare(ctx context.Context, env *Env) error {
 		}
 	}
 	return nil
+}
+
+// Leftovers describes what Undo would remove now.
+func Leftovers(runner program.Runner) []string {
+	var all []string
+	for _, k := range slices.Backward(kinds) {
+		if k.leftovers != nil {
+			all = append(all, k.leftovers(runner)...)
+		}
+	}
+	return all
 }
 
 // Undo removes what steps have left on this machine for one instance alone. It goes on after an error.

@@ -27,26 +27,31 @@ var serviceDirectories = map[string][]string{
 	"/var/lib/kubelet":    {"kubelet.service"},
 }
 
-// users returns the units that work in the mount point.
-func (v volume) users() []string {
+// serviceDir is a mount point, seen as the directory of some units. For most there is none, and nothing to do.
+type serviceDir struct {
+	volume volume
+	units  []string
+}
+
+func serviceDirOf(v volume) serviceDir {
 	for dir, units := range serviceDirectories {
 		if v.mountPoint == dir || strings.HasPrefix(v.mountPoint, dir+"/") {
-			return units
+			return serviceDir{volume: v, units: units}
 		}
 	}
-	return nil
+	return serviceDir{volume: v}
 }
 
 // stoppedFile lists the units that we have stopped on this boot, so that they are started even after a crash.
-func (v volume) stoppedFile() string { return layout.RunDir + "/stopped-for-" + v.label }
+func (s serviceDir) stoppedFile() string { return layout.RunDir + "/stopped-for-" + s.volume.label }
 
-func (v volume) stopUsers(ctx context.Context) error {
-	if len(v.users()) == 0 || !v.host.HasSystemd() {
+func (s serviceDir) stop(ctx context.Context) error {
+	if len(s.units) == 0 || !s.volume.host.HasSystemd() {
 		return nil
 	}
-	return v.host.Systemd(ctx, func(m *systemd.Manager) error {
-		stopped := strings.Fields(attribute(v.stoppedFile()))
-		for _, name := range v.users() {
+	return s.volume.host.Systemd(ctx, func(m *systemd.Manager) error {
+		stopped := strings.Fields(attribute(s.stoppedFile()))
+		for _, name := range s.units {
 			unit, err := m.Inspect(ctx, name)
 			if err != nil {
 				return err
@@ -55,10 +60,10 @@ func (v volume) stopUsers(ctx context.Context) error {
 				continue
 			}
 			stopped = append(stopped, name)
-			if err := atomicfile.WriteUnsynced(v.stoppedFile(), []byte(strings.Join(stopped, " ")), 0o600); err != nil {
+			if err := atomicfile.WriteUnsynced(s.stoppedFile(), []byte(strings.Join(stopped, " ")), 0o600); err != nil {
 				return err
 			}
-			v.host.Note("stopping " + name + " for the mount")
+			s.volume.host.Note("stopping " + name + " for the mount")
 			if err := m.Stop(ctx, name); err != nil {
 				return err
 			}
@@ -67,18 +72,18 @@ func (v volume) stopUsers(ctx context.Context) error {
 	})
 }
 
-func (v volume) startUsers(ctx context.Context) error {
-	stopped := strings.Fields(attribute(v.stoppedFile()))
+func (s serviceDir) start(ctx context.Context) error {
+	stopped := strings.Fields(attribute(s.stoppedFile()))
 	if len(stopped) == 0 {
 		return nil
 	}
-	return v.host.Systemd(ctx, func(m *systemd.Manager) error {
+	return s.volume.host.Systemd(ctx, func(m *systemd.Manager) error {
 		for _, name := range stopped {
 			if err := m.Start(ctx, name); err != nil {
-				return v.host.withJournal(ctx, name, err)
+				return s.volume.host.withJournal(ctx, name, err)
 			}
 		}
-		return os.Remove(v.stoppedFile())
+		return os.Remove(s.stoppedFile())
 	})
 }
 
@@ -112,24 +117,24 @@ func planCopy(names []string) copyStage {
 }
 
 // carryOver copies what a service's directory holds onto a filesystem that is still empty.
-func (v volume) carryOver(ctx context.Context, disks []disk, filesystem string) error {
-	if len(v.users()) == 0 {
+func (s serviceDir) carryOver(ctx context.Context, disks []disk, filesystem string) error {
+	if len(s.units) == 0 {
 		return nil
 	}
-	top := layout.RunDir + "/mount-" + v.label
+	top := layout.RunDir + "/mount-" + s.volume.label
 	_ = unix.Unmount(top, 0) // an attempt that was cut off may have left it mounted
 	if err := os.MkdirAll(top, 0o700); err != nil {
 		return err
 	}
 	defer os.Remove(top)
-	if err := v.mountAt(ctx, top, disks, filesystem); err != nil {
+	if err := s.volume.mountAt(ctx, top, disks, filesystem); err != nil {
 		return err
 	}
-	err := v.fill(ctx, top)
+	err := s.fill(ctx, top)
 	return errors.Join(err, unix.Unmount(top, 0))
 }
 
-func (v volume) fill(ctx context.Context, top string) error {
+func (s serviceDir) fill(ctx context.Context, top string) error {
 	names, err := namesIn(top)
 	if err != nil {
 		return err
@@ -139,21 +144,21 @@ func (v volume) fill(ctx context.Context, top string) error {
 		return nil
 	}
 	if stage == copyAll {
-		if err := v.copyTo(ctx, top); err != nil {
+		if err := s.copyTo(ctx, top); err != nil {
 			return err
 		}
 	}
 	return moveUp(filepath.Join(top, copiedName))
 }
 
-func (v volume) copyTo(ctx context.Context, top string) error {
+func (s serviceDir) copyTo(ctx context.Context, top string) error {
 	copying := filepath.Join(top, copyingName)
 	if err := os.RemoveAll(copying); err != nil {
 		return err
 	}
 	// cp keeps what image layers need: hard links, devices and extended attributes.
-	err := v.host.Run(ctx, "cp", "--archive", "--one-file-system", "--no-target-directory", v.mountPoint+"/.", copying)
-	if err != nil {
+	args := []string{"--archive", "--one-file-system", "--no-target-directory", s.volume.mountPoint + "/.", copying}
+	if err := s.volume.host.Run(ctx, "cp", args...); err != nil {
 		return err
 	}
 	if err := syncFilesystem(top); err != nil {

@@ -22,8 +22,8 @@ type disk struct {
 	// path is its device file, and sys its directory in sysfs.
 	path, sys string
 	size      config.Size
-	// kind and label are those of its first signature, and empty for a disk that has none.
-	kind, label string
+	// kind, label and uuid are those of its first signature, and empty for a disk that has none.
+	kind, label, uuid string
 	// notBlank says why it must not be formatted, such as "has partitions".
 	notBlank string
 	// checkErr is set when it could not be checked, which also rules out formatting it.
@@ -82,6 +82,9 @@ func (in inspector) inspect(ctx context.Context, d disk) (disk, error) {
 		return disk{}, err
 	}
 	d.kind, d.label = kind, label
+	if label != "" { // only such a disk can be ours
+		d.uuid, _ = in.runner.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", d.path) // it may have none
+	}
 	d.size = diskSize(d.sys)
 	d.notBlank, d.checkErr = whyNotBlank(d)
 	return d, nil

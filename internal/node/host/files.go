@@ -27,15 +27,16 @@ const (
 
 // WriteFile puts content in place atomically, with its mode and owner.
 func (h Host) WriteFile(ctx context.Context, file config.File, content io.Reader) error {
-	return h.Labelling(ctx, h.Root.Path(string(file.Path)), func() error { return h.writeFile(file, content) })
+	path := h.Root.Path(string(file.Path))
+	return h.Labelling(ctx, path, func() error { return writeAtomically(path, file, content) })
 }
 
-func (h Host) writeFile(file config.File, content io.Reader) error {
+func writeAtomically(path string, file config.File, content io.Reader) error {
 	uid, gid, err := lookUpOwner(file.Owner)
 	if err != nil {
 		return err
 	}
-	pending, err := atomicfile.CreateAlone(h.Root.Path(string(file.Path)), 0o600) // what a kill leaves may hold a secret
+	pending, err := atomicfile.CreateAlone(path, 0o600) // what a kill leaves may hold a secret
 	if err != nil {
 		return err
 	}
@@ -59,24 +60,25 @@ func setOwnerAndMode(open *os.File, file config.File, uid, gid int) error {
 
 // InstallFile puts a verified download in place, or unpacks it.
 func (h Host) InstallFile(ctx context.Context, file config.File, download string) error {
-	return h.Labelling(ctx, h.Root.Path(string(file.Path)), func() error { return h.installFile(ctx, file, download) })
-}
-
-func (h Host) installFile(ctx context.Context, file config.File, download string) error {
 	uid, gid, err := lookUpOwner(file.Owner)
 	if err != nil {
 		return err
 	}
 	path := h.Root.Path(string(file.Path))
-	if file.Unpack {
-		return archive.Unpack(ctx, download, path, archive.Options{
-			MaxSize:   int64(cmp.Or(file.MaxSize, defaultMaxSize)),
-			MaxFiles:  cmp.Or(file.MaxFiles, defaultMaxFiles),
-			UID:       uid,
-			GID:       gid,
-			Installed: func(paths []string) { h.LabelTrees(ctx, paths) },
-		})
+	if !file.Unpack {
+		return h.Labelling(ctx, path, func() error { return linkOrCopy(download, path, file, uid, gid) })
 	}
+	options := archive.Options{
+		MaxSize:   int64(cmp.Or(file.MaxSize, defaultMaxSize)),
+		MaxFiles:  cmp.Or(file.MaxFiles, defaultMaxFiles),
+		UID:       uid,
+		GID:       gid,
+		Installed: func(paths []string) { h.LabelTrees(ctx, paths) },
+	}
+	return h.Labelling(ctx, path, func() error { return archive.Unpack(ctx, download, path, options) })
+}
+
+func linkOrCopy(download, path string, file config.File, uid, gid int) error {
 	source, err := os.Open(download)
 	if err != nil {
 		return err
@@ -84,7 +86,7 @@ func (h Host) installFile(ctx context.Context, file config.File, download string
 	defer source.Close()
 	link := filepath.Join(filepath.Dir(path), ".nodeboot-"+filepath.Base(download))
 	if !linkIfLarge(source, link) {
-		return h.writeFile(file, source)
+		return writeAtomically(path, file, source)
 	}
 	defer os.Remove(link)
 	if err := errors.Join(setOwnerAndMode(source, file, uid, gid), source.Sync()); err != nil {

@@ -104,14 +104,3 @@ func (h Host) refresh(ctx context.Context, units ...string) error {
 		return nil
 	})
 }
-
-// ForgetMounts removes our mounts from fstab, since they name one instance's disks.
-func (h Host) ForgetMounts(ctx context.Context) error {
-	_, err := h.editBlock(ctx, fstab, func([]string) []string { return nil })
-	return err
-}
-
-// ForgetNetwork removes the hosts, the proxy and the CAs of one instance's config.
-func (h Host) ForgetNetwork(ctx context.Context) error {
-	return errors.Join(h.SetHosts(ctx, nil), h.removeProxyFiles(), h.Trust(ctx, nil, false))
-}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 const (
@@ -98,13 +99,20 @@ var (
 	}
 )
 
+// ourCertificates matches our files in a store.
+const ourCertificates = "nodeboot-*.crt"
+
+func trustStoreOf(root layout.Root) trustStore {
+	if _, err := os.Stat(root.Path("/etc/pki/ca-trust")); err == nil {
+		return redHat
+	}
+	return debian
+}
+
 // Trust sets the CAs that nodeboot adds to the system's store. Each is one certificate in PEM.
 // again says that an earlier attempt may have changed the files and got no further.
 func (h Host) Trust(ctx context.Context, certificates []string, again bool) error {
-	store := debian
-	if _, err := os.Stat(h.Root.Path("/etc/pki/ca-trust")); err == nil {
-		store = redHat
-	}
+	store := trustStoreOf(h.Root)
 	outdated, err := h.writeCertificates(ctx, store, certificates)
 	if err != nil || !outdated && !again {
 		return err
@@ -127,7 +135,7 @@ func (h Host) Trust(ctx context.Context, certificates []string, again bool) erro
 func (h Host) writeCertificates(
 	ctx context.Context, store trustStore, certificates []string,
 ) (outdated bool, err error) {
-	stale, _ := filepath.Glob(h.Root.Path(store.dir, "nodeboot-*.crt"))
+	stale, _ := filepath.Glob(h.Root.Path(store.dir, ourCertificates))
 	bundle, _ := os.ReadFile(h.Root.Path(store.bundle))
 	for _, certificate := range certificates {
 		sum := sha256.Sum256([]byte(certificate))

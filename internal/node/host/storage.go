@@ -41,9 +41,9 @@ func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) 
 		return 0, err
 	}
 	if mounted {
-		return outcomeOf(Reused, v.startUsers(ctx)) // an attempt that was cut off may have stopped them
+		return outcomeOf(Reused, serviceDirOf(v).start(ctx)) // an attempt that was cut off may have stopped it
 	}
-	found, err := v.inspector.find(ctx, s.Devices, s.Optional)
+	found, err := v.find(ctx, s.Devices, s.Optional)
 	if err != nil {
 		return 0, err
 	}
@@ -157,16 +157,21 @@ func (v volume) createArray(ctx context.Context, members []disk) (string, error)
 	if err := v.inspector.requireBlank(ctx, members...); err != nil {
 		return "", err
 	}
+	uuid, err := v.beginFormat()
+	if err != nil {
+		return "", err
+	}
 	path := "/dev/md/" + v.label
 	args := []string{
-		"--create", path, "--run", "--level=0", "--name=" + v.label, "--raid-devices=" + strconv.Itoa(len(members)),
+		"--create", path, "--run", "--level=0", "--name=" + v.label, "--uuid=" + uuid,
+		"--raid-devices=" + strconv.Itoa(len(members)),
 	}
 	return path, v.host.Run(ctx, "mdadm", append(args, paths(members)...)...)
 }
 
 // useArray mounts a running array. What it holds can be inspected only now, so it gets a plan of its own.
 func (v volume) useArray(ctx context.Context, path string) (Outcome, error) {
-	found, err := v.inspector.find(ctx, []string{path}, false)
+	found, err := v.find(ctx, []string{path}, false)
 	if err != nil {
 		return 0, err
 	}
@@ -182,18 +187,24 @@ func (v volume) format(ctx context.Context, disks []disk) error {
 			return err
 		}
 	}
-	return v.host.Run(ctx, "mkfs."+v.filesystem, mkfsArgs(v.filesystem, v.label, disks)...)
+	uuid, err := v.beginFormat()
+	if err != nil {
+		return err
+	}
+	return v.host.Run(ctx, "mkfs."+v.filesystem, mkfsArgs(v.filesystem, v.label, uuid, disks)...)
 }
 
 // mkfsArgs has no force flag, so that the checks of mkfs apply too.
 // It turns discard off: a new disk needs none, and it can take minutes.
-func mkfsArgs(filesystem, label string, disks []disk) []string {
+func mkfsArgs(filesystem, label, uuid string, disks []disk) []string {
 	args := []string{"-q", "-L", label}
 	switch filesystem {
 	case "ext4":
-		args = append(args, "-E", "nodiscard")
-	case "xfs", "btrfs":
-		args = append(args, "-K")
+		args = append(args, "-U", uuid, "-E", "nodiscard")
+	case "xfs":
+		args = append(args, "-m", "uuid="+uuid, "-K")
+	case "btrfs":
+		args = append(args, "-U", uuid, "-K")
 	}
 	if len(disks) > 1 {
 		args = append(args, "-d", "raid0", "-m", "raid0")
@@ -207,17 +218,21 @@ func (v volume) makeMountPoint(ctx context.Context) error {
 
 // mount puts the filesystem on the disks in the place of the directory, with no service at work in that meanwhile.
 func (v volume) mount(ctx context.Context, disks []disk, filesystem string) error {
+	if err := v.endFormat(); err != nil {
+		return err
+	}
 	if err := v.makeMountPoint(ctx); err != nil {
 		return err
 	}
-	if err := v.stopUsers(ctx); err != nil {
+	service := serviceDirOf(v)
+	if err := service.stop(ctx); err != nil {
 		return err
 	}
-	err := v.carryOver(ctx, disks, filesystem)
+	err := service.carryOver(ctx, disks, filesystem)
 	if err == nil {
 		err = v.host.Labelling(ctx, v.mountPoint, func() error { return v.mountInPlace(ctx, disks, filesystem) })
 	}
-	return errors.Join(err, v.startUsers(ctx))
+	return errors.Join(err, service.start(ctx))
 }
 
 // mountInPlace adds the filesystem to fstab, and mounts it.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 )
 
@@ -25,8 +26,8 @@ type nodeConfig struct {
 	} `json:"spec"`
 }
 
-// nodeConfig returns what nodeadm is to lay over the other NodeConfigs, so that nothing of theirs is lost.
-func (j Joiner) nodeConfig(others nodeadm.Merged) nodeConfig {
+// newNodeConfig returns what nodeadm is to lay over the other NodeConfigs, so that nothing of theirs is lost.
+func newNodeConfig(j Joiner, others nodeadm.Merged) nodeConfig {
 	c := nodeConfig{APIVersion: nodeadm.APIVersion, Kind: "NodeConfig"}
 	if e := j.EKS; e.Name != "" {
 		c.Spec.Cluster = map[string]string{
@@ -70,8 +71,8 @@ func (c nodeConfig) encode() []byte {
 }
 
 // otherDropIns reads the files of nodeadm.d that are not ours. nodeadm itself reports one that is broken.
-func (j Joiner) otherDropIns() nodeadm.Merged {
-	ours := j.Root.Path(nodeadmDropIn)
+func otherDropIns(root layout.Root) nodeadm.Merged {
+	ours := root.Path(nodeadmDropIn)
 	paths, _ := filepath.Glob(filepath.Dir(ours) + "/*")
 	var others nodeadm.Merged
 	for _, path := range paths {

@@ -103,6 +103,24 @@ func Foreign(root layout.Root, instanceID string) bool {
 	return ours && m.Instance != instanceID
 }
 
+// IsOurs reports whether a join of ours is on this machine, so that Leave would take the node out of its cluster.
+func IsOurs(root layout.Root) bool {
+	_, ours := readMark(root)
+	return ours
+}
+
+// Describe says what Leave would remove.
+func Describe(r program.Runner) []string {
+	var found []string
+	if IsOurs(r.Root) {
+		found = append(found, "the kubelet's credentials: it is stopped, and this node leaves its cluster")
+	}
+	if _, err := os.Lstat(r.Root.Path(nodeadmDropIn)); err == nil {
+		found = append(found, nodeadmDropIn)
+	}
+	return found
+}
+
 // Leave removes what a join of ours left on this machine, and nothing else.
 func Leave(ctx context.Context, r program.Runner) error {
 	err := os.RemoveAll(r.Root.Path(nodeadmDropIn))
