@@ -110,7 +110,7 @@ share:
 	done
 	gzip -9n bin/share/man/man1/*.1
 	bin/tools/nodeboot schema >bin/share/nodeboot/config.schema.json
-	cp packaging/pcluster/custom_action_executor.py bin/share/nodeboot/
+	cp packaging/pcluster/custom_action_executor.py packaging/cloud_init_handler.py bin/share/nodeboot/
 	chmod -R u=rwX,go=rX bin/share
 
 package: share $(NFPM) ## write deb and rpm packages with their checksums to dist/
@@ -126,8 +126,12 @@ package: share $(NFPM) ## write deb and rpm packages with their checksums to dis
 install: build share ## install under $(DESTDIR)$(PREFIX), and enable nothing
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(addprefix bin/,$(COMMANDS))
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system systemd/units/*
-	install -D -m 644 systemd/dropins/nodeadm-run.conf $(DESTDIR)$(PREFIX)/lib/systemd/system/nodeadm-run.service.d/nodeboot.conf
-	cd $(DESTDIR)$(PREFIX)/lib/systemd/system && sed -i 's|=/usr/bin/nodeboot|=$(PREFIX)/bin/nodeboot|' nodeboot*.service nodeadm-run.service.d/nodeboot.conf
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system-preset systemd/*.preset
+	set -e; for unit in nodeadm-run cloud-init-local; do \
+		install -D -m 644 systemd/dropins/$$unit.conf $(DESTDIR)$(PREFIX)/lib/systemd/system/$$unit.service.d/nodeboot.conf; \
+	done
+	cd $(DESTDIR)$(PREFIX)/lib/systemd/system && \
+		sed -i 's,/usr/\(bin\|share\)/nodeboot,$(PREFIX)/\1/nodeboot,' nodeboot*.service */nodeboot.conf
 	cd bin && find share -type f -exec install -D -m 644 {} $(abspath $(DESTDIR)$(PREFIX))/{} \;
 	install -D -m 644 packaging/logrotate $(DESTDIR)/etc/logrotate.d/nodeboot
 	install -d $(DESTDIR)/etc/nodeboot/config.d

@@ -20,6 +20,8 @@ contents:
   - {src: "bin/${ARCH}/nodeboot", dst: /usr/bin/nodeboot, expand: true, file_info: {mode: 0755}}
   - {src: systemd/units/*, dst: /usr/lib/systemd/system/, file_info: {mode: 0644}}
   - {src: systemd/dropins/nodeadm-run.conf, dst: /usr/lib/systemd/system/nodeadm-run.service.d/nodeboot.conf, file_info: {mode: 0644}}
+  - {src: systemd/dropins/cloud-init-local.conf, dst: /usr/lib/systemd/system/cloud-init-local.service.d/nodeboot.conf, file_info: {mode: 0644}}
+  - {src: systemd/80-nodeboot.preset, dst: /usr/lib/systemd/system-preset/, file_info: {mode: 0644}}
   - {src: bin/share/man/man1/nodeboot.1.gz, dst: /usr/share/man/man1/}
   - {src: bin/share/man/man1/nodeboot-*, dst: /usr/share/man/man1/}
   - {src: bin/share/bash-completion/completions/nodeboot, dst: /usr/share/bash-completion/completions/}

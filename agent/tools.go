@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/nodeboot/nodeboot/agent/internal/doctor"
 	"github.com/nodeboot/nodeboot/agent/internal/driver"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
+	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/node/lock"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
@@ -54,6 +56,29 @@ func Collect(ctx context.Context, options Options, w io.Writer) error {
 		return err
 	}
 	return doctor.CollectNode(ctx, w, sys.Node)
+}
+
+// Removal is what Clean would remove.
+type Removal struct {
+	// Items describes each thing, for people.
+	Items []string
+	// Unjoins is set if the node would leave its cluster.
+	Unjoins bool
+}
+
+// WouldClean finds out what Clean would remove now, and changes nothing.
+func WouldClean(ctx context.Context, options Options) (Removal, error) {
+	sys, _, err := options.open(ctx)
+	if err != nil {
+		return Removal{}, err
+	}
+	removal := Removal{Items: steps.Leftovers(program.Runner{Root: sys.Root}), Unjoins: join.IsOurs(sys.Root)}
+	for _, dir := range []struct{ what, path string }{{"state", layout.StateDir}, {"logs", layout.LogDir}} {
+		if _, err := os.Lstat(sys.Root.Path(dir.path)); err == nil {
+			removal.Items = append(removal.Items, "the "+dir.what+" in "+dir.path)
+		}
+	}
+	return removal, nil
 }
 
 // Clean readies this machine for imaging: it removes the state, the logs, and

@@ -19,6 +19,8 @@ source "amazon-ebs" "node" {
   ami_name      = "nodeboot-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
   imds_support  = "v2.0"
 
+  ssh_clear_authorized_keys = true
+
   source_ami_filter {
     filters     = { name = "al2023-ami-2023.*-x86_64" }
     owners      = ["amazon"]
@@ -35,11 +37,14 @@ build {
   }
 
   provisioner "shell" {
-    inline = [
-      "sudo dnf install -y /tmp/nodeboot.rpm",
-      # Install here what every node needs, and put shared config into /etc/nodeboot/config.d.
-      "sudo nodeboot clean",
-      "sudo cloud-init clean --logs",
-    ]
+    script          = "${path.root}/image/install.sh"
+    execute_command = "sudo sh {{ .Path }} /tmp/nodeboot.rpm"
+  }
+
+  # Install here what every node needs, and put shared config into /etc/nodeboot/config.d.
+
+  provisioner "shell" {
+    script          = "${path.root}/image/seal.sh"
+    execute_command = "sudo sh {{ .Path }}"
   }
 }
