@@ -10,13 +10,16 @@ import (
 	"github.com/nodeboot/nodeboot/e2e/lab"
 )
 
-func TestABootBesideCloudInit(t *testing.T) {
+func TestABootBesideCloudInit(t *testing.T) { onEachRelease(t, aBootBesideCloudInit) }
+
+func aBootBesideCloudInit(t *testing.T, release lab.Release) {
 	c := newController(t)
 	script := lab.Put(t, "first.sh", "#!/bin/sh\necho \"$1 $(cat /etc/pool) [$NOTIFY_SOCKET]\" >>/trace\n")
 	const cloudConfig = `#cloud-config
 write_files: [{path: /etc/pool, content: gpu}]
 runcmd: ['nodeboot status --wait && echo runcmd >>/trace']`
 	n := lab.Boot(t, lab.Spec{
+		Release: release,
 		UserData: mime(cloudConfig,
 			c.config(`actions:
   preinstall: [{script: "`+script+`", args: [$(instance.type)]}]
@@ -44,6 +47,7 @@ ExecStart=sh -c 'echo late >>/trace'`,
 
 	prints(t, n, "systemd-analyze verify --man=no /usr/lib/systemd/system/nodeboot*", "")
 	prints(t, n, "systemctl is-system-running --wait", "running")
+	prints(t, n, "cloud-init status", "status: done")
 	prints(t, n, "stat -c %G:%a /var/log/nodeboot", "adm:750")
 	prints(t, n, "logrotate -d /etc/logrotate.d/nodeboot 2>&1 | grep -c ^error || true", "0")
 	if journal := n.Run("journalctl"); strings.Contains(journal, "ordering cycle") {
@@ -56,10 +60,12 @@ ExecStart=sh -c 'echo late >>/trace'`,
 	equal(t, n.Run("cat /trace"), "m5.large gpu [] late boot runcmd boot")
 }
 
-func TestAFailureIsReportedEverywhere(t *testing.T) {
+func TestAFailureIsReportedEverywhere(t *testing.T) { onEachRelease(t, aFailureIsReportedEverywhere) }
+
+func aFailureIsReportedEverywhere(t *testing.T, release lab.Release) {
 	c := newController(t)
 	const keys = `actions: {postinstall: [{name: mount, run: "echo no such export >&2; exit 7"}]}`
-	n := lab.Boot(t, lab.Spec{UserData: c.config(keys)})
+	n := lab.Boot(t, lab.Spec{Release: release, UserData: c.config(keys)})
 	failure := c.failure(bootstrap.ScriptFailed, "no such export")
 	line := strings.TrimSpace(string(failure.Error.Line()))
 	n.Await("systemctl is-failed nodeboot")
@@ -73,8 +79,12 @@ func TestAFailureIsReportedEverywhere(t *testing.T) {
 }
 
 func TestTheUnitShowsTheOutcomeOfARetryByHand(t *testing.T) {
+	onEachRelease(t, theUnitShowsTheOutcomeOfARetryByHand)
+}
+
+func theUnitShowsTheOutcomeOfARetryByHand(t *testing.T, release lab.Release) {
 	c := newController(t)
-	n := lab.Boot(t, lab.Spec{UserData: c.config("actions: {preinstall: [{run: test -e /fixed}]}")})
+	n := lab.Boot(t, lab.Spec{Release: release, UserData: c.config("actions: {preinstall: [{run: test -e /fixed}]}")})
 	c.failure(bootstrap.ScriptFailed)
 	n.Await("systemctl is-failed nodeboot")
 	n.Await(cloudInitDone)
@@ -88,14 +98,17 @@ func TestTheUnitShowsTheOutcomeOfARetryByHand(t *testing.T) {
 	contains(t, n.Run("systemctl show nodeboot -p ActiveState -p StatusText"), "=failed", "ScriptFailed")
 }
 
-func TestARunFromRuncmd(t *testing.T) {
+func TestARunFromRuncmd(t *testing.T) { onEachRelease(t, aRunFromRuncmd) }
+
+func aRunFromRuncmd(t *testing.T, release lab.Release) {
 	t.Parallel()
 	const steps = "actions: {preinstall: [{run: echo one >>/trace, reboot: true}, {run: echo two >>/trace}]}"
 	const runcmd = "runcmd: ['nodeboot run %s; echo exit $? >>/trace; sleep 1; echo end >>/trace']\n"
 	for _, flags := range []string{"", "--config /etc/node.yaml"} {
 		t.Run(flags, func(t *testing.T) {
 			c := newController(t)
-			spec := lab.Spec{OffCloud: true, UserData: "#cloud-config\n" + strings.Replace(runcmd, "%s", flags, 1)}
+			cloudConfig := "#cloud-config\n" + strings.Replace(runcmd, "%s", flags, 1)
+			spec := lab.Spec{Release: release, OffCloud: true, UserData: cloudConfig}
 			if flags == "" {
 				spec.UserData = mime(spec.UserData, c.config(steps))
 			} else {
@@ -110,6 +123,10 @@ func TestARunFromRuncmd(t *testing.T) {
 }
 
 func TestRebootsAndCrashesWithoutCloudInit(t *testing.T) {
+	onEachRelease(t, rebootsAndCrashesWithoutCloudInit)
+}
+
+func rebootsAndCrashesWithoutCloudInit(t *testing.T, release lab.Release) {
 	c := newController(t)
 	const keys = `actions:
   preinstall:
@@ -117,6 +134,7 @@ func TestRebootsAndCrashesWithoutCloudInit(t *testing.T) {
     - {name: long, run: "echo long >>/trace; until [ -e /go ]; do sleep 0.1; done"}
     - run: echo last >>/trace`
 	n := lab.Boot(t, lab.Spec{
+		Release:  release,
 		Files:    map[string]string{"etc/cloud/cloud-init.disabled": ""},
 		UserData: c.config(keys),
 	})
@@ -133,9 +151,14 @@ func TestRebootsAndCrashesWithoutCloudInit(t *testing.T) {
 }
 
 func TestTheWatchdogEndsOnlyAFrozenAgent(t *testing.T) {
+	onEachRelease(t, theWatchdogEndsOnlyAFrozenAgent)
+}
+
+func theWatchdogEndsOnlyAFrozenAgent(t *testing.T, release lab.Release) {
 	c := newController(t)
 	const script = "[ $NODEBOOT_ATTEMPT = 2 ] || { sleep 5; echo lived >/trace; kill -STOP $NODEBOOT_PID; }"
 	n := lab.Boot(t, lab.Spec{
+		Release: release,
 		Files: map[string]string{
 			"etc/systemd/system/nodeboot.service.d/quick.conf": "[Service]\nWatchdogSec=3s\nTimeoutAbortSec=1s",
 		},
@@ -145,11 +168,14 @@ func TestTheWatchdogEndsOnlyAFrozenAgent(t *testing.T) {
 	contains(t, n.Run("cat /trace; journalctl -u nodeboot"), "lived", "Watchdog timeout")
 }
 
-func TestTheTimer(t *testing.T) {
+func TestTheTimer(t *testing.T) { onEachRelease(t, theTimer) }
+
+func theTimer(t *testing.T, release lab.Release) {
 	c := newController(t)
 	c.down.Store(true)
 	publish := func(v string) string { return lab.Put(t, "timer.yaml", header+"env: {V: "+v+"}") }
 	n := lab.Boot(t, lab.Spec{
+		Release: release,
 		Files: map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": `[Timer]
 OnActiveSec=1
 OnUnitInactiveSec=1

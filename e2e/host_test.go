@@ -28,7 +28,7 @@ func loops(t *testing.T, count int) []string {
 func checkMounts(t *testing.T, n *lab.Node) {
 	t.Helper()
 	const countEntries = `grep -c "^UUID=$(blkid -p -o value -s UUID $(findmnt -no SOURCE "$m")) .*nofail" /etc/fstab`
-	filesystems := map[string]string{"/mnt/one disk": "ext4", "/xfs": "xfs", "/btrfs": "btrfs", "/md": "ext4"}
+	filesystems := map[string]string{"/mnt/one disk": "ext4", "/xfs": "xfs", "/btrfs": "btrfs"}
 	for mountPoint, filesystem := range filesystems {
 		setMountPoint := `m="` + mountPoint + `"; `
 		prints(t, n, setMountPoint+`findmnt -no FSTYPE "$m"`, filesystem)
@@ -36,9 +36,10 @@ func checkMounts(t *testing.T, n *lab.Node) {
 	}
 }
 
-func TestStorageAndSwap(t *testing.T) {
+// This kernel has no md, and swap has no namespace, so those are tested in a virtual machine.
+func TestStorage(t *testing.T) {
 	c := newController(t)
-	d := loops(t, 8)
+	d := loops(t, 5)
 	n := lab.Boot(t, lab.Spec{
 		Devices: d,
 		UserData: c.config(fmt.Sprintf(`host:
@@ -46,22 +47,10 @@ func TestStorageAndSwap(t *testing.T) {
     - {devices: %s, mount: /mnt/one disk, options: noatime}
     - {devices: %s, filesystem: xfs, mount: /xfs}
     - {devices: [%s, %s], filesystem: btrfs, mount: /btrfs}
-    - {devices: [%s, %s], mount: /md}
     - {devices: /dev/none, mount: /plain, optional: true}
-  swap: {file: /xfs/swap, ratio: 0.5, max: 16Mi}
   files:
     - {path: /xfs/kept, content: kept, owner: "daemon:adm", mode: 2750}
-    - {path: /mnt/one disk/managed, content: written}`, d[0], d[1], d[2], d[3], d[4], d[5])),
-		// This kernel has no md, and swap has no namespace. The "array" is a disk of its own.
-		Files: map[string]string{
-			"usr/local/sbin/mdadm": "#!/bin/sh\necho $1 $4 >>/trace; mkdir -p /dev/md; ln -s " + d[6] + " $2; " +
-				"[ $1 = --assemble ] || /bin/sh /member $2 $7 $8",
-			"usr/local/sbin/swapon": `#!/bin/sh
-echo swapon $(stat -c '%a %s' $1) $(blkid -p -o value -s TYPE $1) >>/trace`,
-			"usr/local/sbin/wipefs": `#!/bin/sh
-grep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs "$@"`,
-			"member": `for d in $2 $3; do echo $d linux_raid_member node:${1##*/}; done >/members`,
-		},
+    - {path: /mnt/one disk/managed, content: written}`, d[0], d[1], d[2], d[3])),
 	})
 	first := c.outcome(bootstrap.Ready)
 	checkMounts(t, n)
@@ -70,31 +59,30 @@ grep -s ^$5 /members | cut -d' ' -f2- | grep . || exec /usr/sbin/wipefs "$@"`,
 	n.Run("test -d /plain")
 
 	// As with instance store after a stop, one disk comes back blank. The others keep their data.
-	n.Run(`touch "/mnt/one disk/lost" /btrfs/kept /md/kept; umount "/mnt/one disk"; wipefs -a ` + d[0])
+	n.Run(`touch "/mnt/one disk/lost" /btrfs/kept; umount "/mnt/one disk"; wipefs -a ` + d[0])
 	n.Reboot()
 	second := c.outcomeAfter(first, bootstrap.Ready)
 	checkMounts(t, n)
-	prints(t, n, "grep -c UUID= /etc/fstab", "4")
-	prints(t, n, "ls /mnt/one* /xfs/kept /btrfs/kept /md/kept | grep -c -e kept -e lost$", "3")
+	prints(t, n, "grep -c UUID= /etc/fstab", "3")
+	prints(t, n, "ls /mnt/one* /xfs/kept /btrfs/kept | grep -c -e kept -e lost$", "2")
 	prints(t, n, "cat /mnt/one*/managed", "written")
-	const swapon = "swapon 600 16777216 swap"
-	prints(t, n, "cat /trace", "--create --level=0 "+swapon+" --assemble "+d[5]+" "+swapon)
 
-	foreign := d[7]
+	foreign := d[4]
 	config := c.config("") + "host: {storage: [{devices: " + foreign + ", mount: /data}]}"
 	for _, tc := range []struct{ prepare, words string }{
 		{"mkfs.ext4 -q $D", "signature of ext4"},
 		{"echo , | sfdisk -q --no-reread --no-tell-kernel $D", "signature of dos"},
 		{"mkswap -q $D", "signature of swap"},
 	} {
-		before := n.Run("D=" + foreign + "; /usr/sbin/wipefs -qa $D; " + tc.prepare + "; sha256sum $D")
+		before := n.Run("D=" + foreign + "; wipefs -qa $D; " + tc.prepare + "; sha256sum $D")
 		n.Run("cat >/c.yaml <<'E'\n" + config + "\nE\n! nodeboot run --retry --config /c.yaml")
 		second = c.failureAfter(second, bootstrap.HostSetupFailed, tc.words, "leaves it alone")
 		contains(t, before, n.Run("sha256sum "+foreign))
 	}
 	runWhileClaimed := `python3 -c "import os; os.open('` + foreign + `', os.O_EXCL); os.system('nodeboot run --retry')"`
-	contains(t, n.Run("/usr/sbin/wipefs -qa "+foreign+"; "+runWhileClaimed), "is in use")
-	prints(t, n, "nodeboot clean; grep -c UUID= /etc/fstab || true", "0")
+	contains(t, n.Run("wipefs -qa "+foreign+"; "+runWhileClaimed), "is in use")
+	contains(t, n.Run("nodeboot clean"), "removed the mounts of host.storage")
+	prints(t, n, "grep -c UUID= /etc/fstab || true", "0")
 }
 
 func TestAProxyAndAPrivateCA(t *testing.T) {

@@ -32,6 +32,14 @@ func newController(t *testing.T) *controller {
 	return startController(t)
 }
 
+// onEachRelease runs a parallel test on each system.
+func onEachRelease(t *testing.T, test func(*testing.T, lab.Release)) {
+	t.Parallel()
+	for _, release := range lab.Releases {
+		t.Run(string(release), func(t *testing.T) { test(t, release) })
+	}
+}
+
 func startController(t *testing.T) *controller {
 	c := &controller{t: t}
 	c.url = lab.HTTPS(t, lab.Address(), lab.Trusted, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -87,6 +95,9 @@ func mime(parts ...string) string {
 		kind := "application/vnd.nodeboot.config+yaml"
 		if strings.HasPrefix(part, "#cloud-config") {
 			kind = "text/cloud-config"
+		}
+		if strings.HasPrefix(part, "apiVersion: node.eks.aws") {
+			kind = "application/node.eks.aws"
 		}
 		text += "\n--B\nContent-Type: " + kind + "\n\n" + part
 	}

@@ -19,7 +19,9 @@ apt_get() {
 }
 
 missing=()
-for package in systemd-container mmdebstrap iproute2 rpm tinyproxy-bin curl time python3; do
+packages=(systemd-container mmdebstrap iproute2 rpm tinyproxy-bin curl time python3)
+packages+=(qemu-system-x86 qemu-utils qemu-user e2fsprogs)
+for package in "${packages[@]}"; do
 	[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
 done
 [ ${#missing[@]} = 0 ] || apt_get install --no-install-recommends "${missing[@]}"
@@ -33,29 +35,54 @@ if [ ! -x "$lab/bin/docker-registry" ]; then
 	cd - >/dev/null && rm -r "$scratch"
 fi
 
-if [ ! -x "$lab/bin/ec2-metadata-mock" ]; then
-	CGO_ENABLED=0 GOBIN=$lab/bin go install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0
-fi
+# go_install PACKAGE@VERSION builds a program in a scratch module, so that none of it enters ours.
+# go install would refuse one whose go.mod has a replace directive.
+go_install() {
+	local package=${1%@*} scratch
+	[ ! -x "$lab/bin/${package##*/}" ] || return 0
+	scratch=$(mktemp -d)
+	go -C "$scratch" mod init scratch
+	go -C "$scratch" get "$1"
+	CGO_ENABLED=0 go -C "$scratch" build -o "$lab/bin/" "$package"
+	rm -r "$scratch"
+}
+go_install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0
+go_install github.com/fsouza/fake-gcs-server@v1.56.1
+go_install sigs.k8s.io/aws-iam-authenticator/cmd/aws-iam-authenticator@v0.7.20
 
 # stale NAME CONTENT succeeds if NAME was not built from CONTENT, and clears the way. built NAME CONTENT records it.
 stale() { [ "$(cat "$lab/$1.built" 2>/dev/null)" != "$2" ] && rm -rf --one-file-system "${lab:?}/$1"; }
 built() { echo "$2" >"$lab/$1.built"; }
 
-# kubeadm is in kubernetes-node. Later kubelets are announced to refuse cgroup v1.
-conda=(minio-server moto etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34)
-if stale conda "${conda[*]}"; then
+conda_install() {
+	local name=$1
+	shift
+	stale "$name" "$*" || return 0
 	command -v micromamba >/dev/null || die "micromamba is missing: https://mamba.readthedocs.io says how to install it"
-	micromamba create -q -y -p "$lab/conda" --override-channels -c conda-forge "${conda[@]}"
-	built conda "${conda[*]}"
+	micromamba create -q -y -p "$lab/$name" --override-channels -c conda-forge "$@"
+	built "$name" "$*"
+}
+# kubeadm is in kubernetes-node. Later kubelets are announced to refuse cgroup v1.
+conda_install conda minio-server moto etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+conda_install node nodejs=22
+
+azurite=azurite@3.37.0
+if stale azurite "$azurite"; then
+	PATH=$lab/node/bin:$PATH npm install --silent --ignore-scripts --no-audit --no-fund --prefix "$lab/azurite" "$azurite"
+	built azurite "$azurite"
 fi
 
-debian=systemd,systemd-sysv,dbus,cloud-init,ca-certificates,logrotate,curl,procps,iproute2,iptables
-debian+=,containerd,runc,containernetworking-plugins,busybox-static,e2fsprogs,xfsprogs,btrfs-progs,fdisk
-if stale rootfs "$debian"; then
+# debian_install NAME RELEASE PACKAGES makes the root filesystem of a node.
+debian_install() {
+	stale "$1" "$3" || return 0
 	apt_get check
 	# shellcheck disable=SC2016 # $(REPO_URI) is apt's syntax
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sort -u | sed -n 1p)
-	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include="$debian" \
-		--dpkgopt=force-unsafe-io bookworm "$lab/rootfs" ${mirror:+"$mirror"}
-	built rootfs "$debian"
-fi
+	unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include="$3" \
+		--dpkgopt=force-unsafe-io "$2" "$lab/$1" ${mirror:+"$mirror"}
+	built "$1" "$3"
+}
+every_node=systemd,systemd-sysv,dbus,cloud-init,ca-certificates,logrotate,curl,procps,iproute2,e2fsprogs,xfsprogs,fdisk
+debian_install debian12 bookworm "$every_node,btrfs-progs,iptables,containerd,runc,containernetworking-plugins,busybox-static"
+# Debian 13 also boots as a virtual machine, and installs the rpm.
+debian_install debian13 trixie "$every_node,linux-image-cloud-$(dpkg --print-architecture),udev,kmod,zstd,mdadm,rpm"

@@ -133,7 +133,9 @@ func (m *Manager) Reboot(ctx context.Context) error {
 func (m *Manager) startTransient(
 	ctx context.Context, name, description string, argv []string, more ...dbus.Property,
 ) error {
-	properties := append(more, dbus.PropDescription(description), dbus.PropExecStart(argv, true),
+	// The library names this the other way round. It is the - before a command in a unit file.
+	const ignoreFailure = false
+	properties := append(more, dbus.PropDescription(description), dbus.PropExecStart(argv, ignoreFailure),
 		dbus.Property{Name: "CollectMode", Value: godbus.MakeVariant("inactive-or-failed")})
 	_, err := m.conn.StartTransientUnitContext(ctx, name, "replace", properties, nil)
 	return unless(err, "UnitExists")

@@ -3,7 +3,7 @@
 set -euo pipefail
 dir=$1 name=$2
 cd "$dir"
-mkdir upper work root containerd kubelet
+mkdir upper work root
 mount -t overlay overlay -o "lowerdir=seed:$3,upperdir=upper,workdir=work" root
 
 # One cgroup in each hierarchy, beneath ours so that our limits still hold. They become the node's roots.
@@ -23,11 +23,10 @@ until [ -e stop ]; do
 	(
 		echo "$BASHPID" >nspawn.pid
 		for cgroup in "${cgroups[@]}"; do echo "$BASHPID" >"$cgroup/cgroup.procs"; done
-		# With a namespace given, nspawn drops CAP_NET_ADMIN, which CNI needs. The two binds avoid overlay on overlay.
+		# With a namespace given, nspawn drops CAP_NET_ADMIN, which CNI needs.
 		exec systemd-nspawn -q -D "$dir/root" -M "$name" --hostname=node --register=no --keep-unit \
 			--network-namespace-path="/run/netns/$name" --console=read-only --resolv-conf=off --timezone=off \
 			--link-journal=no --capability=CAP_NET_ADMIN --system-call-filter='@keyring bpf' \
-			--bind="$dir/containerd:/var/lib/containerd" --bind="$dir/kubelet:/var/lib/kubelet" \
 			"${@:4}" /usr/local/sbin/lab-init
 	) || code=$?
 	[ "$code" = 133 ] || break # 133: the node asked for a reboot

@@ -90,7 +90,7 @@ func (c *Cluster) start(tb testing.TB) {
 		"--clusterrole=system:kubelet-api-admin --user=kube-apiserver-kubelet-client")
 	c.Await(tb, "-n kube-public get cm cluster-info -o yaml | grep jws-kubeconfig")
 	c.Await(tb, "get serviceaccount default")
-	c.CAHash = publicKeyHash(tb, c.dir+"/ca.crt")
+	c.CAHash = publicKeyHash(tb, c.CAFile())
 }
 
 // publicKeyHash returns the hash with which kubeadm pins the CA in a file.
@@ -121,6 +121,9 @@ func (c *Cluster) StartAPI(tb testing.TB) {
 		--service-account-key-file=@/sa.pub --service-account-signing-key-file=@/sa.key`)
 	c.Await(tb, "get --raw /readyz")
 }
+
+// CAFile returns the path of its CA.
+func (c *Cluster) CAFile() string { return c.dir + "/ca.crt" }
 
 // KillAPI kills the API server.
 func (c *Cluster) KillAPI() { Stop(c.api) }

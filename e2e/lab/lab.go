@@ -1,5 +1,5 @@
 // Package lab boots real nodes for tests: Debian with systemd, cloud-init and
-// the built deb, under systemd-nspawn, beside real servers.
+// the built deb, under systemd-nspawn or QEMU, beside real servers.
 //
 // It must run as root in network, mount and PID namespaces of its own, as make
 // e2e arranges. Its network is one bridge with no way out.
@@ -24,6 +24,26 @@ import (
 
 // Host is the address of the servers. Nodes have the others of its /24.
 const Host = "10.213.0.1"
+
+// Release is a system that nodes run.
+type Release string
+
+// Debian 12 has systemd 252 and cloud-init 22. Debian 13 has systemd 257 and cloud-init 25, and no container runtime.
+const (
+	Debian12 Release = "debian12"
+	Debian13 Release = "debian13"
+)
+
+// Releases lists them all.
+var Releases = []Release{Debian12, Debian13}
+
+func (r Release) rootfs() string { return filepath.Join(tools, string(r)) }
+
+// layers are those of an image in which the package was installed, as when an AMI is built.
+func (r Release) layers() string { return filepath.Join(scratch, string(r)) + ":" + r.rootfs() }
+
+// commandTimeout ends a command that hangs, so that its test fails with its name. Building a package takes longest.
+const commandTimeout = 5 * time.Minute
 
 var (
 	// tools is the directory that setup.sh filled, and scratch holds what one run makes.
@@ -58,7 +78,8 @@ func setUp() (err error) {
 	if tools == "" || !inOwnNamespaces() {
 		return errors.New("these tests need namespaces of their own: run them with make, as root")
 	}
-	_ = os.Setenv("PATH", tools+"/bin:"+tools+"/conda/bin:"+os.Getenv("PATH")+":/usr/sbin")
+	_ = os.Setenv("PATH", tools+"/bin:"+tools+"/conda/bin:"+tools+"/node/bin:"+
+		tools+"/azurite/node_modules/.bin:"+os.Getenv("PATH")+":/usr/sbin")
 	_ = os.Unsetenv("AWS_CA_BUNDLE")
 	for _, tool := range []string{"systemd-nspawn", "nsenter", "ip", "minio", "ec2-metadata-mock"} {
 		if _, err := exec.LookPath(tool); err != nil {
@@ -75,11 +96,16 @@ func setUp() (err error) {
 	if err := makeNetwork(); err != nil {
 		return err
 	}
-	// The image is a layer in which the package was installed, as when an AMI is built.
-	_, err = shell(`cd "$1"; mkdir image work root
-		mount -t overlay overlay -o "lowerdir=$2/rootfs,upperdir=image,workdir=work" root
-		cp "$3" root/nodeboot.deb; chroot root dpkg -i /nodeboot.deb; umount root`, scratch, tools, deb[0])
-	return err
+	for _, release := range Releases {
+		_, err := shell(`cd "$1"; mkdir "$2" "$2.work" "$2.root"
+			mount -t overlay overlay -o "lowerdir=$3,upperdir=$2,workdir=$2.work" "$2.root"
+			cp "$4" "$2.root/nodeboot.deb"; chroot "$2.root" dpkg -i /nodeboot.deb; umount "$2.root"`,
+			scratch, string(release), release.rootfs(), deb[0])
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // makeNetwork makes the bridge to which all nodes are attached.
@@ -101,14 +127,21 @@ func Repo() string {
 }
 
 func shell(script string, args ...string) (string, error) {
-	argv := append([]string{"-ec", script, "lab"}, args...)
-	return output(exec.CommandContext(context.Background(), "bash", argv...))
+	return output(commandTimeout, append([]string{"bash", "-ec", script, "lab"}, args...)...)
 }
 
-func output(cmd *exec.Cmd) (string, error) {
+// output runs a command. All that the lab waits for goes through here, so that nothing can hang a test.
+func output(timeout time.Duration, argv ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.WaitDelay = 5 * time.Second // a child may hold the output open
 	out, err := cmd.CombinedOutput()
+	if errors.Is(err, exec.ErrWaitDelay) {
+		err = nil
+	}
 	if err != nil {
-		err = fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out)
+		err = fmt.Errorf("%s: %w\n%s", strings.Join(argv, " "), errors.Join(err, ctx.Err()), out)
 	}
 	return strings.TrimSpace(string(out)), err
 }
@@ -132,7 +165,14 @@ func Must(tb testing.TB, err error) {
 // Eventually waits until check succeeds, for two minutes at most.
 func Eventually(tb testing.TB, what string, check func() bool) {
 	tb.Helper()
-	deadline := time.Now().Add(2 * time.Minute)
+	within(tb, waitTimeout, what, check)
+}
+
+const waitTimeout = 2 * time.Minute
+
+func within(tb testing.TB, timeout time.Duration, what string, check func() bool) {
+	tb.Helper()
+	deadline := time.Now().Add(timeout)
 	for !check() {
 		if time.Now().After(deadline) {
 			tb.Fatal("timed out waiting for ", what)

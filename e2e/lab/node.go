@@ -13,10 +13,13 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // Spec says what a node boots with.
 type Spec struct {
+	// Release is Debian12 if it is empty.
+	Release  Release
 	UserData string
 	// InstanceID is made up if it is empty.
 	InstanceID string
@@ -26,6 +29,8 @@ type Spec struct {
 	Files map[string]string
 	// Devices are passed in from outside.
 	Devices []string
+	// Unbound leaves the directories of containerd and the kubelet on the root filesystem, for storage to be mounted on.
+	Unbound bool
 }
 
 // Node is a running machine.
@@ -92,9 +97,15 @@ func Boot(tb testing.TB, spec Spec) *Node {
 	Shell(tb, `ip netns add $1; ip link add v$2 type veth peer name eth0 netns $1; ip link set v$2 master lab0 up
 		ip -n $1 addr add $3/24 dev eth0; ip -n $1 link set lo up; ip -n $1 link set eth0 up
 		ip netns exec $1 sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'`, name, fmt.Sprint(number), n.IP)
-	layers := scratch + "/image:" + tools + "/rootfs"
+	layers := cmp.Or(spec.Release, Debian12).layers()
 	bindKubernetes := "--bind-ro=" + tools + "/conda:/opt/k8s"
 	args := []string{"--mount", Repo() + "/e2e/lab/boot.sh", n.dir, name, layers, bindKubernetes}
+	for _, dir := range []string{"containerd", "kubelet"} { // they cannot work on an overlay
+		Must(tb, os.Mkdir(filepath.Join(n.dir, dir), 0o755))
+		if !spec.Unbound {
+			args = append(args, "--bind="+filepath.Join(n.dir, dir)+":/var/lib/"+dir)
+		}
+	}
 	for _, device := range spec.Devices {
 		args = append(args, "--bind="+device)
 	}
@@ -174,18 +185,20 @@ func (n *Node) init() int {
 }
 
 // Try runs a script in the node. Unlike a unit, it has all capabilities.
-func (n *Node) Try(script string) (string, error) {
+func (n *Node) Try(script string) (string, error) { return n.try(waitTimeout, script) }
+
+func (n *Node) try(timeout time.Duration, script string) (string, error) {
 	pid := n.init()
 	if pid == 0 {
 		return "", os.ErrProcessDone
 	}
 	// A shutdown sends all processes SIGSTOP. If nsenter forked, it would stop with its child,
 	// never reap that, and so keep the node from ending. setsid forks in its place.
-	return output(exec.CommandContext(context.Background(),
+	return output(timeout,
 		"nsenter", "-t", strconv.Itoa(pid), "-a", "--no-fork",
 		"env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
 		"setsid", "--fork", "--wait",
-		"bash", "-ec", "export $(cat /etc/lab.env); "+script))
+		"bash", "-ec", "export $(cat /etc/lab.env); "+script)
 }
 
 // Run is Try for a script that must succeed.
@@ -209,7 +222,7 @@ func (n *Node) Await(script string) {
 func (n *Node) Reboot() {
 	n.tb.Helper()
 	boot := n.Run("cat /proc/sys/kernel/random/boot_id")
-	_, _ = n.Try("systemctl reboot") // the shutdown may kill the command that asked for it
+	_, _ = n.try(10*time.Second, "systemctl reboot") // the shutdown may kill the command that asked for it
 	n.Await("test -S /run/systemd/private && ! grep -q " + boot + " /proc/sys/kernel/random/boot_id")
 }
 

@@ -64,7 +64,7 @@ func pushBusybox(tb testing.TB) {
 
 // busyboxLayer returns a tar archive with busybox as /bin/sh.
 func busyboxLayer(tb testing.TB) []byte {
-	program, err := os.ReadFile(tools + "/rootfs/bin/busybox")
+	program, err := os.ReadFile(Debian12.rootfs() + "/bin/busybox")
 	Must(tb, err)
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -101,7 +102,9 @@ func Binary(name string) string { return filepath.Join(Repo(), "bin", runtime.GO
 
 // Ctl returns a call of nodebootctl.
 func Ctl(tb testing.TB, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(tb.Context(), Binary("nodebootctl"), args...)
+	ctx, cancel := context.WithTimeout(tb.Context(), commandTimeout)
+	tb.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, Binary("nodebootctl"), args...)
 	cmd.Env = Env()
 	return cmd
 }
@@ -131,14 +134,15 @@ func Get(tb testing.TB, key string) string {
 func metadata(tb testing.TB, n *Node, userData string) string {
 	tb.Helper()
 	config := WriteFile(tb, filepath.Join(n.dir, "metadata.json"), fmt.Sprintf(`{
-		"metadata": {"values": {"local-hostname": "ip-10-213-0-0.ec2.internal", "iam-security-credentials":
+		"metadata": {"values": {"local-hostname": "ip-%s.ec2.internal", "iam-security-credentials":
 			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q,
 			"Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
 		"dynamic": {"values": {"instance-identity-document":
 			{"instanceId": %q, "privateIp": %q, "instanceType": "m5.large",
 			"region": "us-east-1", "availabilityZone": "us-east-1a"}}},
 		"userdata": {"values": {"userdata": %q}}}`,
-		AccessKey, SecretKey, n.ID, n.IP, base64.StdEncoding.EncodeToString([]byte(userData))))
+		strings.ReplaceAll(n.IP, ".", "-"), AccessKey, SecretKey, n.ID, n.IP,
+		base64.StdEncoding.EncodeToString([]byte(userData))))
 	address := Address()
 	_, port, _ := strings.Cut(address, ":")
 	server := Serve(tb, address, nil,
@@ -147,13 +151,16 @@ func metadata(tb testing.TB, n *Node, userData string) string {
 	return "http://" + address
 }
 
+// STSHost is the name that a token for EKS has. The lab has no DNS and no way out, so only a test's own server can have it.
+const STSHost = "sts.us-east-1.amazonaws.com"
+
 // Certificate is one for the lab's servers that is its own CA.
 type Certificate struct{ PEM, KeyPEM string }
 
 // Trusted is the certificate that every node trusts from the start.
 var Trusted = NewCertificate()
 
-// NewCertificate returns a certificate for Host, loopback and *.lab.test that nobody trusts yet.
+// NewCertificate returns a certificate for Host, loopback, STSHost and *.lab.test that nobody trusts yet.
 func NewCertificate() Certificate {
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	template := &x509.Certificate{
@@ -161,7 +168,7 @@ func NewCertificate() Certificate {
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().Add(24 * time.Hour),
 		IPAddresses:           []net.IP{net.ParseIP(Host), net.IPv4(127, 0, 0, 1)},
-		DNSNames:              []string{"*.lab.test", "localhost"},
+		DNSNames:              []string{"*.lab.test", "localhost", STSHost},
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
