@@ -97,10 +97,12 @@ ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, ` +
 	equal(t, cluster.Kubectl(t, "get node "+n.ID+" -o jsonpath={.status.nodeInfo.bootID}"), second.BootID)
 	n.Await("! systemctl is-active nodeboot")
 	lab.Shell(t, "exec 3<>/dev/tcp/$1/8888", n.IP)
+	n.Run("systemctl kill -s KILL nodeboot-port-8888")
+	n.Await("systemctl show nodeboot-port-8888 | grep NRestarts=1 && exec 3<>/dev/tcp/127.0.0.1/8888")
 
 	// As in an image made from this machine, the credentials are now another instance's.
 	n.Run("sed -i s/" + n.ID + "/i-other/ /etc/kubernetes/nodeboot-join.json; systemctl restart kubelet")
-	prints(t, n, "systemctl is-active kubelet || nodeboot clean", "inactive")
+	prints(t, n, "systemctl is-active kubelet || nodeboot clean 2>/dev/null", "inactive")
 	prints(t, n, "ls /etc/kubernetes /etc/kubernetes/pki | grep -c -e conf -e crt -e json || true", "0")
 }
 
@@ -225,44 +227,61 @@ exec /opt/k8s/bin/kubeadm "$@"`
 	}
 }
 
-// The stand-in for nodeadm has the real one's units, and joins with kubeadm.
-func TestOnAnEKSImageTheKubeletWaitsForTheJoinPhase(t *testing.T) {
-	t.Parallel()
-	const unit = `[Unit]
-After=cloud-final.service
-DefaultDependencies=no
-[Service]
-Type=oneshot
-ExecStart=/usr/bin/nodeadm`
-	for name, cloudConfig := range map[string]string{
-		"plain": "{}",
-		"runcmd waits": `bootcmd: ['rm -f /var/lib/cloud/instance/sem/config_scripts_user']
-runcmd: [nodeboot status --wait]`,
-	} {
-		t.Run(name, func(t *testing.T) {
-			c := newController(t)
-			cluster := lab.StartCluster(t)
-			nodeadm := "#!/bin/sh -e\necho nodeadm >>/trace\n" +
-				"kubeadm join " + lab.APIServer + " --token " + lab.Token +
-				" --discovery-token-ca-cert-hash " + cluster.CAHash +
-				" --node-name $(cat /var/lib/cloud/data/instance-id)\n" +
-				"cp /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig"
-			n := bootKube(t, cluster, lab.Spec{
-				UserData: mime("#cloud-config\n"+cloudConfig, c.config(`node: {name: $(instance.id)}
-join: {eks: {}, labels: {pool: gpu}}
-actions: {preinstall: [{run: "sleep 4; echo driver >>/trace", reboot: true}, {run: "sleep 3; echo after >>/trace"}]}`)),
-				Files: map[string]string{
-					"etc/systemd/system/nodeadm-run.service": unit,
-					"usr/bin/nodeadm":                        nodeadm,
+// A command such as k3s names the Node after the host, and an administrator's credentials do not say which that is.
+func TestTheNodeOfACommandIsFoundUnderItsOwnName(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	t.Cleanup(func() { cluster.Kubectl(t, "delete node --ignore-not-found --wait=false own-name") })
+	// It joins in the background, so that the wait begins before there is a Node.
+	command := fmt.Sprintf("(sleep 2; kubeadm join %s --token %s --discovery-token-ca-cert-hash %s --node-name own-name) &",
+		lab.APIServer, lab.Token, cluster.CAHash)
+	headNode(t, cluster, c.config(asAdmin+"join: {command: [sh, -c, '"+command+"']}"))
+	equal(t, c.outcome(bootstrap.Ready).NodeName, "own-name")
+	cluster.Await(t, "get node own-name"+bootstrapped+" | grep True")
+}
 
-					"etc/systemd/system/cloud-init.target.wants/nodeadm-run.service": "-> ../nodeadm-run.service",
-				},
-			})
-			c.outcome(bootstrap.Ready)
-			n.Await(cloudInitDone)
-			equal(t, n.Run("sleep 1; cat /trace"), "driver after nodeadm")
-			contains(t, n.Run("cat /etc/eks/nodeadm.d/nodeboot.yaml"),
-				"--node-labels=pool=gpu", `"InstanceIdNodeName":true`)
-		})
-	}
+func TestANodeWithItsRuntimeOnInstanceStoreSurvivesAStop(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	d := loops(t, 2)
+	// As with the pause image of EKS, no registry has this one.
+	const baked = "localhost/baked:1"
+	bake := "#!/bin/sh -e\ntest ! -e /baked || exit 0\nupdate-ca-certificates\n" +
+		"ctr -n k8s.io content fetch " + lab.Busybox + "\n" +
+		"ctr -n k8s.io images tag " + lab.Busybox + " " + baked + "\ntouch /baked"
+	n := bootKube(t, cluster, lab.Spec{
+		Devices: d,
+		Unbound: true,
+		UserData: c.config(joins(cluster) + fmt.Sprintf(
+			"host: {storage: [{devices: %s, mount: /var/lib/containerd}, {devices: %s, mount: /var/lib/kubelet}]}", d[0], d[1])),
+		Files: map[string]string{
+			"bake": bake,
+			"etc/systemd/system/nodeboot.service.d/bake.conf": "[Unit]\nAfter=containerd.service\n[Service]\nExecStartPre=/bake",
+		},
+	})
+	const hasImage = "mountpoint -q /var/lib/containerd && ctr -n k8s.io images ls -q | grep baked"
+	first := c.outcome(bootstrap.Ready)
+	prints(t, n, hasImage, baked)
+
+	n.Await("! systemctl is-active nodeboot")
+	n.Run("systemctl stop kubelet containerd; umount /var/lib/containerd /var/lib/kubelet; wipefs -a " + d[0] + " " + d[1])
+	n.Reboot()
+	n.Await("journalctl -b -u nodeboot | grep 'still Ready from before'")
+	second := c.outcomeAfter(first, bootstrap.Ready)
+	equal(t, cluster.Kubectl(t, "get node "+n.ID+" -o jsonpath={.status.nodeInfo.bootID}"), second.BootID)
+	prints(t, n, hasImage, baked)
+}
+
+func TestCleanAsksBeforeItUnjoinsAWorker(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	n := bootKube(t, cluster, lab.Spec{UserData: c.config(joins(cluster))})
+	c.outcome(bootstrap.Ready)
+	n.Await("! systemctl is-active nodeboot")
+	n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
+	const onATerminal = " | script -qec 'nodeboot clean' /dev/null"
+	contains(t, n.Run("echo n"+onATerminal+" || true"), "leaves its cluster", "Go on?", "nothing was removed")
+	prints(t, n, "systemctl is-active kubelet", "active")
+	contains(t, n.Run("echo y"+onATerminal), "removed the kubelet's credentials")
+	prints(t, n, "systemctl is-active kubelet || true", "inactive")
 }

@@ -203,6 +203,24 @@ func TestProbePods(t *testing.T) {
 	equal(t, cluster.Kubectl(t, "-n probes get pods -o name"), "")
 }
 
+func TestThePodCheckInARestrictedNamespace(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	cluster.Kubectl(t, "create namespace strict")
+	cluster.Kubectl(t, "label namespace strict pod-security.kubernetes.io/enforce=restricted")
+	cluster.Await(t, "-n strict get serviceaccount default")
+	cluster.Kubectl(t, `apply -f - <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
+		"metadata": {"name": "a"}, "handler": "runc"}'`)
+	check := func(namespace, class, user string) string {
+		const format = `{pod: {namespace: %s, runtimeClassName: %s, image: "%s", command: [/bin/sh, -c, "id -u | grep -x %s"]}}`
+		return fmt.Sprintf(format, namespace, class, lab.Busybox, user)
+	}
+	checks := "ready: {checks: [" + check("strict", "a", "65534") + ", " + check("default", "a", "0") + "]}"
+	n := headNode(t, cluster, c.config(joins(cluster)+tainted+asAdmin+checks))
+	c.outcome(bootstrap.Ready)
+	c.retryWith(n, "ready: {checks: ["+check("strict", "nonesuch", "0")+"]}", bootstrap.KubernetesDenied, "nonesuch")
+}
+
 func TestAnEKSClusterByName(t *testing.T) {
 	c := newController(t)
 	created, err := eks.NewFromConfig(lab.AWS(t, lab.Moto)).CreateCluster(t.Context(), &eks.CreateClusterInput{

@@ -74,6 +74,29 @@ func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
 	return l
 }
 
+// inPod runs nodebootctl with the files and variables that a pod gets, and with the role from the manual.
+func inPod(t *testing.T, cluster *lab.Cluster, args string) string {
+	cluster.Kubectl(t, "apply -f "+lab.Repo()+"/examples/permissions/controller-rbac.yaml")
+	token := cluster.Kubectl(t, "create token nodebootctl")
+	const script = `unshare --mount bash -ec 'mount -t tmpfs tmpfs /run
+		dir=/run/secrets/kubernetes.io/serviceaccount; mkdir -p $dir; printf %s $1 >$dir/token; cp $2 $dir/ca.crt
+		env $3 KUBERNETES_SERVICE_HOST=$4 KUBERNETES_SERVICE_PORT=6443 $5 $6 2>/run/stderr || cat /run/stderr' pod "$@"`
+	env := strings.Join(lab.Env()[1:], " ")
+	return lab.Shell(t, script, token, cluster.CAFile(), env, lab.Host, lab.Binary("nodebootctl"), args)
+}
+
+func TestLaunchChecksTheClustersCredentialsFirst(t *testing.T) {
+	t.Parallel()
+	cluster := lab.StartCluster(t)
+	lab.AWS(t, lab.Moto)
+	dir := t.TempDir()
+	nobody := lab.Shell(t, `sed 's/^  user:$/&\n    as: nobody/' $1`, cluster.Kubeconfig)
+	out, _ := lab.Ctl(t, "launch", "--run-id", t.Name(), "--image", "ami-12c6146b", "--type", "m5.large",
+		"--config", lab.WriteFile(t, dir+"/node.yaml", header), "--label", "a=b",
+		"--kubeconfig", lab.WriteFile(t, dir+"/kubeconfig", nobody)).CombinedOutput()
+	contains(t, string(out), "may not list, watch, get, patch Nodes", "Nothing was launched")
+}
+
 func TestLaunch(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t)
@@ -97,6 +120,12 @@ func TestLaunch(t *testing.T) {
 		lab.Must(t, err)
 		equal(t, string(out), l.ID+" "+l.IP+" "+l.ID)
 	}
+
+	contains(t, inPod(t, cluster, "wait --run-id "+t.Name()+" --label from=pod"), l.ID)
+	contains(t, cluster.Kubectl(t, "get node "+l.ID+" --show-labels"), "from=pod")
+	equal(t, inPod(t, cluster, "terminate --in-cluster --run-id "+t.Name()), l.ID)
+	equal(t, string(l.instance().State.Name), "terminated")
+	equal(t, cluster.Kubectl(t, "get node --ignore-not-found "+l.ID), "")
 }
 
 func TestAFailedLaunch(t *testing.T) {
