@@ -12,6 +12,11 @@ packer {
 variable "region" { type = string }
 variable "rpm" { type = string }
 
+variable "source_ami" {
+  description = "The name of one of Amazon's AMIs. The latest that matches is used."
+  default     = "al2023-ami-2023.*-x86_64"
+}
+
 source "amazon-ebs" "node" {
   region        = var.region
   instance_type = "t3.small"
@@ -22,7 +27,7 @@ source "amazon-ebs" "node" {
   ssh_clear_authorized_keys = true
 
   source_ami_filter {
-    filters     = { name = "al2023-ami-2023.*-x86_64" }
+    filters     = { name = var.source_ami }
     owners      = ["amazon"]
     most_recent = true
   }
