@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, faults]
+  build-tags: [e2e, vm, faults]
 linters:
   default: standard
   enable:

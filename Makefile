@@ -36,7 +36,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 
 # The end-to-end tests get namespaces of their own: no route out, and no process or mount left behind.
 IN_LAB := NODEBOOT_LAB=$(CACHE)/lab go test -count=1 -exec 'unshare --net --mount --pid --fork --kill-child --mount-proc'
 
-.PHONY: help build demo test model cover lint api vuln bench faults docs clean share package install lab e2e
+.PHONY: help build demo test model cover lint api vuln bench faults docs clean share package install lab e2e vm
 
 help: ## list the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
@@ -64,7 +64,7 @@ cover: ## measure what make test covers, child processes included, and write bin
 
 lint: $(GOLANGCI_LINT) $(ACTIONLINT) ## gofmt, go vet, golangci-lint and actionlint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not formatted: $$unformatted"; exit 1; }
-	go vet -tags e2e,faults ./...
+	go vet -tags e2e,vm,faults ./...
 	$(GOLANGCI_LINT) run
 	$(ACTIONLINT)
 
@@ -141,7 +141,10 @@ lab:
 	$(MAKE) package ARCHES=$$(go env GOARCH) DIST=bin/lab
 
 e2e: lab ## boot real nodes with the built deb; needs root
-	$(IN_LAB) -tags e2e -timeout 18m -parallel 3 $(TESTFLAGS) ./e2e
+	$(IN_LAB) -tags e2e -timeout 25m -parallel 3 $(TESTFLAGS) ./e2e
+
+vm: lab ## boot virtual machines, and cut their power; needs root. VM=-short for three boots, SEED=N for other cuts
+	$(IN_LAB) -tags e2e,vm -run '^TestVM' -timeout 2h -parallel 2 -v $(VM) ./e2e -seed $(SEED)
 
 $(RELEASE_DIR)/go.mod:
 	rm -rf $(@D) $(@D).new && mkdir -p $(@D).new

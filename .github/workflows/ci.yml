@@ -12,7 +12,7 @@ permissions:
   contents: read
 
 jobs:
-  # The end-to-end tests and the fault campaign need Debian 12 and root. .ci/run has them too.
+  # The end-to-end tests, the virtual machines and the fault campaign need Debian 12 and root. .ci/run has them too.
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

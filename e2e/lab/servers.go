@@ -151,7 +151,7 @@ func metadata(tb testing.TB, n *Node, userData string) string {
 	return "http://" + address
 }
 
-// STSHost is the name that a token for EKS has. The lab has no DNS and no way out, so only a test's own server can have it.
+// STSHost is the name that a token for EKS has. The lab has no way out, so only a test's own server can have it.
 const STSHost = "sts.us-east-1.amazonaws.com"
 
 // Certificate is one for the lab's servers that is its own CA.

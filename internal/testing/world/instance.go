@@ -3,7 +3,9 @@ package world
 import (
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -46,6 +48,7 @@ func (i *Instance) SetID(id string) {
 		"privateIp":        "10.0.3.7",
 	})
 	i.Set("dynamic/instance-identity/document", string(identity))
+	i.Set("meta-data/instance-id", id)
 }
 
 // Set sets an item by its path beneath /latest/, such as user-data.
@@ -53,26 +56,35 @@ func (i *Instance) Set(path, value string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.items[path] = value
-	if strings.HasPrefix(path, tagList+"/") {
-		i.items[tagList] += strings.TrimPrefix(path, tagList+"/") + "\n"
-	}
 }
 
-// tagList is there only if the metadata shows tags.
-const tagList = "meta-data/tags/instance"
-
-// Remove takes an item away.
+// Remove takes an item away, with all that are beneath it.
 func (i *Instance) Remove(path string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	delete(i.items, path)
+	maps.DeleteFunc(i.items, func(item, _ string) bool { return strings.HasPrefix(item+"/", path+"/") })
+}
+
+// get returns an item, or else the names that a directory holds.
+func (i *Instance) get(path string) (value string, found bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if value, found := i.items[path]; found {
+		return value, true
+	}
+	var names []string
+	for item := range i.items {
+		if rest, isBeneath := strings.CutPrefix(item, path+"/"); isBeneath {
+			names = append(names, strings.SplitAfter(rest, "/")[0])
+		}
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), "\n"), len(names) > 0
 }
 
 func (i *Instance) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	path := strings.Trim(strings.TrimPrefix(r.URL.Path, "/latest/"), "/")
-	i.mu.Lock()
-	value, ok := i.items[path]
-	i.mu.Unlock()
+	_, path, _ := strings.Cut(strings.Trim(r.URL.Path, "/"), "/") // after the version, such as latest
+	value, ok := i.get(path)
 	switch {
 	case r.Method == http.MethodConnect || r.URL.Host != "":
 		http.Error(w, "this world has no way out", http.StatusForbidden)

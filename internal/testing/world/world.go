@@ -29,6 +29,8 @@ type World struct {
 	Metadata, S3, Origin string
 	Instance             *Instance
 	Controller           *Controller
+	// Bucket is what serves S3.
+	Bucket http.Handler
 	// CAFile holds the certificate of Origin.
 	CAFile string
 
@@ -59,7 +61,8 @@ func Start(dir string) (*World, error) {
 		hooks:      map[string]Hook{},
 	}
 	w.Metadata = w.serve(w.Instance, (*httptest.Server).Start).URL
-	w.S3 = w.serve(gofakes3.New(w.store).Server(), (*httptest.Server).Start).URL
+	w.Bucket = gofakes3.New(w.store).Server()
+	w.S3 = w.serve(w.Bucket, (*httptest.Server).Start).URL
 	secure := w.serve(http.HandlerFunc(w.serveOrigin), (*httptest.Server).StartTLS)
 	w.Origin = secure.URL
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})
