@@ -50,7 +50,8 @@ func TestTheNodeClassHasTheUserDataOfTheExample(t *testing.T) {
 			UserData string `yaml:"userData"`
 		}
 	}
-	if err := yaml.NewDecoder(strings.NewReader(read(t, "../examples/eks/karpenter.yaml"))).Decode(&nodeClass); err != nil {
+	objects := strings.NewReader(read(t, "../examples/eks/karpenter.yaml"))
+	if err := yaml.NewDecoder(objects).Decode(&nodeClass); err != nil {
 		t.Fatal(err)
 	}
 	userData, want := eksUserData(t, "node.yaml")

@@ -96,7 +96,9 @@ const ourKubeletSettings = `
 // checkKubelet looks at what the real kubelet has made of all its flags and files.
 func checkKubelet(t *testing.T, cluster *lab.Cluster, name string, theirs ...string) {
 	t.Helper()
-	contains(t, cluster.Kubectl(t, "describe node "+name), append(theirs, "pool=gpu", "example.com/starting:NoSchedule")...)
+	node := cluster.Kubectl(t, "describe node "+name)
+	contains(t, node, theirs...)
+	contains(t, node, " pool=gpu", "example.com/starting:NoSchedule")
 	var effective struct {
 		KubeletConfig struct{ KubeReserved, SystemReserved map[string]string }
 	}
@@ -129,7 +131,8 @@ func TestInAManagedNodeGroupThatNamesNodesByTheirID(t *testing.T) {
 	c := newController(t)
 	cluster := lab.StartCluster(t)
 	const groups = nodeConfig + `  featureGates: {InstanceIdNodeName: true}
-  kubelet: {flags: ["--node-labels=eks.amazonaws.com/nodegroup=gpu", "--register-with-taints=dedicated=gpu:NoSchedule"]}`
+  kubelet:
+    flags: ["--node-labels=eks.amazonaws.com/nodegroup=gpu", "--register-with-taints=dedicated=gpu:NoSchedule"]`
 	n := bootEKS(t, cluster, lab.Spec{UserData: mime(groups,
 		c.config("actions: {postinstall: [{run: echo $NODEBOOT_NODE_NAME >>/trace}]}\njoin:\n  eks: {}"+ourKubeletSettings))})
 	first := c.outcome(bootstrap.Ready)

@@ -233,8 +233,8 @@ func TestTheNodeOfACommandIsFoundUnderItsOwnName(t *testing.T) {
 	cluster := lab.StartCluster(t)
 	t.Cleanup(func() { cluster.Kubectl(t, "delete node --ignore-not-found --wait=false own-name") })
 	// It joins in the background, so that the wait begins before there is a Node.
-	command := fmt.Sprintf("(sleep 2; kubeadm join %s --token %s --discovery-token-ca-cert-hash %s --node-name own-name) &",
-		lab.APIServer, lab.Token, cluster.CAHash)
+	const format = "(sleep 2; kubeadm join %s --token %s --discovery-token-ca-cert-hash %s --node-name own-name) &"
+	command := fmt.Sprintf(format, lab.APIServer, lab.Token, cluster.CAHash)
 	headNode(t, cluster, c.config(asAdmin+"join: {command: [sh, -c, '"+command+"']}"))
 	equal(t, c.outcome(bootstrap.Ready).NodeName, "own-name")
 	cluster.Await(t, "get node own-name"+bootstrapped+" | grep True")

@@ -212,7 +212,8 @@ func TestThePodCheckInARestrictedNamespace(t *testing.T) {
 	cluster.Kubectl(t, `apply -f - <<<'{"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
 		"metadata": {"name": "a"}, "handler": "runc"}'`)
 	check := func(namespace, class, user string) string {
-		const format = `{pod: {namespace: %s, runtimeClassName: %s, image: "%s", command: [/bin/sh, -c, "id -u | grep -x %s"]}}`
+		const format = `{pod: {namespace: %s, runtimeClassName: %s, image: "%s", ` +
+			`command: [/bin/sh, -c, "id -u | grep -x %s"]}}`
 		return fmt.Sprintf(format, namespace, class, lab.Busybox, user)
 	}
 	checks := "ready: {checks: [" + check("strict", "a", "65534") + ", " + check("default", "a", "0") + "]}"

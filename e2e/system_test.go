@@ -50,7 +50,7 @@ apt: {preserve_sources_list: true, conf: 'Lab "set";'}`
 		lab.Boot(t, lab.Spec{
 			Release:  release,
 			UserData: mime(cloudConfig, c.config("actions: {preinstall: [{run: apt-config dump | grep Lab}]}")),
-			Files:    map[string]string{"etc/systemd/system/cloud-config.service.d/slow.conf": "[Service]\nExecStartPre=sleep 3"},
+			Files:    map[string]string{unitDir + "cloud-config.service.d/slow.conf": "[Service]\nExecStartPre=sleep 3"},
 		})
 		c.outcome(bootstrap.Ready)
 	})

@@ -185,7 +185,8 @@ func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *la
 }
 
 func notLaunched(err error) error {
-	return fmt.Errorf("%w\nNothing was launched. If the image or the node's role makes up for this, give --skip-checks", err)
+	const advice = "Nothing was launched. If the image or the node's role makes up for this, give --skip-checks"
+	return fmt.Errorf("%w\n%s", err, advice)
 }
 
 var (

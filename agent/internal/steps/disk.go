@@ -102,7 +102,7 @@ func hasMoved(env *Env, storage config.Storage, onDisk bool) bool {
 }
 
 // mayBeWorkloads reports whether a blank disk may belong to a workload. It may on a node that has been ready, or that
-// has joined since the entry was applied. A retry says that it does not, except where an optional entry has done without.
+// has joined since the entry was applied. A retry says that it does not, except for an optional entry that is not new.
 func mayBeWorkloads(env *Env, storage config.Storage, joined bool) bool {
 	isNew := isNewEntry(env, storage)
 	wasAskedFor := env.JustLoaded && (isNew || !storage.Optional)

@@ -25,7 +25,7 @@ const (
 	ourType     = "application/vnd.nodeboot.config+yaml"
 )
 
-// partHandler tells cloud-init of our type. Since 23.4 it calls itself degraded for a part of a type that it does not know.
+// partHandler tells cloud-init of our type. Since 23.4, a type that it does not know makes it degraded.
 const partHandler = `#part-handler
 def list_types():
     return ["` + ourType + `"]

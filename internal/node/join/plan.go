@@ -8,7 +8,7 @@ type evidence struct {
 	finished     bool
 	// credentials is set if the kubelet has a kubeconfig.
 	credentials bool
-	// kubeletFilesLost is set if its directory has neither its config nor its certificates, as after a stop of instance store.
+	// kubeletFilesLost is set if it has neither its config nor its certificate, as on blank instance store.
 	kubeletFilesLost bool
 	// answer is what the API server said to those credentials.
 	answer answer

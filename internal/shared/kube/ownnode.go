@@ -18,7 +18,7 @@ var selfReviews = schema.GroupVersionResource{
 }
 
 // OwnNode makes one attempt to learn the name under which this machine's kubelet registers. It is "" if nothing
-// tells yet. A kubelet's credentials carry the name. Others may show a Node that has the expected one, or this boot's id.
+// tells yet. A kubelet's credentials carry the name. Others may show a Node with the expected one, or this boot's id.
 func OwnNode(ctx context.Context, c *Client, expected, bootID string) (string, error) {
 	user, err := whoAmI(ctx, c)
 	if !isHidden(err) {

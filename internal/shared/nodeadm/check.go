@@ -43,7 +43,7 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 		verdict.Incomplete = "join.eks is {}, and there is no NodeConfig. Karpenter and managed node groups add one, " +
 			"and need this config as a part of MIME, as nodebootctl userdata prints it. Anywhere else, add one with --part"
 	}
-	if usesEKS && cfg.Host.Swap != nil && !merged.allowsSwap() && !slices.ContainsFunc(cfg.Host.Files, allowsSwap) {
+	if usesEKS && refusesSwap(cfg.Host, merged) {
 		verdict.Findings = append(verdict.Findings, config.Finding{
 			File: inputs[len(inputs)-1].Name,
 			Message: "host.swap with join.eks: the kubelet refuses to start on a machine with swap, " +
@@ -51,6 +51,10 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 		})
 	}
 	return verdict
+}
+
+func refusesSwap(host config.Host, merged Merged) bool {
+	return host.Swap != nil && !merged.allowsSwap() && !slices.ContainsFunc(host.Files, allowsSwap)
 }
 
 // allowsSwap recognises a file that gives the kubelet that setting in another way.

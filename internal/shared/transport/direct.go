@@ -17,7 +17,7 @@ const (
 	maxMetadataTimeout   = 30 * time.Second
 )
 
-// Direct returns a client for a metadata service: never through a proxy, and with a timeout that doubles when it is hit.
+// Direct returns a client for a metadata service: without a proxy, and with a timeout that doubles when it is hit.
 func Direct() *http.Client {
 	next := &http.Transport{DisableCompression: true}
 	return &http.Client{CheckRedirect: noRedirects, Transport: &patient{next: next, timeout: firstMetadataTimeout}}
