@@ -225,3 +225,22 @@ func TestFilesAreWrittenOnAnOldVolumeThatARetryMountsOverThem(t *testing.T) {
 	n.Run("echo '" + header + "host: " + storage + "' >/etc/nodeboot/config.d/a.yaml; nodeboot run --retry")
 	prints(t, n, "cat /data/old /data/a", "olda")
 }
+
+func TestAFormatThatWasCutOffIsMadeAgainUnlessItHasFiles(t *testing.T) {
+	c := newController(t)
+	d := loops(t, 2)
+	// It does all its work, and then fails once for each disk.
+	const mkfs = `#!/bin/bash
+/usr/sbin/mkfs.ext4 "$@"; disk=${@: -1}
+echo ${disk} >>/trace; ! mkdir /failed-${disk##*/} 2>/dev/null`
+	n := lab.Boot(t, lab.Spec{
+		Devices:  d,
+		UserData: c.config(fmt.Sprintf("host: {storage: [{devices: %s, mount: /a}, {devices: %s, mount: /b}]}", d[0], d[1])),
+		Files:    map[string]string{"usr/local/sbin/mkfs.ext4": mkfs},
+	})
+	c.failure(bootstrap.HostSetupFailed)
+	n.Await("systemctl is-failed nodeboot")
+	contains(t, n.Run("! nodeboot run --retry"), "wiping "+d[0])
+	n.Run("mount " + d[1] + " /mnt; echo kept >/mnt/data; umount /mnt; nodeboot run --retry")
+	prints(t, n, "cat /trace /b/data", strings.Join([]string{d[0], d[0], d[1], "kept"}, " "))
+}

@@ -106,15 +106,17 @@ func furthestStep(console string) int {
 func (c cut) apply(t *testing.T, vm *lab.VM) {
 	t.Helper()
 	vm.Start()
+	// On a fast machine, the earlier cuts may have come so late that no such step is left.
 	vm.Await(fmt.Sprint("step ", c.step), func() bool {
 		if status := vm.Status(); status.State == bootstrap.Failed {
 			t.Fatalf("the node has failed: %s", status.Error.Line())
 		}
-		return furthestStep(vm.Console()) >= c.step || vm.IsOff()
+		if vm.IsOff() {
+			t.Fatalf("the machine went off before step %d", c.step)
+		}
+		console := vm.Console()
+		return furthestStep(console) >= c.step || strings.Contains(console, ": ready in ")
 	})
-	if furthestStep(vm.Console()) < c.step {
-		t.Fatalf("the machine went off before step %d", c.step)
-	}
 	time.Sleep(c.after)
 	vm.CutPower()
 	t.Logf("cut the power %v into step %d; the console had come to step %d",

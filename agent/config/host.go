@@ -66,7 +66,7 @@ func (h *Host) check(at place) {
 	if h.Swap == nil {
 		return
 	}
-	if s := h.storageOf(h.Swap.File); s.Filesystem == "btrfs" && len(s.Devices) > 1 {
+	if s := h.storageOf(h.Swap.File); s.Filesystem == "btrfs" && len(s.Devices) > 1 && !s.Optional {
 		at.fail("swap.file", "btrfs over several disks cannot hold a swap file: use ext4 or xfs, or a swap disk")
 	}
 }

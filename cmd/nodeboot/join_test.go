@@ -125,8 +125,11 @@ func TestNodeadmGetsANodeConfig(t *testing.T) {
   taints: ["a=b:NoSchedule"]
   reserved: {system: {memory: 1Ki}}`)
 	n.Instance.Set("meta-data/local-hostname", "ip-10-0-3-7.corp.test other.test")
-	standIn(n, "nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE; exit 1`)
+	standIn(n, "nodeadm", `echo $1 $2 $NODEBOOT_NODE_NAME >>$TRACE; cat ${3#file://} >>$TRACE
+echo 'Loaded configuration {"config": {"auth": "CANARY"}}' >&2; exit 1`)
 	n.exits(1, "run")
+	n.failed(bootstrap.JoinFailed, "Loaded configuration")
+	omits(t, n.everything(layout.LogDir), "CANARY")
 	n.ran(`init --config-source ip-10-0-3-7.ec2.internal ` +
 		`{"apiVersion":"node.eks.aws/v1alpha1","kind":"NodeConfig","spec":{"cluster":` +
 		`{"apiServerEndpoint":"https://e","certificateAuthority":"Y2E=","cidr":"10.100.0.0/16","name":"batch"},` +

@@ -81,6 +81,9 @@ func TestAnImageInECRIsPulledWithTheRole(t *testing.T) {
 	n.exits(1, "run")
 	n.ran("AWS:CANARY-ecr")
 	omits(t, n.everything(layout.LogDir), "CANARY")
+
+	standIn(n, "crictl", `[ -z "$CRICTL_CREDS" ] || { echo denied >&2; exit 1; }`) // as with a login of its own
+	n.exits(0, "run", "--retry")
 }
 
 func TestAPullFromECRSaysWhyItHadNoCredentials(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 )
 
 // secretsTimeout is short, since a failure's report may be waiting for the bundle.
@@ -60,6 +61,9 @@ func Collect(ctx context.Context, w io.Writer, snapshot *loader.Snapshot, secret
 	for _, unit := range collectedUnits {
 		journal, _ := program.Runner{Root: root}.Output(ctx, "journalctl",
 			"--unit="+unit, "--lines=2000", "--output=short-iso-precise", "--no-pager", "--quiet")
+		if strings.HasPrefix(unit, "nodeadm") {
+			journal = nodeadm.WithoutUserData(journal)
+		}
 		if journal != "" {
 			b.Add("journal/"+strings.TrimRight(unit, "-*")+".log", []byte(journal+"\n"))
 		}

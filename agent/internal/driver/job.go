@@ -102,6 +102,7 @@ func (j *job) load(ctx context.Context) (err error) {
 		BootID:      j.session.sys.Host.BootID(),
 		EverReady:   j.record.EverReady,
 		JustLoaded:  lifecycle.JustLoaded(j.record, j.decision),
+		Retried:     j.decision == lifecycle.Fresh && j.session.runRequest() == lifecycle.Retry,
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
 	return err

@@ -64,7 +64,14 @@ func (a *attempt) exec(ctx context.Context, command actions.Command) error {
 	command.Stderr = stderr
 	command.Started = a.Track
 
+	closeFilter := func() error { return nil }
+	if a.step.filter != nil {
+		filtered := a.step.filter(stderr)
+		command.Stderr = filtered
+		closeFilter = filtered.Close
+	}
 	err := a.env.Effects.Run(ctx, command)
+	_ = closeFilter()
 
 	_ = stdout.Close() // none of their writers fails
 	_ = stderr.Close()

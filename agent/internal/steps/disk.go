@@ -76,7 +76,11 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 	}
 	machine := a.host()
 	machine.BeforeFormat = invalidate
-	outcome, err := machine.Mount(ctx, storage, mayBeWorkloads(a.env, storage, hasJoined(a.env)))
+	history := host.History{
+		MayBeWorkloads: mayBeWorkloads(a.env, storage, hasJoined(a.env)),
+		HadDisk:        a.env.OnDisk[mountPoint],
+	}
+	outcome, err := machine.Mount(ctx, storage, history)
 	if err != nil {
 		return engine.Failed, err
 	}
@@ -105,14 +109,14 @@ func hasMoved(env *Env, storage config.Storage, onDisk bool) bool {
 // has joined since the entry was applied. A retry says that it does not, except for an optional entry that is not new.
 func mayBeWorkloads(env *Env, storage config.Storage, joined bool) bool {
 	isNew := isNewEntry(env, storage)
-	wasAskedFor := env.JustLoaded && (isNew || !storage.Optional)
+	wasAskedFor := env.JustLoaded && isNew || env.Retried && !storage.Optional
 	return (env.EverReady || joined && !isNew) && !wasAskedFor
 }
 
 // swapMayBeWorkloads is mayBeWorkloads for the swap disk.
 func swapMayBeWorkloads(env *Env, joined bool) bool {
 	_, hadSwap := env.Has[swapSetting]
-	return (env.EverReady || joined && hadSwap) && !env.JustLoaded
+	return (env.EverReady || joined && hadSwap) && !env.Retried
 }
 
 // hasJoined reports whether the kubelet has credentials, so that the cluster may have attached volumes.

@@ -3,6 +3,7 @@ package steps
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -145,15 +146,22 @@ func pullImage(ctx context.Context, env *Env, image config.Image) error {
 	})
 }
 
-// pullFromECR goes on without the role's credentials if it gets none, since the runtime may have a helper for that.
+// pullFromECR also tries without the role's credentials, since the runtime may have a login or a helper of its own.
 func pullFromECR(ctx context.Context, env *Env, puller images.Puller, image, region string) error {
-	username, password, loginErr := env.Machine.ECRLogin(ctx, region)
-	env.Redactor.Add(password)
-	err := puller.Pull(ctx, image, username, password)
-	if err != nil && loginErr != nil {
-		return fmt.Errorf("%w, and ecr:GetAuthorizationToken failed: %s", err, loginErr.Error())
+	username, password, err := env.Machine.ECRLogin(ctx, region)
+	if err != nil {
+		err = errors.New("ecr:GetAuthorizationToken failed: " + err.Error()) // its reason is not the pull's
+	} else {
+		env.Redactor.Add(password)
+		err = puller.Pull(ctx, image, username, password)
 	}
-	return err
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if plainErr := puller.Pull(ctx, image, "", ""); plainErr != nil {
+		return fmt.Errorf("with the node's role: %w; without it: %w", err, plainErr)
+	}
+	return nil
 }
 
 func usesDocker(env *Env) bool {

@@ -17,6 +17,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 )
 
 const defaultJoinTimeout = 5 * time.Minute
@@ -54,6 +55,7 @@ func joinSteps(env *Env) []*Step {
 		step.Name = "eks"
 		step.Summary = "have nodeadm start the kubelet"
 		step.EveryBoot = true
+		step.filter = nodeadm.LogWriter
 		step.run = joinEKS
 	default:
 		step.Name = "command"

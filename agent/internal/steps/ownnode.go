@@ -86,9 +86,9 @@ func (n ownNode) learnName(ctx context.Context) (known bool, err error) {
 
 // watchName returns errRenamed if the name turns out to be another, and nil when it is confirmed or ctx ends.
 func (n ownNode) watchName(ctx context.Context) error {
-	const pause = 2 * time.Second
+	const maxPause = 30 * time.Second // each look may list all Nodes, and a whole group may be joining
 	before := n.attempt.env.nodeName()
-	for retry.Sleep(ctx, pause) == nil {
+	for pause := time.Second; retry.Sleep(ctx, pause) == nil; pause = min(2*pause, maxPause) {
 		known, err := n.learnName(ctx)
 		switch {
 		case err != nil:

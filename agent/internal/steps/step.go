@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type Env struct {
 	EverReady bool
 	// JustLoaded says that this run has loaded its config, as a retry does, or resumes one that has on this boot.
 	JustLoaded bool
+	// Retried says that a person has asked for this run. A node that was never ready also loads anew at a mere reboot.
+	Retried bool
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
 	OnDisk map[string]bool
@@ -79,6 +82,8 @@ type Step struct {
 	getsEnv bool
 	// variables are its own, over those of env.
 	variables map[string]config.Text
+	// filter, if set, stands between the standard error of its programs and all that keeps it.
+	filter func(io.Writer) io.WriteCloser
 	// url is one that it requests whenever it runs.
 	url config.Text
 	run runFunc

@@ -121,17 +121,7 @@ func (s serviceDir) carryOver(ctx context.Context, disks []disk, filesystem stri
 	if len(s.units) == 0 {
 		return nil
 	}
-	top := layout.RunDir + "/mount-" + s.volume.label
-	_ = unix.Unmount(top, 0) // an attempt that was cut off may have left it mounted
-	if err := os.MkdirAll(top, 0o700); err != nil {
-		return err
-	}
-	defer os.Remove(top)
-	if err := s.volume.mountAt(ctx, top, disks, filesystem); err != nil {
-		return err
-	}
-	err := s.fill(ctx, top)
-	return errors.Join(err, unix.Unmount(top, 0))
+	return s.volume.mountAside(ctx, disks, filesystem, func(top string) error { return s.fill(ctx, top) })
 }
 
 func (s serviceDir) fill(ctx context.Context, top string) error {

@@ -36,6 +36,9 @@ type EC2 interface {
 var instanceStoreModel = regexp.MustCompile(
 	`^((Amazon EC2 NVMe )?Instance Storage|nvme_card\d*|EphemeralDisk|(Microsoft )?NVMe Direct Disk( v\d+)?)$`)
 
+// onceInstanceStore is the looser rule by which the first release chose. What it formatted must still be found.
+var onceInstanceStore = regexp.MustCompile(`Instance Storage|nvme_card|EphemeralDisk|NVMe Direct Disk`)
+
 // isInstanceStore decides by a disk's model. Xen's disks have none, so there it goes by the block device mapping.
 func isInstanceStore(name, model string, mapping map[string]string) bool {
 	if !isXen(name) {
@@ -78,10 +81,17 @@ func (in inspector) disksOfKind(ctx context.Context, kind string) ([]disk, error
 			return nil, fmt.Errorf("cannot tell which disks are instance store: %w", err)
 		}
 	}
-	return slices.DeleteFunc(disks, func(d disk) bool {
-		local := isInstanceStore(filepath.Base(d.path), attribute(d.sys, "device", "model"), mapping)
-		return local != (kind == config.InstanceStore)
-	}), nil
+	wantsLocal := kind == config.InstanceStore
+	var found []disk
+	for _, d := range disks {
+		model := attribute(d.sys, "device", "model")
+		isOfKind := isInstanceStore(filepath.Base(d.path), model, mapping) == wantsLocal
+		if isOfKind || onceInstanceStore.MatchString(model) == wantsLocal {
+			d.onlyIfOurs = !isOfKind
+			found = append(found, d)
+		}
+	}
+	return found, nil
 }
 
 func realDisks(root layout.Root) []disk {

@@ -69,8 +69,34 @@ func TestXensDisksAreKnownByTheMapping(t *testing.T) {
 	in := onXen(t, fakeMapping{"ephemeral0": "sdb", "ebs1": "sdf"})
 	for kind, want := range map[string][]string{config.InstanceStore: {"/dev/xvdb"}, config.Unused: {"/dev/xvdf"}} {
 		disks, err := in.disksOfKind(t.Context(), kind)
-		if got := paths(disks); !slices.Equal(got, want) || err != nil {
+		blank, _, _ := selectBlank(disks, false)
+		if got := paths(blank); !slices.Equal(got, want) || err != nil {
 			t.Errorf("%s: got %v (error %v), want %v", kind, got, err, want)
+		}
+	}
+}
+
+func TestWhatTheFirstReleaseMadeOnXensInstanceStoreIsStillFound(t *testing.T) {
+	disks, err := onXen(t, fakeMapping{"ephemeral0": "sdb"}).disksOfKind(t.Context(), config.Unused)
+	if err != nil || len(disks) != 2 {
+		t.Fatalf("got %v (error %v), want both disks", paths(disks), err)
+	}
+	disks[0].kind = "swap"
+	disks[0].label = swapLabel
+	if plan := planSwap(disks, config.Swap{Device: config.Unused}, gib, true); plan.disk.path != "/dev/xvdb" || plan.format {
+		t.Errorf("got %+v, want /dev/xvdb as it is", plan)
+	}
+}
+
+func TestUnderXenOnlyAnEntryThatHadInstanceStoreGetsItOnceThereAreWorkloads(t *testing.T) {
+	want := config.Storage{Devices: []string{config.InstanceStore}, Optional: true}
+	for history, action := range map[History]storageAction{
+		{}:                                    formatDisks,
+		{MayBeWorkloads: true, HadDisk: true}: formatDisks,
+		{MayBeWorkloads: true}:                useDirectory,
+	} {
+		if got := planStorage([]disk{blankDisk("/dev/xvdb")}, want, history).action; got != action {
+			t.Errorf("%+v: got %q, want %q", history, got, action)
 		}
 	}
 }

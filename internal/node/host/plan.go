@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -49,18 +51,30 @@ type storagePlan struct {
 	err error
 }
 
+// History is what is known of a node that bears on which blank disks are its own.
+type History struct {
+	// MayBeWorkloads says that a blank disk may have been attached for a workload.
+	MayBeWorkloads bool
+	// HadDisk says that the entry had a disk when it was last applied.
+	HadDisk bool
+}
+
 // planStorage decides what to do with the disks that were found for a mount point.
-func planStorage(found []disk, want config.Storage, mayBeWorkloads bool) storagePlan {
+func planStorage(found []disk, want config.Storage, history History) storagePlan {
 	label := labelFor(want.Mount)
 	if ours := withLabel(found, label); len(ours) > 0 {
 		return planReuse(ours, label)
 	}
 	// A disk that was attached since the node took workloads is not ours to take.
-	if mayBeWorkloads && want.Devices[0] == config.Unused {
+	if history.MayBeWorkloads && want.Devices[0] == config.Unused {
 		if want.Optional {
 			return storagePlan{action: useDirectory}
 		}
 		return storagePlan{err: errMayBeWorkloads("filesystem")}
+	}
+	// Under Xen, a volume may have been attached under the name of instance store that this type does not have.
+	if history.MayBeWorkloads && !history.HadDisk && want.Devices[0] == config.InstanceStore {
+		found = slices.DeleteFunc(slices.Clone(found), func(d disk) bool { return isXen(filepath.Base(d.path)) })
 	}
 	blank, skipped, err := selectBlank(found, isNamed(want.Devices[0]))
 	if err != nil {
@@ -127,6 +141,8 @@ func selectBlank(disks []disk, named bool) (blank []disk, skipped []string, err 
 	for _, d := range disks {
 		err := d.blankError()
 		switch {
+		case d.onlyIfOurs:
+			continue
 		case err == nil:
 			blank = append(blank, d)
 		case named:

@@ -221,7 +221,7 @@ func TestPlanStorage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tc.storage.Mount = "/data"
-			checkStoragePlan(t, planStorage(tc.found, tc.storage, tc.mayBeWorkloads), tc.want)
+			checkStoragePlan(t, planStorage(tc.found, tc.storage, History{MayBeWorkloads: tc.mayBeWorkloads}), tc.want)
 		})
 	}
 }

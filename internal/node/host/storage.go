@@ -11,8 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 const fstab = "/etc/fstab"
@@ -30,8 +33,7 @@ const (
 )
 
 // Mount mounts a filesystem of ours. It first makes one if the disks are blank, as instance store is after a stop.
-// mayBeWorkloads says that a blank disk may belong to a workload. No new unused disk is then taken.
-func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) (Outcome, error) {
+func (h Host) Mount(ctx context.Context, s config.Storage, history History) (Outcome, error) {
 	if h.Root.Confined() {
 		return 0, fmt.Errorf("%w, disks too", program.ErrConfined)
 	}
@@ -41,13 +43,14 @@ func (h Host) Mount(ctx context.Context, s config.Storage, mayBeWorkloads bool) 
 		return 0, err
 	}
 	if mounted {
-		return outcomeOf(Reused, serviceDirOf(v).start(ctx)) // an attempt that was cut off may have stopped it
+		// An attempt that was cut off may have left its mark, or a service stopped.
+		return outcomeOf(Reused, errors.Join(v.forgetUnfinished(), serviceDirOf(v).start(ctx)))
 	}
 	found, err := v.find(ctx, s.Devices, s.Optional)
 	if err != nil {
 		return 0, err
 	}
-	return v.apply(ctx, planStorage(found, s, mayBeWorkloads))
+	return v.apply(ctx, planStorage(found, s, history))
 }
 
 // volume carries out the plan for one entry of host.storage.
@@ -157,16 +160,14 @@ func (v volume) createArray(ctx context.Context, members []disk) (string, error)
 	if err := v.inspector.requireBlank(ctx, members...); err != nil {
 		return "", err
 	}
-	uuid, err := v.beginFormat()
-	if err != nil {
-		return "", err
-	}
 	path := "/dev/md/" + v.label
-	args := []string{
-		"--create", path, "--run", "--level=0", "--name=" + v.label, "--uuid=" + uuid,
-		"--raid-devices=" + strconv.Itoa(len(members)),
-	}
-	return path, v.host.Run(ctx, "mdadm", append(args, paths(members)...)...)
+	return path, v.create(ctx, "mdadm", func(uuid string) []string {
+		args := []string{
+			"--create", path, "--run", "--level=0", "--name=" + v.label, "--uuid=" + uuid,
+			"--raid-devices=" + strconv.Itoa(len(members)),
+		}
+		return append(args, paths(members)...)
+	})
 }
 
 // useArray mounts a running array. What it holds can be inspected only now, so it gets a plan of its own.
@@ -187,11 +188,9 @@ func (v volume) format(ctx context.Context, disks []disk) error {
 			return err
 		}
 	}
-	uuid, err := v.beginFormat()
-	if err != nil {
-		return err
-	}
-	return v.host.Run(ctx, "mkfs."+v.filesystem, mkfsArgs(v.filesystem, v.label, uuid, disks)...)
+	return v.create(ctx, "mkfs."+v.filesystem, func(uuid string) []string {
+		return mkfsArgs(v.filesystem, v.label, uuid, disks)
+	})
 }
 
 // mkfsArgs has no force flag, so that the checks of mkfs apply too.
@@ -218,9 +217,6 @@ func (v volume) makeMountPoint(ctx context.Context) error {
 
 // mount puts the filesystem on the disks in the place of the directory, with no service at work in that meanwhile.
 func (v volume) mount(ctx context.Context, disks []disk, filesystem string) error {
-	if err := v.endFormat(); err != nil {
-		return err
-	}
 	if err := v.makeMountPoint(ctx); err != nil {
 		return err
 	}
@@ -249,6 +245,21 @@ func (v volume) mountInPlace(ctx context.Context, disks []disk, filesystem strin
 		return nil // systemd may have mounted it first
 	}
 	return err
+}
+
+// mountAside mounts the filesystem where nothing else sees it, for as long as use runs.
+func (v volume) mountAside(ctx context.Context, disks []disk, filesystem string, use func(top string) error) error {
+	top := layout.RunDir + "/mount-" + v.label
+	_ = unix.Unmount(top, 0) // an attempt that was cut off may have left it mounted
+	if err := os.MkdirAll(top, 0o700); err != nil {
+		return err
+	}
+	defer os.Remove(top)
+	if err := v.mountAt(ctx, top, disks, filesystem); err != nil {
+		return err
+	}
+	err := use(top)
+	return errors.Join(err, unix.Unmount(top, 0))
 }
 
 func (v volume) mountAt(ctx context.Context, path string, disks []disk, filesystem string) error {

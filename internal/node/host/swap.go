@@ -16,7 +16,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 )
 
-// Swap turns swap space on. It first makes it where there is none. mayBeWorkloads is as for Mount.
+// Swap turns swap space on. It first makes it where there is none. mayBeWorkloads is as in a History.
 func (h Host) Swap(ctx context.Context, s config.Swap, mayBeWorkloads bool) (Outcome, error) {
 	if h.Root.Confined() {
 		return 0, fmt.Errorf("%w, swap too", program.ErrConfined)

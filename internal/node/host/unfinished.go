@@ -3,7 +3,9 @@ package host
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,29 +15,36 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// A power cut during mdadm or mkfs can leave a signature with our label, and nothing that can be mounted. So nodeboot
-// chooses the UUID itself, and keeps it in a file until mkfs has ended. What has that UUID has never held any data.
+// A power cut during mdadm or mkfs can leave a signature with our label, and nothing that can be mounted.
+// So nodeboot chooses the UUID itself, and keeps it in a file for as long as that command runs.
 
 func (v volume) unfinishedFile() string {
 	return v.host.Root.Path(layout.StateDir, "formatting-"+v.label)
 }
 
-// beginFormat returns the UUID for the array and the filesystem, once that is on disk.
-func (v volume) beginFormat() (string, error) {
-	if uuid := attribute(v.unfinishedFile()); uuid != "" {
-		return uuid, nil
-	}
+// create runs a command that makes an array or a filesystem with a new UUID.
+func (v volume) create(ctx context.Context, program string, args func(uuid string) []string) error {
 	var b [16]byte
 	_, _ = rand.Read(b[:])  // it never fails
 	b[6] = b[6]&0x0f | 0x40 // version 4
 	b[8] = b[8]&0x3f | 0x80
 	uuid := fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-	return uuid, atomicfile.Write(v.unfinishedFile(), []byte(uuid), 0o600)
+	if err := atomicfile.Write(v.unfinishedFile(), []byte(uuid), 0o600); err != nil {
+		return err
+	}
+	if err := v.host.Run(ctx, program, args(uuid)...); err != nil {
+		return err
+	}
+	return v.forgetUnfinished()
 }
 
-// endFormat must succeed before the filesystem is used.
-func (v volume) endFormat() error {
-	if err := os.RemoveAll(v.unfinishedFile()); err != nil {
+// forgetUnfinished must succeed before the array or the filesystem is used.
+func (v volume) forgetUnfinished() error {
+	err := os.Remove(v.unfinishedFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
 		return err
 	}
 	return atomicfile.SyncDir(filepath.Dir(v.unfinishedFile()))
@@ -56,13 +65,13 @@ func (v volume) find(ctx context.Context, devices []string, optional bool) ([]di
 	if err != nil || len(leftovers) == 0 {
 		return found, err
 	}
+	if v.isUsable(ctx, leftovers) { // the command had done its work after all
+		return found, v.forgetUnfinished()
+	}
 	v.host.Note("wiping " + strings.Join(paths(leftovers), " ") + ", on which a format was cut off")
-	for _, d := range leftovers {
-		arrays, _ := namesIn(d.sys + "/holders") // udev assembles what it finds
-		for _, array := range arrays {
-			if err := v.host.Run(ctx, "mdadm", "--stop", "/dev/"+array); err != nil {
-				return nil, err
-			}
+	for _, array := range arraysOn(leftovers) {
+		if err := v.host.Run(ctx, "mdadm", "--stop", "/dev/"+array); err != nil {
+			return nil, err
 		}
 	}
 	// Without --force, wipefs refuses a disk that is in use.
@@ -70,4 +79,36 @@ func (v volume) find(ctx context.Context, devices []string, optional bool) ([]di
 		return nil, err
 	}
 	return v.inspector.find(ctx, devices, optional)
+}
+
+// arraysOn returns the arrays, running or not, that udev has put some disks into.
+func arraysOn(disks []disk) []string {
+	var arrays []string
+	for _, d := range disks {
+		holders, _ := namesIn(d.sys + "/holders")
+		arrays = append(arrays, holders...)
+	}
+	slices.Sort(arrays)
+	return slices.Compact(arrays)
+}
+
+// isUsable reports whether some disks make an array that runs, or a filesystem that somebody has put files on.
+func (v volume) isUsable(ctx context.Context, disks []disk) bool {
+	if disks[0].kind == raidMember {
+		path, err := v.assembleArray(ctx, disks)
+		if err != nil {
+			return false
+		}
+		array, err := v.inspector.waitForDisk(ctx, path)
+		return err == nil && diskSize(array.sys) > 0
+	}
+	readOnly := v
+	readOnly.options = "ro"
+	hasFiles := false
+	_ = readOnly.mountAside(ctx, disks, disks[0].kind, func(top string) error { // what does not mount has none
+		names, err := namesIn(top)
+		hasFiles = err != nil || planCopy(names) != copyAll
+		return nil
+	})
+	return hasFiles
 }

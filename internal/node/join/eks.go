@@ -76,9 +76,17 @@ func (j Joiner) WithEKS(ctx context.Context) error {
 	if !j.usesAMIsUnits() {
 		return j.runNodeadm(ctx, theirs)
 	}
-	ours := newNodeConfig(j, append(theirs, otherDropIns(j.Root)...))
+	dropIns, unknown := otherDropIns(j.Root)
+	if !errors.Is(unreadable, nodeadm.ErrNoNodeConfig) {
+		unknown = errors.Join(unreadable, unknown)
+	}
+	ours := newNodeConfig(j, append(theirs, dropIns...))
 	return j.Systemd(ctx, func(m *systemd.Manager) error {
 		units := amiUnits{runner: j.Runner, manager: m}
+		if unknown != nil && len(j.Taints) > 0 && !units.configHasFailed(ctx) {
+			return bootstrap.Failf(bootstrap.ConfigInvalid,
+				"join.taints would replace those of a NodeConfig that cannot be read: %w", unknown)
+		}
 		if err := units.writeDropIn(ctx, ours); err != nil {
 			return err
 		}

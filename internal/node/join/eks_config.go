@@ -2,6 +2,8 @@ package join
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -37,8 +39,8 @@ func newNodeConfig(j Joiner, others nodeadm.Merged) nodeConfig {
 			"cidr":                 e.CIDR,
 		}
 	}
-	if j.Name == j.InstanceID {
-		c.Spec.Gates = map[string]bool{"InstanceIdNodeName": true}
+	if j.Name == j.InstanceID && (!others.HasGate(nodeadm.NamesByID) || !j.usesAMIsUnits()) {
+		c.Spec.Gates = map[string]bool{nodeadm.NamesByID: true}
 	}
 	flags := map[string]string{}
 	if len(j.Labels) > 0 {
@@ -70,19 +72,25 @@ func (c nodeConfig) encode() []byte {
 	return append(text, '\n')
 }
 
-// otherDropIns reads the files of nodeadm.d that are not ours. nodeadm itself reports one that is broken.
-func otherDropIns(root layout.Root) nodeadm.Merged {
+// otherDropIns reads the files of nodeadm.d that are not ours. With an error, it returns those that could be read.
+func otherDropIns(root layout.Root) (nodeadm.Merged, error) {
 	ours := root.Path(nodeadmDropIn)
 	paths, _ := filepath.Glob(filepath.Dir(ours) + "/*")
-	var others nodeadm.Merged
+	var (
+		others nodeadm.Merged
+		errs   []error
+	)
 	for _, path := range paths {
 		isConfig := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
 		if path == ours || !isConfig {
 			continue
 		}
-		data, _ := os.ReadFile(path)
-		configs, _ := nodeadm.Read(data)
+		data, _ := os.ReadFile(path) // it is then no NodeConfig
+		configs, err := nodeadm.Read(data)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", path, err))
+		}
 		others = append(others, configs...)
 	}
-	return others
+	return others, errors.Join(errs...)
 }

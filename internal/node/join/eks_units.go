@@ -13,6 +13,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/systemd"
 )
@@ -57,10 +58,15 @@ func (u amiUnits) release(ctx context.Context) error {
 	return err
 }
 
+func (u amiUnits) configHasFailed(ctx context.Context) bool {
+	unit, _ := u.manager.Inspect(ctx, nodeadmConfigUnit) // what cannot be seen has not
+	return unit.Active == "failed"
+}
+
 // explain blames the first of the AMI's units if that has failed. unreadable is why it may have.
 func (u amiUnits) explain(ctx context.Context, err, unreadable error) error {
-	journalOf := func(unit string) string { return withoutUserData(u.runner.Journal(ctx, unit)) }
-	if first, _ := u.manager.Inspect(ctx, nodeadmConfigUnit); first.Active != "failed" {
+	journalOf := func(unit string) string { return nodeadm.WithoutUserData(u.runner.Journal(ctx, unit)) }
+	if !u.configHasFailed(ctx) {
 		return bootstrap.AsFailure(err, bootstrap.JoinFailed).WithStderr(journalOf(nodeadmRun))
 	}
 	journal := journalOf(nodeadmConfigUnit)
@@ -70,20 +76,6 @@ func (u amiUnits) explain(ctx context.Context, err, unreadable error) error {
 	return bootstrap.Failf(bootstrap.ConfigInvalid, "nodeadm has refused the user data: %w", unreadable).
 		WithHint("Give nodeboot's config and a NodeConfig a part of MIME each, as nodebootctl userdata does.").
 		WithStderr(journal)
-}
-
-// withoutUserData cuts nodeadm's lines where they go on to quote the user data, with whatever secrets that has.
-func withoutUserData(journal string) string {
-	var kept strings.Builder
-	for line := range strings.Lines(journal) {
-		for _, before := range []string{" is missing in ", `{"config":`} {
-			if start, _, quotes := strings.Cut(line, before); quotes {
-				line = start + before + "...\n"
-			}
-		}
-		kept.WriteString(line)
-	}
-	return kept.String()
 }
 
 // start tries twice, since the first job may be the boot's own, which had already seen the hold.
@@ -107,7 +99,7 @@ func (u amiUnits) breakDeadlock(ctx context.Context) error {
 		}
 	}
 	// Hurry would also leave out what the unit requires.
-	if first, _ := u.manager.Inspect(ctx, nodeadmConfigUnit); first.Active == "failed" {
+	if u.configHasFailed(ctx) {
 		return fmt.Errorf("%s has failed", nodeadmConfigUnit)
 	}
 	return u.manager.Hurry(ctx, nodeadmRun)

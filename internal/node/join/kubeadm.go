@@ -88,11 +88,25 @@ func (j Joiner) resolveEarlierJoin(ctx context.Context) (joined bool, err error)
 		return true, j.checkForeignJoin()
 	case finishOurs:
 		return true, mark.finish(j.Root)
+	case tryTokenFirst:
+		if err := j.checkToken(ctx); err != nil {
+			return false, fmt.Errorf("the kubelet's files are gone, and it cannot join again: %w", err)
+		}
+		return false, Leave(ctx, j.Runner)
 	case discardThenJoin:
 		return false, Leave(ctx, j.Runner)
 	default:
 		return false, apiErr
 	}
+}
+
+func (j Joiner) checkToken(ctx context.Context) error {
+	token, err := j.Reveal(ctx, j.Kubeadm.Token)
+	if err != nil {
+		return err
+	}
+	probe := &Probe{Kubeadm: *j.Kubeadm, Token: token, Proxy: j.Transport.Proxy}
+	return retry.Do(ctx, retry.DefaultTimeout, func() error { return probe.Check(ctx) })
 }
 
 func (j Joiner) tryCredentials(ctx context.Context) (answer, error) {

@@ -33,6 +33,7 @@ const (
 	askAPIServer                  // it was cut off: try its credentials, then decide again
 	finishOurs                    // the kubelet completed what kubeadm began
 	keepAndFail                   // its credentials may be good, and the token may have expired
+	tryTokenFirst                 // its disk is blank or away: discard it only if a new join can work
 	discardThenJoin               // it is of no use
 )
 
@@ -47,7 +48,7 @@ func planJoin(e evidence) action {
 	case !e.thisInstance || !e.credentials:
 		return discardThenJoin
 	case e.finished && e.kubeletFilesLost:
-		return discardThenJoin
+		return tryTokenFirst
 	case e.finished:
 		return useOurs
 	}

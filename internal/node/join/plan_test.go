@@ -16,7 +16,7 @@ func TestPlanJoin(t *testing.T) {
 		"ours, credentials gone": {evidence{marked: true, thisInstance: true, finished: true}, discardThenJoin},
 		"ours, on a blank disk": {
 			evidence{marked: true, thisInstance: true, finished: true, credentials: true, kubeletFilesLost: true},
-			discardThenJoin,
+			tryTokenFirst,
 		},
 		"somebody else's, on a blank disk": {evidence{credentials: true, kubeletFilesLost: true}, useForeign},
 		"another instance's":               {evidence{marked: true, finished: true, credentials: true}, discardThenJoin},

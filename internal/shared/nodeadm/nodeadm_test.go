@@ -87,6 +87,10 @@ func TestTaintsWith(t *testing.T) {
 	}{
 		"none of theirs": {nil, "[a=1:NoSchedule]"},
 		"Karpenter's":    {[]string{karpenter}, "[karpenter.sh/unregistered:NoExecute a=1:NoSchedule]"},
+		"beside a key that stands twice": {
+			[]string{"config: {maxPods: 1, maxPods: 2}, flags: [], flags: []", karpenter},
+			"[karpenter.sh/unregistered:NoExecute a=1:NoSchedule]",
+		},
 		"a node group's flag": {
 			[]string{"flags: ['--register-with-taints=b=2:NoSchedule,c:NoExecute']"},
 			"[b=2:NoSchedule c:NoExecute a=1:NoSchedule]",
@@ -114,6 +118,25 @@ func TestTaintsWith(t *testing.T) {
 		}
 		if got := fmt.Sprint(merged.TaintsWith([]config.Taint{"a=1:NoSchedule"})); got != tc.want {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
+		}
+	}
+}
+
+func TestTheLogLosesWhatItQuotes(t *testing.T) {
+	for line, want := range map[string]string{
+		`Command failed {"error": "Object 'Kind' is missing in 'CANARY'"}`:   `Object 'Kind' is missing in ...`,
+		`Command failed {"error": "malformed MIME header: missing: CANARY"}`: "malformed MIME ...",
+		`Loaded configuration {"config": {"auth": "CANARY"}}`:                `Loaded configuration {"config": ...`,
+		`Command failed {"error": "no config in chain"}`:                     `"no config in chain"}`,
+	} {
+		var got strings.Builder
+		w := LogWriter(&got)
+		for _, b := range []byte(line + "\n" + line) {
+			_, _ = w.Write([]byte{b})
+		}
+		_ = w.Close()
+		if strings.Count(got.String(), want) != 2 || strings.Contains(got.String(), "CANARY") {
+			t.Errorf("got %q, want %q twice and no CANARY", got.String(), want)
 		}
 	}
 }

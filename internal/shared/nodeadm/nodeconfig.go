@@ -12,6 +12,7 @@ type NodeConfig struct {
 	APIVersion string `yaml:"apiVersion"`
 	Kind       string `yaml:"kind"`
 	Spec       struct {
+		Gates   map[string]bool `yaml:"featureGates"`
 		Kubelet struct {
 			Flags  []string `yaml:"flags"`
 			Config struct {
@@ -39,6 +40,19 @@ func (c NodeConfig) isOurs() bool { return strings.HasPrefix(c.APIVersion, "node
 
 // Merged is some NodeConfigs, in the order in which nodeadm lays them over each other.
 type Merged []NodeConfig
+
+// NamesByID is the feature gate under which a node is named after its instance id.
+const NamesByID = "InstanceIdNodeName"
+
+// HasGate reports whether a feature gate is on.
+func (m Merged) HasGate(name string) bool {
+	for _, c := range slices.Backward(m) {
+		if on, isSet := c.Spec.Gates[name]; isSet {
+			return on
+		}
+	}
+	return false
+}
 
 // Flag returns the last value of one of the kubelet's flags, which is named without its dashes.
 func (m Merged) Flag(name string) (value string, isSet bool) {

@@ -156,7 +156,10 @@ func readDocument(data []byte) ([]NodeConfig, error) {
 
 func decode(data []byte) (NodeConfig, error) {
 	var nodeConfig NodeConfig
-	err := yaml.NewDecoder(bytes.NewReader(data)).Decode(&nodeConfig)
+	documents, err := yaml.NewLoader(bytes.NewReader(data), yaml.WithUniqueKeys(false)) // nodeadm takes the last
+	if err == nil {
+		err = documents.Load(&nodeConfig)
+	}
 	switch {
 	case err != nil:
 		return nodeConfig, errors.New("is not valid YAML of a NodeConfig")
