@@ -236,7 +236,7 @@ echo ${disk} >>/trace; ! mkdir /failed-${disk##*/} 2>/dev/null`
 	n := lab.Boot(t, lab.Spec{
 		Devices:  d,
 		UserData: c.config(fmt.Sprintf("host: {storage: [{devices: %s, mount: /a}, {devices: %s, mount: /b}]}", d[0], d[1])),
-		Files:    map[string]string{"usr/local/sbin/mkfs.ext4": mkfs},
+		Files:    map[string]string{"usr/local/bin/mkfs.ext4": mkfs},
 	})
 	c.failure(bootstrap.HostSetupFailed)
 	n.Await("systemctl is-failed nodeboot")
