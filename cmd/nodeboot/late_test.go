@@ -235,6 +235,29 @@ func TestAReporterWithoutItsTagIsOff(t *testing.T) {
 	checkCount(t, "requests", n.Requests("/pipeline"), 0)
 	checkEqual(t, "what a tick logs", n.exits(0, "update"), "")
 	contains(t, n.exits(1, "doctor"), "it is off")
+
+	n.Instance.Set("meta-data/tags/instance/Name", "42")
+	n.Hook("/pipeline/run/42/log", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		fmt.Fprint(w, `{"status": "OK"}`)
+	})
+	contains(t, n.exits(0, "update"), "reported ready to cloudPipeline")
+	checkEqual(t, "what the next tick logs", n.exits(0, "update"), "")
+}
+
+func TestATagThatCannotBeSeenIsNotBlamedOnTheConfig(t *testing.T) {
+	n := newTrial(t, "env: {A: $(tag.a)}")
+	refuseWhile(n, http.StatusBadRequest, "InvalidAction", func(*http.Request) bool { return true })
+	n.exits(1, "run")
+	n.failed(bootstrap.ConfigInvalid, "InstanceMetadataTags=enabled")
+}
+
+func TestALaunchIsAbandonedWithoutItsTargetState(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{run: exit 1}]}")
+	withReporter(n, "autoscaling: {group: g, hook: h}")
+	n.Hook("/latest/"+targetState, world.Always("503"))
+	hook := mockQueryAPIs(n, 0)
+	n.exits(1, "run")
+	hook.are(t, "ABANDON")
 }
 
 func TestASlowMetadataService(t *testing.T) {

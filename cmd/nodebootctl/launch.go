@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/fetch"
-	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 )
@@ -133,41 +132,52 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err != nil {
 		return err
 	}
-	if err := f.preview(cmd, account, userData); err != nil {
+	preview, err := f.preview(cmd, account, userData)
+	if err != nil {
 		return err
 	}
 	if f.dryRun {
 		return f.printRequest(cmd, launcher, userData)
 	}
-	waiter, err := f.wait.waiter(ctx, account)
+	waiter, err := f.wait.waiter(ctx, account, preview.MakesNode())
 	if err != nil {
 		return err
 	}
 	if !f.skipChecks {
 		if err := waiter.CheckAccess(ctx); err != nil {
-			return notLaunched(err)
+			return fmt.Errorf("%w\nNothing was launched", err)
 		}
 	}
 	f.spec.UserData, err = userData.Encode(ctx, f.userdata.spill, account.upload)
 	if err != nil {
 		return err
 	}
-	run := launch.Run{
-		Launcher: launcher,
-		Waiter:   waiter,
-		Spec:     f.spec,
-		Timeout:  f.wait.timeout,
-		Keep:     f.keep,
-		Show:     func(outcome fleet.Outcome, err error) { f.wait.print(cmd, outcome, err) },
+	isHeard := waiter.Store != nil && preview.ReportsTo(f.wait.status) || waiter.Cluster != nil && preview.MakesNode()
+	if !isHeard {
+		note("warning: the config does not report to what is watched, so the image's own config must")
 	}
-	return run.Do(ctx)
+	run := launch.Run{
+		Launcher:         launcher,
+		Waiter:           waiter,
+		Spec:             f.spec,
+		Timeout:          f.wait.timeout,
+		TimeoutIsGuess:   preview.IsPartial && !cmd.Flags().Changed("timeout"),
+		ReportsElsewhere: !isHeard && len(preview.Report) > 0,
+		Keep:             f.keep,
+		OnFailure:        showFailure,
+	}
+	outcome, err := run.Do(ctx)
+	if outcome.InstanceID != "" {
+		f.wait.print(cmd, outcome, err)
+	}
+	return err
 }
 
 // preview checks the config as the instance will see it, and takes the defaults of --status and --timeout from it.
-func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *launch.UserData) error {
+func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *launch.UserData) (launch.Preview, error) {
 	settings, err := account.cloud().RegionalAWS(cmd.Context())
 	if err != nil {
-		return err
+		return launch.Preview{}, err
 	}
 	fetcher := fetch.New(fetch.Options{AWS: account.cloud().AWS})
 	preview := userData.Preview(cmd.Context(), f.spec, settings.Region, fetcher)
@@ -179,14 +189,10 @@ func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *la
 		f.wait.timeout = preview.Timeout + bootAllowance
 	}
 	if err := preview.Check(); err != nil && !f.skipChecks {
-		return notLaunched(err)
+		const advice = "Nothing was launched. If the image or the node's role makes up for this, give --skip-checks"
+		return preview, fmt.Errorf("%w\n%s", err, advice)
 	}
-	return nil
-}
-
-func notLaunched(err error) error {
-	const advice = "Nothing was launched. If the image or the node's role makes up for this, give --skip-checks"
-	return fmt.Errorf("%w\n%s", err, advice)
+	return preview, nil
 }
 
 var (

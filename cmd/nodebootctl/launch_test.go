@@ -156,7 +156,7 @@ func TestANewInstanceProfile(t *testing.T) {
 	a, ec2 := start(t)
 	a.report(ready("i-0"))
 	ec2.change(func(s *ec2State) { s.profileIsNew = 3 })
-	a.exits(0, launchLine, "in case it is new")
+	a.exits(0, launchLine, "retrying the launch", "iamInstanceProfile")
 }
 
 func TestAnIPv6OnlySubnet(t *testing.T) {

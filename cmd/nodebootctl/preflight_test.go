@@ -35,6 +35,7 @@ func TestWhatWouldFailLateIsRefusedBeforeTheLaunch(t *testing.T) {
 			reports + "join: {command: [a], labels: {stage: $(tag.stage)}}", launchLine + "--tag stage=a/b", 1, "label value",
 		},
 		"EKS without a NodeConfig": {reports + "join: {eks: {}}", launchLine, 1, "no NodeConfig"},
+		"a missing include":        {reports + "include: [s3://boot/none.yaml]", launchLine, 1, "NoSuchKey"},
 		"a label value":            {reports, launchLine + "--label owner=jane@example.com", 2, "not a valid label value"},
 		"a label name":             {reports, launchLine + "--label a/b/c=d", 2, "not a valid label name"},
 		"a whole taint":            {reports, launchLine + "--untaint a=b:NoSchedule", 2, "not the key of a taint"},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ func TestAFailedNodeIsTerminated(t *testing.T) {
 	a.report(failed("i-0"))
 	a.exits(1, launchLine+"--keep", "ScriptFailed", "no export")
 	wantSeen(t, ec2, "[running]")
-	a.exits(1, launchLine, "terminating i-0")
+	contains(t, a.exits(1, launchLine+"--json", "terminating i-0"), `"gone":"terminated"`)
 	wantSeen(t, ec2, "[terminated]")
 }
 
@@ -53,6 +54,35 @@ func TestAnInstanceThatCannotBeSeenIsKept(t *testing.T) {
 			wantSeen(t, ec2, "[running]")
 		})
 	}
+}
+
+func TestAnInstanceThatReportsElsewhereIsKept(t *testing.T) {
+	a, ec2 := start(t)
+	a.report(ready("i-0"))
+	a.exits(1, launchLine+"--status s3://boot/typo --timeout 2s", "warning: the config does not report", "another place")
+	wantSeen(t, ec2, "[running]")
+}
+
+func TestInAPodOnlyANodeOfTheClusterIsWaitedForThere(t *testing.T) {
+	a, ec2 := start(t)
+	a.env = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1"}
+	a.write("node.yaml", header+"report: [{webhook: https://controller.test}]")
+	a.exits(2, launchLine, "nothing to wait on")
+	a.write("node.yaml", header+"join: {eks: {name: a, endpoint: b, certificateAuthority: Y2E=, cidr: c}}")
+	a.exits(1, launchLine, "using the service account of this pod")
+	wantSeen(t, ec2, "[] []")
+}
+
+func TestALaunchThatIsCutOffSaysThatThereMayBeAnInstance(t *testing.T) {
+	a, _ := start(t)
+	a.Guard(func(w http.ResponseWriter, r *http.Request) bool {
+		isLaunch := r.ParseForm() == nil && r.PostForm.Get("Action") == "RunInstances"
+		if isLaunch {
+			fmt.Fprint(w, "<RunInstancesResponse><instancesSet></wrong>")
+		}
+		return isLaunch
+	})
+	a.exits(1, launchLine, "may have launched an instance", "terminate --run-id")
 }
 
 func TestAFoundInstanceIsNeverTerminatedForSilence(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/console"
@@ -42,15 +43,16 @@ func (f *waitFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.asJSON, "json", false, "print the outcome as JSON")
 }
 
-// check returns the labels, or what is wrong with the flags.
-func (f *waitFlags) check() (map[string]string, error) {
+// check returns the labels, or what is wrong with the flags. hasNode says that there will be a Node to wait on.
+func (f *waitFlags) check(hasNode bool) (map[string]string, error) {
 	labels, labelErr := pairs("label", f.labels)
 	if err := errors.Join(labelErr, checkPrefix(f.status), checkLabels(labels, f.untaint)); err != nil {
 		return nil, err
 	}
 	admits := len(f.labels)+len(f.untaint) > 0
-	needsCluster := f.status == "" || admits
+	needsCluster := f.status == "" && hasNode || admits
 	if needsCluster && !f.cluster.given() && kube.InPod() {
+		note("using the service account of this pod")
 		f.cluster.inCluster = true
 	}
 	switch {
@@ -83,8 +85,8 @@ func checkLabels(labels map[string]string, untaint []string) error {
 }
 
 // waiter checks the flags and connects to the sources.
-func (f *waitFlags) waiter(ctx context.Context, account *account) (fleet.Waiter, error) {
-	labels, err := f.check()
+func (f *waitFlags) waiter(ctx context.Context, account *account, hasNode bool) (fleet.Waiter, error) {
+	labels, err := f.check(hasNode)
 	if err != nil {
 		return fleet.Waiter{}, err
 	}
@@ -103,11 +105,10 @@ func (f *waitFlags) waiter(ctx context.Context, account *account) (fleet.Waiter,
 	return w, err
 }
 
+func showFailure(event bootstrap.Event) { console.WriteFailure(os.Stderr, event) }
+
 // print shows the outcome of a wait that ended with err. The caller shows err itself.
 func (f *waitFlags) print(cmd *cobra.Command, o fleet.Outcome, err error) {
-	if o.Error != nil {
-		console.WriteFailure(os.Stderr, *o.Error)
-	}
 	if f.asJSON {
 		line, _ := json.Marshal(o) // strings and numbers always encode
 		fmt.Fprintln(cmd.OutOrStdout(), printable.Text(string(line)))
@@ -128,7 +129,7 @@ func waitCommand(account *account) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := fleet.WithTimeout(cmd.Context(), flags.timeout)
 			defer cancel()
-			waiter, err := flags.waiter(ctx, account)
+			waiter, err := flags.waiter(ctx, account, true)
 			if err != nil {
 				return err
 			}
@@ -137,6 +138,9 @@ func waitCommand(account *account) *cobra.Command {
 				return err
 			}
 			outcome, err := waiter.Wait(ctx, instanceID)
+			if outcome.Error != nil {
+				showFailure(*outcome.Error)
+			}
 			flags.print(cmd, outcome, err)
 			return err
 		},

@@ -14,7 +14,7 @@ func TestWaitFailsForAReadyNodeThatWasTerminated(t *testing.T) {
 	ec2.add("terminated")
 	ec2.change(func(s *ec2State) { s.lookDelay = 300 * time.Millisecond }) // so that the Status comes first
 	a.report(ready("i-0"))
-	a.exits(1, waitLine+"i-0", "i-0 is terminated")
+	contains(t, a.exits(1, waitLine+"i-0 --json", "i-0 is terminated"), `"gone":"terminated"`)
 }
 
 func TestWaitForAReadyNodeThatEC2DoesNotKnow(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
@@ -93,6 +94,7 @@ func (t *tick) run(ctx context.Context) error {
 	unusable := t.restore(ctx)
 	logOnce(s.sys, unusable)
 	s.reconcile()
+	t.reportToNewReporters()
 
 	ready := decision == lifecycle.Update
 	var next *change
@@ -125,6 +127,18 @@ func (t *tick) restore(ctx context.Context) (err error) {
 	}
 	t.session.sys.Log.Debug(fmt.Sprintf("the saved config: %v", err))
 	return nil
+}
+
+// reportToNewReporters queues the Status again once a tag has turned up, since a reporter was off without it.
+func (t *tick) reportToNewReporters() {
+	s := t.session
+	record := s.journal.Record()
+	isSettled := lifecycle.IsReadyOrFailed(record.State) && record.Boot == s.boot && !record.Busy
+	if !isSettled || maps.Equal(s.loader.Tags(), record.Tags) {
+		return
+	}
+	_ = s.commit(record, s.observer.Restamp(s.lastStatus(), record), false) // it is logged
+	t.hasNews = true
 }
 
 func errorFor(succeeded, failed bool) error {

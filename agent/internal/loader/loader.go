@@ -11,6 +11,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -56,6 +57,8 @@ type Loader struct {
 
 	mu   sync.Mutex
 	tags map[string]string
+	// hiddenTags is set once a tag could not be seen, and may well be there.
+	hiddenTags atomic.Bool
 }
 
 // New returns a Loader that knows some tags already. Without facts, values that need them stay unknown.
@@ -121,6 +124,10 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
 	firstErr := cmp.Or(err, invalid, offline)
+	if l.hiddenTags.Load() && strings.Contains(fmt.Sprint(firstErr), config.ErrNoTag.Error()) {
+		return loaded, bootstrap.AsFailure(firstErr, bootstrap.ConfigInvalid).
+			WithHint("Launch with InstanceMetadataTags=enabled, or let the node's role call ec2:DescribeTags.")
+	}
 	return loaded, asFailure(firstErr)
 }
 
@@ -208,6 +215,7 @@ func (l *Loader) tag(ctx context.Context, key string) (string, error) {
 	}
 	value, err := l.node.Metadata.Tag(ctx, key)
 	if hidden, ok := errors.AsType[cloud.HiddenTagsError](err); ok {
+		l.hiddenTags.Store(true)
 		return "", fmt.Errorf("%w, or cannot see it: %s", config.ErrNoTag, hidden.Error())
 	}
 	if errors.Is(err, cloud.ErrAbsent) {

@@ -39,6 +39,8 @@ type Outcome struct {
 	NodeName   string           `json:"node-name"`
 	State      bootstrap.State  `json:"state"`
 	Error      *bootstrap.Event `json:"error,omitempty"`
+	// Gone is "terminated" or "stopped" once the instance is known to be that, or on its way.
+	Gone string `json:"gone,omitempty"`
 	// WasReady is set if any source has shown the node ready.
 	WasReady bool `json:"-"`
 	// Unreadable says why a source could not be read all along, and is nil if every one could.
@@ -61,13 +63,17 @@ func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
 	p := w.newProgress(instanceID)
 	err := w.watch(ctx, p)
 	p.outcome.Unreadable = p.unreadable()
+	if err == nil && w.Look != nil {
+		err = w.confirmRunning(ctx, instanceID, p.reported)
+	}
+	if gone, ok := errors.AsType[*Gone](err); ok {
+		p.outcome.Gone = "stopped"
+		if gone.IsTerminated() {
+			p.outcome.Gone = "terminated"
+		}
+	}
 	if err != nil {
 		return p.outcome, err
-	}
-	if w.Look != nil {
-		if err := w.confirmRunning(ctx, instanceID, p.reported); err != nil {
-			return p.outcome, err
-		}
 	}
 	if w.Cluster == nil || len(w.Labels)+len(w.Untaint) == 0 {
 		return p.outcome, nil
@@ -134,7 +140,7 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) 
 		var u update
 		select {
 		case <-ctx.Done():
-			timeout := fmt.Errorf("%w; last status: %s", context.Cause(ctx), cmp.Or(p.shown, "none"))
+			timeout := fmt.Errorf("%w; last status: %s", context.Cause(ctx), cmp.Or(p.shown, w.describeSilence()))
 			return cmp.Or(pendingErr, timeout)
 		case <-grace:
 			return pendingErr
@@ -156,6 +162,13 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) 
 		pendingErr = u.err
 		grace = time.After(statusGrace)
 	}
+}
+
+func (w Waiter) describeSilence() string {
+	if w.Store == nil {
+		return "none, since no Node has this instance's condition"
+	}
+	return "none under " + w.Store.Prefix + ", where the node's role must be allowed to write"
 }
 
 // showsReady reports whether an update is enough to call a node ready. With a cluster, only its Node is.

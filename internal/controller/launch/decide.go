@@ -21,6 +21,10 @@ type WaitResult struct {
 	WasReady bool
 	// Unreadable is set unless the node's status could be read all along.
 	Unreadable bool
+	// ReportsElsewhere is set if nothing was heard, and the config has the node report to other places than were watched.
+	ReportsElsewhere bool
+	// MayHaveTime is set if the node is at work, and its own timeout is not known and may be longer than the wait's.
+	MayHaveTime bool
 	// Interrupted is set if the command was cancelled, for example by Ctrl-C.
 	Interrupted bool
 	// Keep is the --keep flag.
@@ -32,15 +36,17 @@ type Decision string
 
 // Only Terminate touches the instance. It and DeleteNode also delete its Node.
 const (
-	Terminate       Decision = "terminate"
-	DeleteNode      Decision = "it is terminated already"
-	KeepReady       Decision = "the node is ready"
-	KeepRequested   Decision = "--keep is set"
-	KeepInterrupted Decision = "the command was interrupted"
-	KeepNotFailed   Decision = "the node has not reported a failure"
-	KeepNotOurs     Decision = "an earlier call launched it"
-	KeepWasReady    Decision = "the node has reported ready"
-	KeepUnreadable  Decision = "its status could not be read all along"
+	Terminate            Decision = "terminate"
+	DeleteNode           Decision = "it is terminated already"
+	KeepReady            Decision = "the node is ready"
+	KeepRequested        Decision = "--keep is set"
+	KeepInterrupted      Decision = "the command was interrupted"
+	KeepNotFailed        Decision = "the node has not reported a failure"
+	KeepNotOurs          Decision = "an earlier call launched it"
+	KeepWasReady         Decision = "the node has reported ready"
+	KeepUnreadable       Decision = "its status could not be read all along"
+	KeepReportsElsewhere Decision = "its config has it report to another place than was watched"
+	KeepMayHaveTime      Decision = "it is at work, and an include that could not be read may give it more time"
 )
 
 // DecideTermination terminates an instance on evidence that its node has failed. Without that, it must be
@@ -73,8 +79,14 @@ func decideWithoutFailure(r WaitResult) Decision {
 		return KeepNotOurs
 	case r.WasReady:
 		return KeepWasReady
-	case r.Unreadable && !errors.Is(r.Err, errSuperseded):
+	case errors.Is(r.Err, errSuperseded):
+		return Terminate
+	case r.Unreadable:
 		return KeepUnreadable
+	case r.ReportsElsewhere:
+		return KeepReportsElsewhere
+	case r.MayHaveTime:
+		return KeepMayHaveTime
 	default:
 		return Terminate
 	}

@@ -37,11 +37,13 @@ func TestDecideTermination(t *testing.T) {
 		"terminated, with --keep": {WaitResult{Err: terminated, Keep: true}, KeepRequested},
 		"unknown to EC2":          {WaitResult{Err: fleet.ErrUnknown, Ours: true}, KeepNotFailed},
 
-		"timeout":                 {WaitResult{Err: timeout, Ours: true}, Terminate},
-		"timeout, and found":      {WaitResult{Err: timeout}, KeepNotOurs},
-		"timeout, and unreadable": {WaitResult{Err: timeout, Ours: true, Unreadable: true}, KeepUnreadable},
-		"timeout after ready":     {WaitResult{Err: timeout, Ours: true, WasReady: true}, KeepWasReady},
-		"timeout, with --keep":    {WaitResult{Err: timeout, Ours: true, Keep: true}, KeepRequested},
+		"timeout":                     {WaitResult{Err: timeout, Ours: true}, Terminate},
+		"timeout, and found":          {WaitResult{Err: timeout}, KeepNotOurs},
+		"timeout, and unreadable":     {WaitResult{Err: timeout, Ours: true, Unreadable: true}, KeepUnreadable},
+		"timeout, at the wrong place": {WaitResult{Err: timeout, Ours: true, ReportsElsewhere: true}, KeepReportsElsewhere},
+		"timeout that was a guess":    {WaitResult{Err: timeout, Ours: true, MayHaveTime: true}, KeepMayHaveTime},
+		"timeout after ready":         {WaitResult{Err: timeout, Ours: true, WasReady: true}, KeepWasReady},
+		"timeout, with --keep":        {WaitResult{Err: timeout, Ours: true, Keep: true}, KeepRequested},
 
 		"our second instance":              {WaitResult{Err: errSuperseded, Ours: true}, Terminate},
 		"our second instance, with --keep": {WaitResult{Err: errSuperseded, Ours: true, Keep: true}, Terminate},

@@ -112,6 +112,8 @@ func (l Launcher) OfRun(ctx context.Context, runID, cluster string, retryTimeout
 		switch {
 		case len(ours) > 0:
 			return ours, nil
+		case len(found) > 0 && found[0].Cluster == "":
+			return nil, fmt.Errorf("run %s is not in this cluster; for the one that has no cluster, leave out --cluster", runID)
 		case len(found) > 0:
 			return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster %[2]q",
 				runID, found[0].Cluster)
@@ -141,6 +143,7 @@ func (l Launcher) Look(ctx context.Context, id string) error {
 
 // Terminate terminates an instance.
 func (l Launcher) Terminate(ctx context.Context, id string) error {
+	ctx = retry.WithNotice(ctx, func(err error) { l.Note(fmt.Sprintf("retrying to terminate %s: %v", id, err)) })
 	return retry.Do(ctx, newResourceTimeout, func() error {
 		_, err := call(ctx, l.EC2.TerminateInstances, &ec2.TerminateInstancesInput{InstanceIds: []string{id}})
 		if retry.Code(err) == unknownInstance {

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -169,18 +170,18 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instanc
 // runInstance makes the request, and finds out whether the instance is new or the answer to an earlier one.
 func (l Launcher) runInstance(ctx context.Context, in *ec2.RunInstancesInput) (Instance, error) {
 	began := time.Now()
-	noted := false
+	ctx = retry.WithNotice(ctx, func(err error) { l.Note(fmt.Sprintf("retrying the launch: %v", err)) })
 	out, err := retry.Value(ctx, newResourceTimeout, func() (*ec2.RunInstancesOutput, error) {
 		out, err := call(ctx, l.EC2.RunInstances, in)
-		if !mayBeNewResource(err) {
-			return out, retry.Permanent(err)
+		if mayBeNewResource(err) {
+			return nil, retry.Transient(err)
 		}
-		if !noted {
-			noted = true
-			l.Note(fmt.Sprintf("%v; retrying for %v, in case it is new", err, newResourceTimeout))
-		}
-		return nil, retry.Transient(err)
+		return out, retry.Permanent(err)
 	})
+	if mayHaveLaunched(err) {
+		return Instance{}, fmt.Errorf("%w; EC2 may have launched an instance all the same: "+
+			"the same run id finds it, and nodebootctl terminate --run-id ends it", err)
+	}
 	if err != nil {
 		return Instance{}, err
 	}
@@ -194,6 +195,13 @@ func (l Launcher) runInstance(ctx context.Context, in *ec2.RunInstancesInput) (I
 	}
 	instance.Ours = instance.LaunchTime.IsZero() || now.Sub(instance.LaunchTime) <= time.Since(began)+launchTimeSlack
 	return instance, nil
+}
+
+// mayHaveLaunched reports whether an error of RunInstances leaves it open whether EC2 has acted.
+func mayHaveLaunched(err error) bool {
+	status := retry.Status(err)
+	refused := status >= http.StatusBadRequest && status < http.StatusInternalServerError
+	return err != nil && !refused && !slices.Contains(zonalCodes, retry.Code(err))
 }
 
 func mayBeNewResource(err error) bool {

@@ -11,8 +11,10 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // This file finds what would fail on the instance, before it costs money.
@@ -22,6 +24,8 @@ type Preview struct {
 	*config.Config
 	// Unread says, for each include that the controller could not read, why not.
 	Unread []string
+	// IsPartial is set if any include is missing from the Config, also one whose URL depends on the instance.
+	IsPartial bool
 
 	spec    Spec
 	invalid error
@@ -34,6 +38,9 @@ func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *
 	instance := &config.Instance{Planned: true, Type: s.Type, Zone: s.Zone, Region: region, Tag: s.readTag}
 	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
 		body, err := readInclude(ctx, fetcher, include)
+		if code := retry.Code(err); code == "NoSuchKey" || code == "NoSuchBucket" {
+			return nil, err
+		}
 		if err != nil {
 			p.Unread = append(p.Unread, err.Error())
 			return nil, config.ErrSkip // the node may have access that the controller lacks
@@ -41,6 +48,7 @@ func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *
 		return body, nil
 	}
 	docs, gatherErr := config.WithIncludes(ctx, u.docs, instance, read)
+	p.IsPartial = slices.ContainsFunc(docs, func(doc config.Document) bool { return doc.Unread })
 	p.Config, p.invalid = config.Merge(docs, instance)
 	if gatherErr != nil {
 		p.invalid = gatherErr
@@ -73,6 +81,19 @@ func (s Spec) readTag(key string) (string, error) {
 	return value, nil
 }
 
+// MakesNode reports whether the node will show its state on a Node.
+func (p Preview) MakesNode() bool {
+	joins := p.Join != nil && p.Join.Command == nil
+	return joins || p.Kubernetes.Credentials != nil && p.Kubernetes.Credentials.Kubeconfig != ""
+}
+
+// ReportsTo reports whether the node will write its Status under a prefix.
+func (p Preview) ReportsTo(prefix string) bool {
+	return slices.ContainsFunc(p.Report, func(r config.Reporter) bool {
+		return r.S3 != nil && bucket.Join(r.S3.URL, "") == bucket.Join(prefix, "")
+	})
+}
+
 // Check returns all that would fail the node, or keep it from reporting.
 func (p Preview) Check() error {
 	problems := []error{p.invalid}
@@ -82,7 +103,7 @@ func (p Preview) Check() error {
 	if len(p.eks.Findings) > 0 {
 		problems = append(problems, p.eks.Findings)
 	}
-	if p.eks.Incomplete != "" && len(p.Unread) == 0 {
+	if p.eks.Incomplete != "" && !p.IsPartial {
 		problems = append(problems, errors.New("join.eks is {}, and there is no NodeConfig: add one with --part"))
 	}
 	if needs := needsRole(p.Config); len(needs) > 0 && p.spec.Profile == "" {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
@@ -28,9 +29,13 @@ type Run struct {
 	Spec     Spec
 	// Timeout is how long each instance is waited for.
 	Timeout time.Duration
-	Keep    bool
-	// Show is given the last wait's outcome and error, before anything is terminated.
-	Show func(fleet.Outcome, error)
+	// TimeoutIsGuess is set if the config's own timeout is not known.
+	TimeoutIsGuess bool
+	// ReportsElsewhere is set if the config's reporters are not among what the Waiter watches.
+	ReportsElsewhere bool
+	Keep             bool
+	// OnFailure is given the node's own failure, before its instance is terminated.
+	OnFailure func(bootstrap.Event)
 }
 
 // waited is an instance, and how the wait for it ended.
@@ -41,20 +46,24 @@ type waited struct {
 }
 
 // Do finds or launches the run's instance, and waits for it. One that EC2 takes back is launched again elsewhere.
-func (r Run) Do(ctx context.Context) error {
+// The Outcome is empty if there was nothing to wait for.
+func (r Run) Do(ctx context.Context) (fleet.Outcome, error) {
 	var lost []Instance
 	for {
 		instance, err := r.findOrLaunch(ctx, lost)
 		if err != nil {
-			return err
+			return fleet.Outcome{}, err
 		}
 		w := r.follow(ctx, instance, lost)
+		if w.outcome.Error != nil {
+			r.OnFailure(*w.outcome.Error)
+		}
+		outcome, err := r.finish(ctx, w)
 		w.instance.Gone = lostForCapacity(w.err)
 		if w.instance.Gone == nil {
-			r.Show(w.outcome, w.err)
-			return r.finish(ctx, w)
+			return outcome, err
 		}
-		r.Launcher.Note(r.finish(ctx, w).Error())
+		r.Launcher.Note(err.Error())
 		lost = append(lost, w.instance)
 	}
 }
@@ -84,7 +93,8 @@ func (r Run) follow(ctx context.Context, instance Instance, left []Instance) wai
 		w, rival := r.wait(ctx, instance, left)
 		left = append(slices.Clone(left), instance)
 		if errors.Is(w.err, errSuperseded) {
-			r.Launcher.Note(r.finish(ctx, w).Error())
+			_, err := r.finish(ctx, w)
+			r.Launcher.Note(err.Error())
 			instance = rival
 			continue
 		}
@@ -181,36 +191,41 @@ func (r Run) awaitRival(ctx context.Context, ours Instance, left []Instance) Ins
 	return Instance{}
 }
 
-// finish acts on the decision about an instance. It returns the wait's error, with what became of the instance.
-func (r Run) finish(ctx context.Context, w waited) error {
+// finish acts on the decision about an instance. It returns how the wait has ended, with what became of the instance.
+func (r Run) finish(ctx context.Context, w waited) (fleet.Outcome, error) {
+	outcome := w.outcome
+	heard := outcome.State != ""
 	decision := DecideTermination(WaitResult{
-		Err:         w.err,
-		Ours:        w.instance.Ours,
-		WasReady:    w.outcome.WasReady,
-		Unreadable:  w.outcome.Unreadable != nil,
-		Interrupted: ctx.Err() != nil,
-		Keep:        r.Keep,
+		Err:              w.err,
+		Ours:             w.instance.Ours,
+		WasReady:         outcome.WasReady,
+		Unreadable:       outcome.Unreadable != nil,
+		ReportsElsewhere: r.ReportsElsewhere && !heard,
+		MayHaveTime:      r.TimeoutIsGuess && heard,
+		Interrupted:      ctx.Err() != nil,
+		Keep:             r.Keep,
 	})
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
 	id := w.instance.ID
 	switch decision {
 	case KeepReady, KeepRequested:
-		return w.err
+		return outcome, w.err
 	case Terminate:
 		r.Launcher.Note("terminating " + id)
 		if err := r.Launcher.Terminate(ctx, id); err != nil {
-			return errors.Join(w.err, fmt.Errorf("%s is still running: %w", id, err))
+			return outcome, errors.Join(w.err, fmt.Errorf("%s is still running: %w", id, err))
 		}
-		return errors.Join(w.err, r.deleteNode(ctx, w.outcome))
+		outcome.Gone = "terminated"
+		return outcome, errors.Join(w.err, r.deleteNode(ctx, outcome))
 	case DeleteNode:
-		return errors.Join(w.err, r.deleteNode(ctx, w.outcome))
+		return outcome, errors.Join(w.err, r.deleteNode(ctx, outcome))
 	case KeepInterrupted:
-		return fmt.Errorf("interrupted: %s was not terminated, and the same run id finds it again", id)
+		return outcome, fmt.Errorf("interrupted: %s was not terminated, and the same run id finds it again", id)
 	case KeepUnreadable:
-		return fmt.Errorf("%w; %s was not terminated: %w", w.err, id, w.outcome.Unreadable)
+		return outcome, fmt.Errorf("%w; %s was not terminated: %w", w.err, id, outcome.Unreadable)
 	default:
-		return fmt.Errorf("%w; %s was not terminated: %s", w.err, id, decision)
+		return outcome, fmt.Errorf("%w; %s was not terminated: %s", w.err, id, decision)
 	}
 }
 

@@ -41,7 +41,15 @@ func (h *lifecycleHook) transition(ctx context.Context, status bootstrap.Status)
 	if status.State == bootstrap.Warm {
 		return "Warmed", nil // even if the target has changed since: that transition is for the next run to complete
 	}
+	if status.State == bootstrap.Failed {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Second)
+		defer cancel()
+	}
 	target, err := h.env.Machine.LifecycleTarget(ctx)
+	if status.State == bootstrap.Failed {
+		err = nil // ABANDON is the answer to every launch, and the metadata service may be why the node has failed
+	}
 	target, _, _ = strings.Cut(cmp.Or(target, inService), ":")
 	return target, err
 }

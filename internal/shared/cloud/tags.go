@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// describeTimeout is short, since a subnet may have no route to EC2's API. It leaves room for a late role.
-	describeTimeout = retry.AccessTimeout + 5*time.Second
+	// unreachableTimeout is short, since a subnet may have no route to EC2's API.
+	unreachableTimeout = 10 * time.Second
 	// describedFor is how long the answer is used, since a config is read several times in a row.
 	describedFor = time.Minute
 )
@@ -61,7 +61,7 @@ func (m *Machine) describedTag(ctx context.Context, key string) (string, error) 
 	defer m.describedMu.Unlock()
 	if m.described == nil || time.Since(m.described.at) > describedFor {
 		tags, err := m.describeTags(ctx)
-		if ctx.Err() != nil {
+		if ctx.Err() != nil && retry.Status(err) == 0 {
 			return "", m.unavailable("the tag "+key, context.Cause(ctx))
 		}
 		m.described = &describedTags{tags: tags, err: err, at: time.Now()}
@@ -94,9 +94,16 @@ func (m *Machine) describeTags(ctx context.Context) (map[string]string, error) {
 		header:  http.Header{"Content-Type": {"application/x-www-form-urlencoded"}},
 		body:    []byte(query.Encode()),
 	}
-	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
-	defer cancel()
-	body, err := retry.Value(ctx, retry.AccessTimeout, func() ([]byte, error) { return m.callAWS(ctx, call) })
+	began := time.Now()
+	body, err := retry.Value(ctx, retry.DefaultTimeout, func() ([]byte, error) {
+		ctx, cancel := context.WithTimeout(ctx, unreachableTimeout)
+		defer cancel()
+		body, err := m.callAWS(ctx, call)
+		if retry.Status(err) == 0 && time.Since(began) >= unreachableTimeout {
+			err = retry.Permanent(err)
+		}
+		return body, err
+	})
 	if err != nil {
 		return nil, err
 	}

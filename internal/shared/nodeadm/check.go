@@ -1,6 +1,7 @@
 package nodeadm
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -45,13 +46,15 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 	}
 	if usesEKS && refusesSwap(cfg.Host, merged) {
 		verdict.Findings = append(verdict.Findings, config.Finding{
-			File: inputs[len(inputs)-1].Name,
+			File: inputs[max(0, slices.IndexFunc(inputs, hasSwap))].Name,
 			Message: "host.swap with join.eks: the kubelet refuses to start on a machine with swap, " +
 				"unless a NodeConfig sets kubelet.config.failSwapOn: false",
 		})
 	}
 	return verdict
 }
+
+func hasSwap(input Input) bool { return bytes.Contains(input.Data, []byte("swap:")) }
 
 func refusesSwap(host config.Host, merged Merged) bool {
 	return host.Swap != nil && !merged.allowsSwap() && !slices.ContainsFunc(host.Files, allowsSwap)
