@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 )
@@ -152,6 +153,12 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err != nil {
 		return err
 	}
+	return f.launch(cmd, launcher, waiter, preview)
+}
+
+func (f *launchFlags) launch(
+	cmd *cobra.Command, launcher launch.Launcher, waiter fleet.Waiter, preview launch.Preview,
+) error {
 	isHeard := waiter.Store != nil && preview.ReportsTo(f.wait.status) || waiter.Cluster != nil && preview.MakesNode()
 	if !isHeard {
 		note("warning: the config does not report to what is watched, so the image's own config must")
@@ -166,7 +173,7 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 		Keep:             f.keep,
 		OnFailure:        showFailure,
 	}
-	outcome, err := run.Do(ctx)
+	outcome, err := run.Do(cmd.Context())
 	if outcome.InstanceID != "" {
 		f.wait.print(cmd, outcome, err)
 	}

@@ -48,7 +48,8 @@ func TestALostDiskIsReplacedOnlyByARetryOnceTheNodeHasJoined(t *testing.T) {
 		"a boot after the join":                  {applied(Env{}), true, true},
 		"a boot of a node that has been ready":   {applied(Env{EverReady: true}), false, true},
 		"a boot after a failure after the join":  {applied(Env{JustLoaded: true}), true, true},
-		"a retry":                                {applied(Env{EverReady: true, JustLoaded: true, Retried: true}), true, false},
+
+		"a retry": {applied(Env{EverReady: true, JustLoaded: true, Retried: true}), true, false},
 	} {
 		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a"}, tc.joined); got != tc.want {
 			t.Errorf("%s, storage: got %t, want %t", name, got, tc.want)

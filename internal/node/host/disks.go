@@ -26,7 +26,7 @@ type disk struct {
 	kind, label, uuid string
 	// notBlank says why it must not be formatted, such as "has partitions".
 	notBlank string
-	// onlyIfOurs marks one that is not of the kind that was asked for. It is used if it has our label, and never formatted.
+	// onlyIfOurs marks one of another kind than was asked for. It is used if it has our label, and never formatted.
 	onlyIfOurs bool
 	// checkErr is set when it could not be checked, which also rules out formatting it.
 	checkErr error

@@ -83,7 +83,8 @@ func TestWhatTheFirstReleaseMadeOnXensInstanceStoreIsStillFound(t *testing.T) {
 	}
 	disks[0].kind = "swap"
 	disks[0].label = swapLabel
-	if plan := planSwap(disks, config.Swap{Device: config.Unused}, gib, true); plan.disk.path != "/dev/xvdb" || plan.format {
+	plan := planSwap(disks, config.Swap{Device: config.Unused}, gib, true)
+	if plan.disk.path != "/dev/xvdb" || plan.format {
 		t.Errorf("got %+v, want /dev/xvdb as it is", plan)
 	}
 }

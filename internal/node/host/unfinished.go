@@ -108,7 +108,7 @@ func (v volume) isUsable(ctx context.Context, disks []disk) bool {
 	_ = readOnly.mountAside(ctx, disks, disks[0].kind, func(top string) error { // what does not mount has none
 		names, err := namesIn(top)
 		hasFiles = err != nil || planCopy(names) != copyAll
-		return nil
+		return err
 	})
 	return hasFiles
 }
