@@ -54,6 +54,13 @@ func (c *Config) UsesAWS() bool {
 	return uses
 }
 
+// UsesAutoScaling reports whether the config has an autoscaling reporter, even one that is off.
+func (c *Config) UsesAutoScaling() bool {
+	uses := false
+	c.tree.walk("", func(path string, _ *node) { uses = uses || path == ".report.autoscaling.hook" })
+	return uses
+}
+
 // json writes every scalar as a string, and those for which hide says so as REDACTED. hide may be nil.
 func (n *node) json(path string, hide func(path string, n *node) bool) json.RawMessage {
 	if hide != nil && hide(path, n) {

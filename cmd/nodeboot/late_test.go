@@ -138,6 +138,15 @@ func TestALateTargetLifecycleStateIsWaitedFor(t *testing.T) {
 	hook.are(t, "CONTINUE")
 }
 
+func TestAWarmInstanceDoesNotJoinWhileItsReporterIsOff(t *testing.T) {
+	n := newTrial(t, "join: {command: [sh, -c, echo join >>$TRACE]}")
+	withReporter(n, "autoscaling: {group: $(tag.group), hook: h}")
+	n.Instance.Set("meta-data/tags/instance/another", "")
+	n.Instance.Set(targetState, "Warmed:Stopped")
+	contains(t, n.exits(3, "run"), "a reporter is off")
+	n.ran("")
+}
+
 func TestAReusedInstanceCompletesItsHookAgain(t *testing.T) {
 	n := newTrial(t, "")
 	withReporter(n, "autoscaling: {group: g, hook: h}")
@@ -159,8 +168,15 @@ func TestAPlainRebootFindsNoHookWaitingAndSaysNothing(t *testing.T) {
 	mockQueryAPIs(n, 0)
 	n.exits(0, "run")
 	n.reboot("second")
-	refuseWhile(n, http.StatusBadRequest, "ValidationError", func(*http.Request) bool { return true })
+	var attempts atomic.Int64
+	refuseWhile(n, http.StatusBadRequest, "ValidationError", func(r *http.Request) bool {
+		if r.FormValue("Action") == "CompleteLifecycleAction" {
+			attempts.Add(1)
+		}
+		return true
+	})
 	omits(t, n.exits(0, "run")+n.exits(0, "update"), "autoscaling")
+	checkEqual(t, "attempts", attempts.Load(), 2)
 }
 
 func TestAThrottledHeartbeatIsRetried(t *testing.T) {

@@ -112,18 +112,22 @@ func TestTwoCallersAtOnceGetTheSameInstance(t *testing.T) {
 	wantSeen(t, ec2, "[running]")
 }
 
-func TestACallerGivesUpItsOwnSecondInstance(t *testing.T) {
-	t.Parallel()
-	for name, hiddenFor := range map[string]int{"seen at once": 1, "seen during the wait": 2} {
-		t.Run(name, func(t *testing.T) {
-			a, ec2 := start(t)
-			ec2.add("running")
-			a.report(ready("i-0"))
-			ec2.change(func(s *ec2State) { s.hidden = hiddenFor })
-			contains(t, a.exits(0, launchLine+"--json", "terminating i-1"), `"instance-id":"i-0"`)
-			wantSeen(t, ec2, "[running terminated]")
-		})
-	}
+func TestALaunchThatDoublesAnInstanceIsTakenBackAtOnce(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("running")
+	a.report(ready("i-0"))
+	ec2.change(func(s *ec2State) { s.hidden = 1 })
+	contains(t, a.exits(0, launchLine+"--json", "terminating i-1"), `"instance-id":"i-0"`)
+	wantSeen(t, ec2, "[running terminated]")
+}
+
+func TestASecondInstanceThatShowsOnlyLaterIsNamed(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("running")
+	a.report(ready("i-1"))
+	ec2.change(func(s *ec2State) { s.hidden = 2 })
+	contains(t, a.exits(0, launchLine, "warning: i-0 has the same run id"), "i-1")
+	wantSeen(t, ec2, "[running running]")
 }
 
 func TestAnotherCallersSecondInstanceIsOnlyNamed(t *testing.T) {

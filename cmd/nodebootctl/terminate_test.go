@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -100,6 +102,49 @@ func TestAnInstanceFoundByItsClientTokenIsNotOurs(t *testing.T) {
 		s.hidden = 100
 	})
 	a.exits(1, launchLine+"--timeout 1s", "an earlier call launched it")
+	wantSeen(t, ec2, "[running]")
+}
+
+func TestAnInstanceFromWhileWeWereRefusedIsNotOurs(t *testing.T) {
+	a, ec2 := start(t)
+	a.exits(1, launchLine+"--timeout 1s --keep")
+	ec2.change(func(s *ec2State) { s.hidden = 100 })
+	// The other caller launches at the time of our first request, and ours are refused for longer than the slack.
+	first := sync.OnceValue(func() time.Time {
+		ec2.change(func(s *ec2State) { s.instances[0].launched = time.Now() })
+		return time.Now()
+	})
+	a.Guard(func(w http.ResponseWriter, r *http.Request) bool {
+		isLaunch := r.ParseForm() == nil && r.PostForm.Get("Action") == "RunInstances"
+		throttled := isLaunch && time.Since(first()) < 5*time.Second
+		if throttled {
+			const body = "<Response><Errors><Error><Code>RequestLimitExceeded</Code></Error></Errors></Response>"
+			http.Error(w, body, http.StatusServiceUnavailable)
+		}
+		return throttled
+	})
+	a.exits(1, launchLine+"--timeout 1s", "an earlier call launched it")
+	wantSeen(t, ec2, "[running]")
+}
+
+func TestAnInstanceIsKeptIfTheAPIServerHasFallenSilent(t *testing.T) {
+	a, ec2 := start(t)
+	var lists atomic.Int64
+	a.Hook("/api/v1/nodes", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.URL.Query().Has("watch") {
+			_ = http.NewResponseController(w).Flush()
+		} else if lists.Add(1) == 1 {
+			fmt.Fprint(w, `{"apiVersion": "v1", "kind": "NodeList", "items": []}`)
+			return
+		}
+		<-r.Context().Done()
+	})
+	a.write("node.yaml", header)
+	a.write("kubeconfig", `clusters: [{name: a, cluster: {server: "`+a.S3+`"}}]
+contexts: [{name: a, context: {cluster: a}}]
+current-context: a`)
+	a.exits(1, launchLine+"--kubeconfig kubeconfig --skip-checks --timeout 3s", "the Node could not be read")
 	wantSeen(t, ec2, "[running]")
 }
 

@@ -133,7 +133,8 @@ func (t *tick) restore(ctx context.Context) (err error) {
 func (t *tick) reportToNewReporters() {
 	s := t.session
 	record := s.journal.Record()
-	isSettled := lifecycle.IsReadyOrFailed(record.State) && record.Boot == s.boot && !record.Busy
+	hasResult := lifecycle.IsReadyOrFailed(record.State) || record.State == bootstrap.Warm
+	isSettled := hasResult && record.Boot == s.boot && !record.Busy
 	if !isSettled || maps.Equal(s.loader.Tags(), record.Tags) {
 		return
 	}

@@ -60,11 +60,11 @@ func (s *Snapshot) revealRecent(ctx context.Context, text config.Text) (string, 
 // ReportEnv returns what the config's reporters need, except for a way to collect evidence.
 func (s *Snapshot) ReportEnv() report.Env {
 	return report.Env{
-		HTTP:       s.Transport.Client(),
-		Machine:    s.Machine,
-		Root:       s.Root,
-		Reveal:     s.revealRecent,
-		RevealAnew: s.Reveal,
+		HTTP:           s.Transport.Client(),
+		Machine:        s.Machine,
+		Root:           s.Root,
+		Reveal:         s.revealRecent,
+		RevealUncached: s.Reveal,
 	}
 }
 

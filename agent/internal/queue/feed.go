@@ -16,8 +16,9 @@ const progressPause = time.Second
 
 // feed sends progress to one receiver, one report at a time and always the newest.
 type feed struct {
-	target report.Target
-	newest chan bootstrap.Status
+	target  report.Target
+	started time.Time
+	newest  chan bootstrap.Status
 	// quit lets the report that is under way finish, and abort does not.
 	quit    context.CancelFunc
 	abort   context.CancelFunc
@@ -31,6 +32,7 @@ func startFeed(ctx context.Context, target report.Target) *feed {
 	waiting, quit := context.WithCancel(sending)
 	f := &feed{
 		target:  target,
+		started: time.Now(),
 		newest:  make(chan bootstrap.Status, 1),
 		quit:    quit,
 		abort:   abort,
@@ -60,7 +62,7 @@ func (f *feed) deliver(sending, waiting context.Context, status bootstrap.Status
 		if mayStillArrive(err) {
 			f.unanswered.Store(true)
 		}
-		mayPass := retry.IsTransient(err) || retry.IsDenied(err)
+		mayPass := retry.IsTransient(err) || retry.IsDenied(err) && time.Since(f.started) < retry.AccessTimeout
 		if !f.target.Heartbeats || !mayPass || backoff.Wait(waiting) != nil {
 			return
 		}

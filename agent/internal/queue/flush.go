@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -102,6 +103,8 @@ type delivery struct {
 	retryTimeout time.Duration
 	// unanswered is set if an earlier request may still arrive after ours.
 	unanswered bool
+	// isRepeat is set if the receiver has had this answer on an earlier boot.
+	isRepeat bool
 }
 
 func (d *delivery) run(ctx context.Context) {
@@ -145,13 +148,24 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 			return dedupKey, report.ErrNotSent
 		}
 	}
-	return dedupKey, retry.Do(ctx, d.retryTimeout, func() error {
+	d.isRepeat = dedupKey != "" && subjectOf(dedupKey) == subjectOf(d.lastAnswer())
+	retryTimeout := d.retryTimeout
+	if d.isRepeat {
+		retryTimeout = 0 // most often nothing is waiting for it, and the ticks are the retry
+	}
+	return dedupKey, retry.Do(ctx, retryTimeout, func() error {
 		err := send(ctx, d.target, status)
 		if mayStillArrive(err) {
 			d.unanswered = true
 		}
 		return err
 	})
+}
+
+// subjectOf returns a dedup key without the boot that it may end in.
+func subjectOf(dedupKey string) string {
+	subject, _, _ := strings.Cut(dedupKey, " ")
+	return subject
 }
 
 // lastAnswer returns the dedup key of the last result that the receiver was given, or "".
@@ -168,7 +182,7 @@ func (d *delivery) logResult(err error, status bootstrap.Status, isResend bool) 
 		log.Debug(fmt.Sprintf("reported %s to %s again", status.State, name))
 	case err == nil:
 		log.Info(fmt.Sprintf("reported %s to %s", status.State, name))
-	case errors.Is(err, report.ErrNotWaiting) && d.lastAnswer() != "": // as after any reboot
+	case errors.Is(err, report.ErrNotWaiting) && d.isRepeat: // as after any reboot
 		log.Debug(fmt.Sprintf("%s: %v", name, err))
 		return isRefusal(err)
 	case isRefusal(err):

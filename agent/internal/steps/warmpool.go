@@ -3,11 +3,9 @@ package steps
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
@@ -24,7 +22,7 @@ const (
 var warmPoolKind = kind{steps: warmPoolSteps}
 
 func warmPoolSteps(env *Env) []*Step {
-	if !slices.ContainsFunc(env.Config.Report, func(r config.Reporter) bool { return r.AutoScaling != nil }) {
+	if !env.Config.UsesAutoScaling() {
 		return nil
 	}
 	return []*Step{{

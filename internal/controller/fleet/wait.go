@@ -63,6 +63,9 @@ func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
 	p := w.newProgress(instanceID)
 	err := w.watch(ctx, p)
 	p.outcome.Unreadable = p.unreadable()
+	if errors.Is(err, ErrTimeout) && w.Cluster != nil && p.outcome.Unreadable == nil {
+		p.outcome.Unreadable = w.lookAtClusterAgain(ctx, p)
+	}
 	if err == nil && w.Look != nil {
 		err = w.confirmRunning(ctx, instanceID, p.reported)
 	}
@@ -82,6 +85,18 @@ func (w Waiter) Wait(ctx context.Context, instanceID string) (Outcome, error) {
 		return p.outcome, fmt.Errorf("label and untaint the Node %s: %w", p.outcome.NodeName, err)
 	}
 	return p.outcome, nil
+}
+
+// lookAtClusterAgain is for after a timeout, since a watch whose server has fallen silent looks like one without news.
+func (w Waiter) lookAtClusterAgain(ctx context.Context, p *progress) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), confirmTimeout)
+	defer cancel()
+	seen, err := kube.SightInstance(ctx, w.Cluster, p.outcome.InstanceID)
+	if err != nil {
+		return fmt.Errorf("%s could not be read at the end: %w", fromCluster, err)
+	}
+	p.apply(sightingUpdate(seen))
+	return nil
 }
 
 // watch listens to all sources until one ends the wait.

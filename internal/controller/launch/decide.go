@@ -8,9 +8,6 @@ import (
 
 // This file decides which instances are terminated. It does no I/O.
 
-// errSuperseded ends the wait for an instance when an older one of the same run turns up.
-var errSuperseded = errors.New("another caller has launched an instance for this run")
-
 // WaitResult is how the wait for an instance ended.
 type WaitResult struct {
 	// Err is the wait's error, and nil for a node that is ready.
@@ -50,7 +47,7 @@ const (
 )
 
 // DecideTermination terminates an instance on evidence that its node has failed. Without that, it must be
-// this process's own, and either have run out of time in plain view, or be a second one for the same run.
+// this process's own, and have run out of time while its status could be read.
 func DecideTermination(r WaitResult) Decision {
 	gone, isGone := errors.AsType[*fleet.Gone](r.Err)
 	switch {
@@ -58,8 +55,6 @@ func DecideTermination(r WaitResult) Decision {
 		return KeepReady
 	case r.Interrupted:
 		return KeepInterrupted
-	case errors.Is(r.Err, errSuperseded):
-		return decideWithoutFailure(r)
 	case r.Keep:
 		return KeepRequested
 	case errors.Is(r.Err, fleet.ErrFailed):
@@ -67,20 +62,18 @@ func DecideTermination(r WaitResult) Decision {
 	case isGone && gone.IsTerminated():
 		return DeleteNode
 	case errors.Is(r.Err, fleet.ErrTimeout):
-		return decideWithoutFailure(r)
+		return decideAfterTimeout(r)
 	default:
 		return KeepNotFailed
 	}
 }
 
-func decideWithoutFailure(r WaitResult) Decision {
+func decideAfterTimeout(r WaitResult) Decision {
 	switch {
 	case !r.Ours:
 		return KeepNotOurs
 	case r.WasReady:
 		return KeepWasReady
-	case errors.Is(r.Err, errSuperseded):
-		return Terminate
 	case r.Unreadable:
 		return KeepUnreadable
 	case r.ReportsElsewhere:
@@ -92,14 +85,16 @@ func decideWithoutFailure(r WaitResult) Decision {
 	}
 }
 
-// lostForCapacity returns the cause if EC2 has terminated an instance because its zone ran out, and otherwise nil.
-func lostForCapacity(err error) *fleet.Gone {
-	gone, isGone := errors.AsType[*fleet.Gone](err)
-	if !isGone || !gone.IsTerminated() {
-		return nil
+// isSurplus reports whether an instance that was launched a moment ago only doubles another of its run.
+// Of two callers, only the one with the newer instance finds that.
+func isSurplus(launched, other Instance, otherRuns, keep bool) bool {
+	return launched.Ours && otherRuns && !keep && byAge(other, launched) < 0
+}
+
+// lostForCapacity reports whether EC2 has terminated an instance because its zone ran out. gone may be nil.
+func lostForCapacity(gone *fleet.Gone) bool {
+	if gone == nil || !gone.IsTerminated() {
+		return false
 	}
-	if gone.Code == "Server.InsufficientInstanceCapacity" || gone.Code == "Server.SpotInstanceTermination" {
-		return gone
-	}
-	return nil
+	return gone.Code == "Server.InsufficientInstanceCapacity" || gone.Code == "Server.SpotInstanceTermination"
 }

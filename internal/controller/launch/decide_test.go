@@ -45,16 +45,34 @@ func TestDecideTermination(t *testing.T) {
 		"timeout after ready":         {WaitResult{Err: timeout, Ours: true, WasReady: true}, KeepWasReady},
 		"timeout, with --keep":        {WaitResult{Err: timeout, Ours: true, Keep: true}, KeepRequested},
 
-		"our second instance":              {WaitResult{Err: errSuperseded, Ours: true}, Terminate},
-		"our second instance, with --keep": {WaitResult{Err: errSuperseded, Ours: true, Keep: true}, Terminate},
-		"our second instance, but ready":   {WaitResult{Err: errSuperseded, Ours: true, WasReady: true}, KeepWasReady},
-		"another's second instance":        {WaitResult{Err: errSuperseded}, KeepNotOurs},
-
 		"controller error":             {WaitResult{Err: refused, Ours: true}, KeepNotFailed},
 		"controller error after ready": {WaitResult{Err: refused, Ours: true, WasReady: true}, KeepNotFailed},
 	} {
 		if got := DecideTermination(tc.result); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+	}
+}
+
+func TestIsSurplus(t *testing.T) {
+	var (
+		ours  = Instance{ID: "i-2", LaunchTime: time.Unix(2, 0), Ours: true}
+		found = Instance{ID: "i-2", LaunchTime: time.Unix(2, 0)}
+		older = Instance{ID: "i-1", LaunchTime: time.Unix(1, 0)}
+		newer = Instance{ID: "i-3", LaunchTime: time.Unix(3, 0)}
+	)
+	for name, tc := range map[string]struct {
+		launched, other       Instance
+		otherRuns, keep, want bool
+	}{
+		"ours, beside an older one": {launched: ours, other: older, otherRuns: true, want: true},
+		"the other is newer":        {launched: ours, other: newer, otherRuns: true},
+		"the other has ended":       {launched: ours, other: older},
+		"with --keep":               {launched: ours, other: older, otherRuns: true, keep: true},
+		"not ours":                  {launched: found, other: older, otherRuns: true},
+	} {
+		if got := isSurplus(tc.launched, tc.other, tc.otherRuns, tc.keep); got != tc.want {
+			t.Errorf("%s: got %t, want %t", name, got, tc.want)
 		}
 	}
 }

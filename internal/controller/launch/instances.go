@@ -122,7 +122,7 @@ func (l Launcher) OfRun(ctx context.Context, runID, cluster string, retryTimeout
 	})
 }
 
-// Look is a fleet.Waiter's.
+// Look asks once whether an instance runs. It returns nil if so, and otherwise a *fleet.Gone or fleet.ErrUnknown.
 func (l Launcher) Look(ctx context.Context, id string) error {
 	out, err := l.EC2.DescribeInstances(ctx, &ec2.DescribeInstancesInput{InstanceIds: []string{id}})
 	if retry.Code(err) == unknownInstance {

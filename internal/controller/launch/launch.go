@@ -102,8 +102,9 @@ func (l Launcher) withRootDevice(ctx context.Context, s Spec) (Spec, error) {
 }
 
 // launch launches an instance into the first subnet that has capacity.
-// lost are the run's instances that EC2 has taken back, whose subnets have none.
-func (l Launcher) launch(ctx context.Context, s Spec, lost []Instance) (Instance, error) {
+// Of the run's instances that have ended, those that EC2 has taken back show that their subnets have none.
+func (l Launcher) launch(ctx context.Context, s Spec, ended []Instance) (Instance, error) {
+	lost := slices.DeleteFunc(slices.Clone(ended), func(i Instance) bool { return !lostForCapacity(i.Gone) })
 	s, err := l.withRootDevice(ctx, s)
 	if err != nil {
 		return Instance{}, err
@@ -169,16 +170,27 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instanc
 
 // runInstance makes the request, and finds out whether the instance is new or the answer to an earlier one.
 func (l Launcher) runInstance(ctx context.Context, in *ec2.RunInstancesInput) (Instance, error) {
-	began := time.Now()
+	// began is the start of the first attempt that EC2 may have acted on.
+	var began time.Time
+	attempt := func(ctx context.Context, in *ec2.RunInstancesInput, _ ...func(*ec2.Options)) (
+		*ec2.RunInstancesOutput, error,
+	) {
+		start := time.Now()
+		out, err := l.EC2.RunInstances(ctx, in)
+		if err == nil || mayHaveLaunched(transport.AWSError(err)) {
+			began = cmp.Or(began, start)
+		}
+		return out, err
+	}
 	ctx = retry.WithNotice(ctx, func(err error) { l.Note(fmt.Sprintf("retrying the launch: %v", err)) })
 	out, err := retry.Value(ctx, newResourceTimeout, func() (*ec2.RunInstancesOutput, error) {
-		out, err := call(ctx, l.EC2.RunInstances, in)
+		out, err := call(ctx, attempt, in)
 		if mayBeNewResource(err) {
 			return nil, retry.Transient(err)
 		}
 		return out, retry.Permanent(err)
 	})
-	if mayHaveLaunched(err) {
+	if err != nil && !began.IsZero() {
 		return Instance{}, fmt.Errorf("%w; EC2 may have launched an instance all the same: "+
 			"the same run id finds it, and nodebootctl terminate --run-id ends it", err)
 	}
@@ -201,7 +213,8 @@ func (l Launcher) runInstance(ctx context.Context, in *ec2.RunInstancesInput) (I
 func mayHaveLaunched(err error) bool {
 	status := retry.Status(err)
 	refused := status >= http.StatusBadRequest && status < http.StatusInternalServerError
-	return err != nil && !refused && !slices.Contains(zonalCodes, retry.Code(err))
+	throttled := retry.Code(err) == "RequestLimitExceeded"
+	return !refused && !throttled && !slices.Contains(zonalCodes, retry.Code(err))
 }
 
 func mayBeNewResource(err error) bool {

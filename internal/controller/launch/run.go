@@ -6,18 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 const (
-	// rivalWindow is how long after a launch another caller's instance may take to show.
-	rivalWindow = time.Minute
-	rivalPause  = 3 * time.Second
+	// searchTimeout bounds a search for more instances of the run, which nothing depends on.
+	searchTimeout = 5 * time.Second
 	// endTimeout bounds the termination of an instance and the deletion of its Node.
 	endTimeout = time.Minute
 )
@@ -48,74 +45,76 @@ type waited struct {
 // Do finds or launches the run's instance, and waits for it. One that EC2 takes back is launched again elsewhere.
 // The Outcome is empty if there was nothing to wait for.
 func (r Run) Do(ctx context.Context) (fleet.Outcome, error) {
-	var lost []Instance
+	var ended []Instance
 	for {
-		instance, err := r.findOrLaunch(ctx, lost)
+		instance, err := r.findOrLaunch(ctx, ended)
 		if err != nil {
 			return fleet.Outcome{}, err
 		}
-		w := r.follow(ctx, instance, lost)
+		w := r.wait(ctx, instance)
 		if w.outcome.Error != nil {
 			r.OnFailure(*w.outcome.Error)
 		}
 		outcome, err := r.finish(ctx, w)
-		w.instance.Gone = lostForCapacity(w.err)
-		if w.instance.Gone == nil {
+		instance.Gone, _ = errors.AsType[*fleet.Gone](w.err)
+		ended = append(ended, instance)
+		others := r.searchOthers(ctx, ended)
+		goesOn := lostForCapacity(instance.Gone) || instance.Gone != nil && len(others) > 0
+		if !goesOn {
+			r.warnOf(others)
 			return outcome, err
 		}
 		r.Launcher.Note(err.Error())
-		lost = append(lost, w.instance)
 	}
 }
 
-func (r Run) findOrLaunch(ctx context.Context, lost []Instance) (Instance, error) {
-	found, err := r.runningBut(ctx, lost)
+// findOrLaunch returns the instance to wait for. ended are those that this call has waited for in vain.
+func (r Run) findOrLaunch(ctx context.Context, ended []Instance) (Instance, error) {
+	found, err := r.runningExcept(ctx, ended)
 	if err != nil {
 		return Instance{}, err
 	}
-	if len(found) == 0 {
-		return r.Launcher.launch(ctx, r.Spec, lost)
+	if len(found) > 0 {
+		return found[0], nil
 	}
-	return found[0], nil
+	launched, err := r.Launcher.launch(ctx, r.Spec, ended)
+	if err != nil {
+		return Instance{}, err
+	}
+	return r.yieldToOlder(ctx, launched, ended)
 }
 
-// runningBut leaves out some instances, which a search by tag may show as running for a while after their end.
-func (r Run) runningBut(ctx context.Context, known []Instance) ([]Instance, error) {
+// yieldToOlder takes a launch back at once if the run turns out to have had an instance already.
+func (r Run) yieldToOlder(ctx context.Context, launched Instance, ended []Instance) (Instance, error) {
+	others := r.searchOthers(ctx, append(slices.Clone(ended), launched))
+	if len(others) == 0 {
+		return launched, nil
+	}
+	other := others[0]
+	otherRuns := r.Launcher.Look(ctx, other.ID) == nil // the search may be behind
+	if !isSurplus(launched, other, otherRuns, r.Keep) {
+		return launched, nil
+	}
+	r.Launcher.Note(fmt.Sprintf("terminating %s, launched just now: the run has %s already", launched.ID, other.ID))
+	if err := r.Launcher.Terminate(ctx, launched.ID); err != nil {
+		return Instance{}, fmt.Errorf("%s is still running beside %s: %w", launched.ID, other.ID, err)
+	}
+	return other, nil
+}
+
+// runningExcept leaves out some instances, which a search by tag may show as running for a while after their end.
+func (r Run) runningExcept(ctx context.Context, known []Instance) ([]Instance, error) {
 	found, err := r.Launcher.running(ctx, r.Spec)
 	return slices.DeleteFunc(found, func(i Instance) bool {
 		return slices.ContainsFunc(known, func(k Instance) bool { return k.ID == i.ID })
 	}), err
 }
 
-// follow waits for an instance, and goes on to another of the same run if that takes its place.
-func (r Run) follow(ctx context.Context, instance Instance, left []Instance) waited {
-	for {
-		w, rival := r.wait(ctx, instance, left)
-		left = append(slices.Clone(left), instance)
-		if errors.Is(w.err, errSuperseded) {
-			_, err := r.finish(ctx, w)
-			r.Launcher.Note(err.Error())
-			instance = rival
-			continue
-		}
-		_, isGone := errors.AsType[*fleet.Gone](w.err)
-		if w.err != nil && !isGone {
-			return w
-		}
-		others := r.others(ctx, left)
-		if w.err == nil || len(others) == 0 {
-			r.warnOf(others)
-			return w
-		}
-		instance = others[0]
-	}
-}
-
-// others makes a short search for more instances of the run. One that fails finds none.
-func (r Run) others(ctx context.Context, known []Instance) []Instance {
-	ctx, cancel := context.WithTimeout(ctx, 2*rivalPause)
+// searchOthers makes a short search for more instances of the run. One that fails finds none.
+func (r Run) searchOthers(ctx context.Context, known []Instance) []Instance {
+	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	found, _ := r.runningBut(ctx, known)
+	found, _ := r.runningExcept(ctx, known)
 	return found
 }
 
@@ -125,35 +124,13 @@ func (r Run) warnOf(others []Instance) {
 	}
 }
 
-// wait waits for one instance. If that ends with errSuperseded, rival is the instance that takes its place.
-func (r Run) wait(ctx context.Context, instance Instance, left []Instance) (w waited, rival Instance) {
-	w.instance = instance
-	w.outcome.InstanceID = instance.ID
+func (r Run) wait(ctx context.Context, instance Instance) waited {
 	r.Launcher.Note(r.introduce(instance))
-	if instance.Ours {
-		rival = r.rivalOf(ctx, instance, left)
-	}
-	if rival.ID != "" {
-		w.err = errSuperseded
-		return w, rival
-	}
 	ctx, cancel := fleet.WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	ctx, supersede := context.WithCancelCause(ctx)
-	var search sync.WaitGroup
-	if instance.Ours {
-		search.Go(func() {
-			rival = r.awaitRival(ctx, instance, left)
-			if rival.ID != "" {
-				supersede(errSuperseded)
-			}
-		})
-	}
-	w.outcome, w.err = r.Waiter.Wait(ctx, instance.ID)
-	w.outcome.Address = cmp.Or(instance.IP, w.outcome.Address)
-	supersede(nil)
-	search.Wait()
-	return w, rival
+	outcome, err := r.Waiter.Wait(ctx, instance.ID)
+	outcome.Address = cmp.Or(instance.IP, outcome.Address)
+	return waited{instance: instance, outcome: outcome, err: err}
 }
 
 // introduce says which instance is waited for, and how one that was found differs from what was asked.
@@ -169,26 +146,6 @@ func (r Run) introduce(i Instance) string {
 		text += fmt.Sprintf("; its image is %s, not %s", i.Image, r.Spec.Image)
 	}
 	return text
-}
-
-// rivalOf returns an older instance of the same run, or none. Of two callers, only one can find such an instance.
-func (r Run) rivalOf(ctx context.Context, ours Instance, left []Instance) Instance {
-	others := r.others(ctx, append(slices.Clone(left), ours))
-	if len(others) > 0 && byAge(others[0], ours) < 0 {
-		return others[0]
-	}
-	return Instance{}
-}
-
-func (r Run) awaitRival(ctx context.Context, ours Instance, left []Instance) Instance {
-	ctx, cancel := context.WithTimeout(ctx, rivalWindow)
-	defer cancel()
-	for retry.Sleep(ctx, rivalPause) == nil {
-		if rival := r.rivalOf(ctx, ours, left); rival.ID != "" {
-			return rival
-		}
-	}
-	return Instance{}
 }
 
 // finish acts on the decision about an instance. It returns how the wait has ended, with what became of the instance.

@@ -119,7 +119,8 @@ func (h *lifecycleHook) heartbeat(ctx context.Context, status bootstrap.Status) 
 		InstanceId:           &status.InstanceID,
 	})
 	err = transport.AWSError(err)
-	if !retry.IsTransient(err) && !retry.IsDenied(err) {
+	mayBeLate := retry.IsDenied(err) && time.Since(status.Started.Time) < time.Minute
+	if !retry.IsTransient(err) && !mayBeLate {
 		h.lastHeartbeat = time.Now()
 	}
 	return err

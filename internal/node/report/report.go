@@ -53,6 +53,7 @@ type Target struct {
 	// FirstOutcome spares it everything but the ready or failed with which the first bootstrap ends.
 	FirstOutcome bool
 	// DedupKey, if set, names what a result is the answer to. The receiver gets one answer to each in a row.
+	// A key that ends in a space and the boot id is answered on every boot.
 	DedupKey func(context.Context, bootstrap.Status) (string, error)
 	// Last is for a receiver that may end the machine.
 	Last bool
@@ -74,8 +75,8 @@ type Env struct {
 	Root    layout.Root
 	// Collect writes the evidence for a failure, as a tar.gz.
 	Collect func(context.Context, io.Writer) error
-	// Reveal returns a value with its secrets, which may be a minute old. RevealAnew reads them from their stores.
-	Reveal, RevealAnew func(context.Context, config.Text) (string, error)
+	// Reveal returns a value with its secrets, which may be a minute old. RevealUncached reads them from their stores.
+	Reveal, RevealUncached func(context.Context, config.Text) (string, error)
 }
 
 const (
@@ -92,7 +93,7 @@ func Targets(reporters []config.Reporter, env Env) []Target {
 		kind, target := newTarget(reporter, env)
 		if target.Identity != "" {
 			target.Name = kind + " " + redact.URL(target.Identity)
-			target.Reporter = retryingAnew(target.Reporter, reporter, env)
+			target.Reporter = withRotation(target.Reporter, reporter, env)
 			targets = append(targets, target)
 		}
 	}

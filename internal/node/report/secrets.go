@@ -11,17 +11,17 @@ import (
 // withSecrets is a reporter that uses secrets. Since a refusal is final, it must not be for one that was just rotated.
 type withSecrets struct {
 	Reporter
-	// anew is the same reporter, reading its secrets from their stores.
-	anew  Reporter
-	env   Env
-	texts []config.Text
+	// uncached is the same reporter, reading its secrets from their stores.
+	uncached Reporter
+	env      Env
+	texts    []config.Text
 }
 
 func (w withSecrets) Send(ctx context.Context, status bootstrap.Status) error {
 	err := w.Reporter.Send(ctx, status)
 	refused := err != nil && ignoreRefusal(err) == nil
 	if refused && status.State != bootstrap.Running && w.wasRotated(ctx) {
-		return w.anew.Send(ctx, status)
+		return w.uncached.Send(ctx, status)
 	}
 	return err
 }
@@ -30,21 +30,21 @@ func (w withSecrets) Send(ctx context.Context, status bootstrap.Status) error {
 func (w withSecrets) wasRotated(ctx context.Context) bool {
 	return slices.ContainsFunc(w.texts, func(text config.Text) bool {
 		used, _ := w.env.Reveal(ctx, text)
-		present, err := w.env.RevealAnew(ctx, text)
+		present, err := w.env.RevealUncached(ctx, text)
 		return err != nil || present != used
 	})
 }
 
-// retryingAnew returns the reporter of an entry, so that it tries again with secrets from their stores.
-func retryingAnew(reporter Reporter, entry config.Reporter, env Env) Reporter {
+// withRotation returns the reporter of an entry, so that it tries again with secrets from their stores.
+func withRotation(reporter Reporter, entry config.Reporter, env Env) Reporter {
 	texts := slices.DeleteFunc(textsOf(entry), func(text config.Text) bool { return !text.HasSecret() })
 	if len(texts) == 0 {
 		return reporter
 	}
-	uncached := env
-	uncached.Reveal = env.RevealAnew
-	_, anew := newTarget(entry, uncached)
-	return withSecrets{Reporter: reporter, anew: anew.Reporter, env: env, texts: texts}
+	direct := env
+	direct.Reveal = env.RevealUncached
+	_, uncached := newTarget(entry, direct)
+	return withSecrets{Reporter: reporter, uncached: uncached.Reporter, env: env, texts: texts}
 }
 
 // textsOf returns the values of an entry that may hold a secret.

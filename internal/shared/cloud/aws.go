@@ -102,6 +102,7 @@ func (m *Machine) callAWS(ctx context.Context, call awsCall) ([]byte, error) {
 	body, err := transport.Call(m.transport.Client(), req)
 	if refusal, ok := errors.AsType[*transport.StatusError](err); ok {
 		refusal.Code, refusal.Message = awsErrorIn(body)
+		transport.ForgetIfExpired(cfg, refusal)
 		return nil, transport.AWSRefusal(refusal)
 	}
 	return body, err

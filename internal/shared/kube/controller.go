@@ -43,6 +43,26 @@ func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func
 	})
 }
 
+// SightInstance makes one attempt to list the Nodes, and returns what AwaitInstance would see.
+func SightInstance(ctx context.Context, c *Client, instanceID string) (Sighting, error) {
+	var all []node
+	err := c.call(ctx, func(ctx context.Context) error {
+		list, err := c.api.Resource(nodes).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
+		for _, item := range list.Items {
+			n, err := decode[node](&item)
+			if err != nil {
+				return err
+			}
+			all = append(all, n)
+		}
+		return nil
+	})
+	return findSighting(all, instanceID), err
+}
+
 // findSighting prefers a Node whose bootstrap has ended, should the instance have registered two.
 func findSighting(all []node, instanceID string) Sighting {
 	var found Sighting

@@ -50,26 +50,37 @@ func (t *Transport) LoadAWS(ctx context.Context, metadata *imds.Client, region s
 	if !ok || built.GetTransport().TLSClientConfig.RootCAs == nil {
 		cfg.HTTPClient = t.Client()
 	}
-	chain := cfg.Credentials
-	cfg.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
-		credentials, err := chain.Retrieve(ctx)
-		return credentials, credentialsError(err, onEC2)
-	})
-	if cache, ok := chain.(*aws.CredentialsCache); ok {
-		cfg.APIOptions = append(cfg.APIOptions, forgetExpired(cache))
-	}
+	cfg.Credentials = credentialChain{next: cfg.Credentials, onEC2: onEC2}
+	cfg.APIOptions = append(cfg.APIOptions, forgetExpired(cfg))
 	return cfg, nil
 }
 
-// forgetExpired has the next attempt get new credentials once a service has called them expired.
-func forgetExpired(cache *aws.CredentialsCache) func(*middleware.Stack) error {
+// credentialChain gives the errors of the SDK's chain their reason.
+type credentialChain struct {
+	next  aws.CredentialsProvider
+	onEC2 bool
+}
+
+func (c credentialChain) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	credentials, err := c.next.Retrieve(ctx)
+	return credentials, credentialsError(err, c.onEC2)
+}
+
+// ForgetIfExpired has the next call with some settings get new credentials, if an error says that they have expired.
+func ForgetIfExpired(cfg aws.Config, err error) {
+	chain, _ := cfg.Credentials.(credentialChain)
+	if cache, ok := chain.next.(*aws.CredentialsCache); ok && retry.IsExpiredToken(err) {
+		cache.Invalidate()
+	}
+}
+
+// forgetExpired does that for every client of the SDK.
+func forgetExpired(cfg aws.Config) func(*middleware.Stack) error {
 	handle := func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (
 		middleware.InitializeOutput, middleware.Metadata, error,
 	) {
 		out, metadata, err := next.HandleInitialize(ctx, in)
-		if retry.IsExpiredToken(err) {
-			cache.Invalidate()
-		}
+		ForgetIfExpired(cfg, err)
 		return out, metadata, err
 	}
 	return func(stack *middleware.Stack) error {

@@ -20,11 +20,11 @@ const (
 // Direct returns a client for a metadata service: without a proxy, and with a timeout that doubles when it is hit.
 func Direct() *http.Client {
 	next := &http.Transport{DisableCompression: true}
-	return &http.Client{CheckRedirect: noRedirects, Transport: &patient{next: next, timeout: firstMetadataTimeout}}
+	return &http.Client{CheckRedirect: noRedirects, Transport: &growingTimeout{next: next, timeout: firstMetadataTimeout}}
 }
 
-// patient is the transport of Direct.
-type patient struct {
+// growingTimeout is the transport of Direct.
+type growingTimeout struct {
 	next http.RoundTripper
 
 	mu      sync.Mutex
@@ -32,7 +32,7 @@ type patient struct {
 }
 
 // RoundTrip bounds the wait for a reply's headers by the present timeout, and the whole reply by the longest.
-func (p *patient) RoundTrip(req *http.Request) (*http.Response, error) {
+func (p *growingTimeout) RoundTrip(req *http.Request) (*http.Response, error) {
 	p.mu.Lock()
 	timeout := p.timeout
 	p.mu.Unlock()

@@ -20,7 +20,7 @@ func (silent) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func TestTheTimeoutForMetadataGrows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := &http.Client{Transport: &patient{next: silent{}, timeout: firstMetadataTimeout}}
+		client := &http.Client{Transport: &growingTimeout{next: silent{}, timeout: firstMetadataTimeout}}
 		var got []float64
 		for range 6 {
 			began := time.Now()
