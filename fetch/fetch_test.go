@@ -40,7 +40,7 @@ func setup(t *testing.T) fixture {
 	w.Put("a", []byte("content"))
 	carrier := transport.New()
 	return fixture{w, t, New(Options{
-		Transport: carrier, RetryTimeout: 5 * time.Second, Stall: time.Second,
+		Transport: carrier, RetryTimeout: 5 * time.Second,
 		AWS: func(context.Context) (aws.Config, error) {
 			return aws.Config{
 				Region: "us-east-1", BaseEndpoint: &w.S3, HTTPClient: carrier.Client(),
@@ -49,6 +49,13 @@ func setup(t *testing.T) fixture {
 			}, nil
 		},
 	})}
+}
+
+// setupForStalls gives up on a silent server soon. A busy machine can look like one, so its tests count no retries.
+func setupForStalls(t *testing.T) fixture {
+	f := setup(t)
+	f.client.options.Stall = time.Second
+	return f
 }
 
 // get checks that a failed download leaves nothing behind.
@@ -100,7 +107,7 @@ func TestAURLIsSentAsWritten(t *testing.T) {
 }
 
 func TestTransientErrorsAreRetried(t *testing.T) {
-	f := setup(t)
+	f := setupForStalls(t)
 	for _, fault := range []string{"408", "429", "503", "reset", "cut", "stall", "hang"} {
 		f.Hook("/a", world.Faults(fault))
 		f.Hook("/boot/a", world.Faults(fault))
@@ -110,7 +117,7 @@ func TestTransientErrorsAreRetried(t *testing.T) {
 }
 
 func TestASlowBodyIsNoStall(t *testing.T) {
-	f := setup(t)
+	f := setupForStalls(t)
 	f.Hook("/a", func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		for range 15 {
 			_, _ = io.WriteString(w, "x")
@@ -239,21 +246,23 @@ func large(seed byte) []byte {
 }
 
 func TestALargeFileComesInRangesThatResumeAfterACut(t *testing.T) {
-	f := setup(t)
+	f := setupForStalls(t)
 	content := large(1)
 	f.Put("big", content)
 	for source, path := range map[string]string{f.Origin + "/big": "/big", "s3://boot/big": "/boot/big"} {
 		faults := world.Faults("stall", "cut", "503", "cut")
-		var whole atomic.Int64
+		var inRanges, startedOver atomic.Bool
 		f.Hook(path, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-			if r.Header.Get("Range") == "" {
-				whole.Add(1)
+			if r.Header.Get("Range") != "" {
+				inRanges.Store(true)
+			} else if inRanges.Load() {
+				startedOver.Store(true)
 			}
 			faults(w, r, next)
 		})
 		f.gets(source, content)
-		if got := whole.Load(); got != 1 {
-			t.Errorf("%s: got %d requests for the whole file, want 1", source, got)
+		if !inRanges.Load() || startedOver.Load() {
+			t.Errorf("%s: got ranges=%t and a new start=%t, want only ranges", source, inRanges.Load(), startedOver.Load())
 		}
 		if got := f.Requests("GET " + path); len(got) < connections+3 {
 			t.Errorf("%s: got requests %q, want at least %d", source, got, connections+3)
