@@ -173,7 +173,8 @@ func TestTheTimer(t *testing.T) { onEachRelease(t, theTimer) }
 func theTimer(t *testing.T, release lab.Release) {
 	c := newController(t)
 	c.down.Store(true)
-	publish := func(v string) string { return lab.Put(t, "timer.yaml", header+"env: {V: "+v+"}") }
+	key := "timer-" + string(release) + ".yaml" // the releases run at the same time
+	publish := func(v string) string { return lab.Put(t, key, header+"env: {V: "+v+"}") }
 	n := lab.Boot(t, lab.Spec{
 		Release: release,
 		Files: map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": `[Timer]
