@@ -59,8 +59,5 @@ func terminate(ctx context.Context, cmd *cobra.Command, launcher launch.Launcher
 	if nodes == nil {
 		return nil
 	}
-	if err := nodes.DeleteNode(ctx, id, "", ""); err != nil {
-		return fmt.Errorf("delete the Node of %s: %w", id, err)
-	}
-	return nil
+	return nodes.DeleteNode(ctx, id, "", "")
 }

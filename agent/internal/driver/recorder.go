@@ -91,35 +91,36 @@ func (r *recorder) Ended(id string, progress engine.Progress, result engine.Resu
 	return nil
 }
 
+// editRecord stores a change to the node's record.
+func (r *recorder) editRecord(edit func(*state.Record)) error {
+	r.recordMu.Lock()
+	defer r.recordMu.Unlock()
+	record := r.session.journal.Record()
+	edit(&record)
+	return r.session.journal.Append(state.Change{Record: &record})
+}
+
 func (r *recorder) keepSettings(settings state.Settings, setNow bool) error {
 	if len(settings) == 0 {
 		return nil
 	}
-	r.recordMu.Lock()
-	defer r.recordMu.Unlock()
-	record := r.session.journal.Record()
-	record.Settings = steps.MergeSettings(record.Settings, settings, setNow)
-	return r.session.journal.Append(state.Change{Record: &record})
+	return r.editRecord(func(record *state.Record) {
+		record.Settings = steps.MergeSettings(record.Settings, settings, setNow)
+	})
 }
 
 func (r *recorder) keepOnDisk(mountPoint string, onDisk bool) error {
-	r.recordMu.Lock()
-	defer r.recordMu.Unlock()
-	record := r.session.journal.Record()
-	changed := map[string]bool{}
-	maps.Copy(changed, record.OnDisk)
-	changed[mountPoint] = onDisk
-	record.OnDisk = changed
-	return r.session.journal.Append(state.Change{Record: &record})
+	return r.editRecord(func(record *state.Record) {
+		changed := map[string]bool{}
+		maps.Copy(changed, record.OnDisk)
+		changed[mountPoint] = onDisk
+		record.OnDisk = changed
+	})
 }
 
 func (r *recorder) keepKubeletName(name string) error {
-	r.recordMu.Lock()
-	defer r.recordMu.Unlock()
-	record := r.session.journal.Record()
-	record.KubeletName = name
 	r.session.observer.SetKubeletName(name)
-	return r.session.journal.Append(state.Change{Record: &record})
+	return r.editRecord(func(record *state.Record) { record.KubeletName = name })
 }
 
 // invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.

@@ -190,8 +190,5 @@ func (r Run) deleteNode(ctx context.Context, outcome fleet.Outcome) error {
 	if r.Waiter.Cluster == nil {
 		return nil
 	}
-	if err := r.Waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName, outcome.Address); err != nil {
-		return fmt.Errorf("delete the Node of %s: %w", outcome.InstanceID, err)
-	}
-	return nil
+	return r.Waiter.Cluster.DeleteNode(ctx, outcome.InstanceID, outcome.NodeName, outcome.Address)
 }

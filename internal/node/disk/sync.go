@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
@@ -21,11 +22,11 @@ var ErrOtherDisk = errors.New("a data disk cannot be synced")
 // SyncAll implements FS. Unlike sync(2), it never waits for a file server.
 // Under a root it syncs only the filesystem of that root.
 func (o OS) SyncAll() error {
-	if err := syncFilesystem(o.Root.Path(layout.StateDir)); err != nil || o.Root.Confined() {
+	if err := atomicfile.SyncFilesystem(o.Root.Path(layout.StateDir)); err != nil || o.Root.Confined() {
 		return err
 	}
 	mountInfo, _ := os.ReadFile("/proc/self/mountinfo") // without /proc, only the state's filesystem is known
-	return syncMounts(localMounts(string(mountInfo)), syncFilesystem)
+	return syncMounts(localMounts(string(mountInfo)), atomicfile.SyncFilesystem)
 }
 
 // systemMounts are the mount points that hold the system, where they are filesystems of their own.
@@ -52,17 +53,6 @@ func syncMounts(mountPoints []string, sync func(string) error) error {
 // isOutOfReach recognises a mount that has just gone, is a single file, or is closed to this user.
 func isOutOfReach(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ENOTDIR)
-}
-
-func syncFilesystem(dir string) error {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
-	}
-	if err != nil {
-		return fmt.Errorf("sync the filesystem of %s: %w", dir, err)
-	}
-	return nil
 }
 
 var localTypes = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs", "vfat"}

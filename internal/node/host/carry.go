@@ -10,8 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/systemd"
@@ -151,7 +149,7 @@ func (s serviceDir) copyTo(ctx context.Context, top string) error {
 	if err := s.volume.host.Run(ctx, "cp", args...); err != nil {
 		return err
 	}
-	if err := syncFilesystem(top); err != nil {
+	if err := atomicfile.SyncFilesystem(top); err != nil {
 		return err
 	}
 	return os.Rename(copying, filepath.Join(top, copiedName))
@@ -188,13 +186,4 @@ func namesIn(dir string) ([]string, error) {
 	}
 	defer open.Close()
 	return open.Readdirnames(0)
-}
-
-func syncFilesystem(path string) error {
-	open, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer open.Close()
-	return unix.Syncfs(int(open.Fd()))
 }

@@ -85,7 +85,7 @@ func (in inspector) inspect(ctx context.Context, d disk) (disk, error) {
 	}
 	d.kind, d.label = kind, label
 	if label != "" { // only such a disk can be ours
-		d.uuid, _ = in.runner.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", d.path) // it may have none
+		d.uuid, _ = in.uuid(ctx, d.path) // it may have none
 	}
 	d.size = diskSize(d.sys)
 	d.notBlank, d.checkErr = whyNotBlank(d)
@@ -102,6 +102,11 @@ func (in inspector) signature(ctx context.Context, path string) (kind, label str
 	first, _, _ := strings.Cut(out, "\n")
 	kind, label, _ = strings.Cut(first, " ")
 	return kind, strings.TrimSpace(label), nil
+}
+
+// uuid reads the UUID of a filesystem or an array from the disk itself, since blkid's cache may be behind.
+func (in inspector) uuid(ctx context.Context, path string) (string, error) {
+	return in.runner.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", path)
 }
 
 // requireBlank inspects disks again, and fails unless all are blank.

@@ -233,7 +233,7 @@ func (v volume) mount(ctx context.Context, disks []disk, filesystem string) erro
 
 // mountInPlace adds the filesystem to fstab, and mounts it.
 func (v volume) mountInPlace(ctx context.Context, disks []disk, filesystem string) error {
-	uuid, err := v.host.Output(ctx, "blkid", "-p", "-s", "UUID", "-o", "value", disks[0].path)
+	uuid, err := v.inspector.uuid(ctx, disks[0].path)
 	if err != nil {
 		return err
 	}

@@ -47,6 +47,8 @@ func (m *Machine) AWS(ctx context.Context) (aws.Config, error) {
 	return cfg.Copy(), nil
 }
 
+// loadAWS asks the metadata service for the region only if the settings have none, since that service may be down.
+// They are then read again, because a profile's client of STS takes its region when it is made.
 func (m *Machine) loadAWS(ctx context.Context) (aws.Config, error) {
 	cfg, err := m.transport.LoadAWS(ctx, m.imds, m.region)
 	if err != nil || cfg.Region != "" || m.Kind != AWS {

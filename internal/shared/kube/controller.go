@@ -3,13 +3,13 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -31,7 +31,8 @@ type Sighting struct {
 func instanceSuffix(instanceID string) string { return " (instance " + instanceID + ")" }
 
 // AwaitInstance watches for an instance's Node until it is bootstrapped or has failed.
-// It calls seen about once a second while the API server answers, with an empty Sighting if there is no such Node.
+// It calls seen about once a second while its watch is open, with an empty Sighting if there is no such Node.
+// A server that has fallen silent leaves the watch open, so only SightInstance proves that there is no news.
 func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func(Sighting)) error {
 	return await(ctx, c, c.api.Resource(nodes), metav1.ListOptions{}, func(all []node) error {
 		s := findSighting(all, instanceID)
@@ -45,21 +46,7 @@ func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func
 
 // SightInstance makes one attempt to list the Nodes, and returns what AwaitInstance would see.
 func SightInstance(ctx context.Context, c *Client, instanceID string) (Sighting, error) {
-	var all []node
-	err := c.call(ctx, func(ctx context.Context) error {
-		list, err := c.api.Resource(nodes).List(ctx, metav1.ListOptions{})
-		if err != nil {
-			return err
-		}
-		for _, item := range list.Items {
-			n, err := decode[node](&item)
-			if err != nil {
-				return err
-			}
-			all = append(all, n)
-		}
-		return nil
-	})
+	all, err := listNodes(ctx, c, metav1.ListOptions{})
 	return findSighting(all, instanceID), err
 }
 
@@ -147,34 +134,37 @@ func (c *Client) DeleteNode(ctx context.Context, instanceID, name, address strin
 	} else {
 		which = named(name)
 	}
-	return retry.Do(ctx, retry.DefaultTimeout, func() error {
-		return c.call(ctx, func(ctx context.Context) error {
-			found, err := c.api.Resource(nodes).List(ctx, which)
-			if err != nil {
+	err := retry.Do(ctx, retry.DefaultTimeout, func() error {
+		found, err := listNodes(ctx, c, which)
+		if err != nil {
+			return err
+		}
+		for _, n := range found {
+			if !shouldDeleteNode(n, instanceID, address) {
+				continue
+			}
+			if err := deleteNode(ctx, c, n); err != nil {
 				return err
 			}
-			for _, item := range found.Items {
-				if err := c.deleteIfOf(ctx, &item, instanceID, address); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		}
+		return nil
 	})
+	if err != nil {
+		return fmt.Errorf("delete the Node of %s: %w", instanceID, err)
+	}
+	return nil
 }
 
-func (c *Client) deleteIfOf(ctx context.Context, object *unstructured.Unstructured, instanceID, address string) error {
-	n, err := decode[node](object)
-	if err != nil || !shouldDeleteNode(n, instanceID, address) {
-		return err
-	}
-	// The UID spares a new Node that has just taken the name.
+// deleteNode goes by the UID, which spares a new Node that has just taken the name.
+func deleteNode(ctx context.Context, c *Client, n node) error {
 	onlyThis := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(n.Metadata.UID)}
-	err = c.api.Resource(nodes).Delete(ctx, n.Metadata.Name, onlyThis)
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
+	return c.call(ctx, func(ctx context.Context) error {
+		err := c.api.Resource(nodes).Delete(ctx, n.Metadata.Name, onlyThis)
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil
+		}
+		return err
+	})
 }
 
 func (n node) internalIP() string {

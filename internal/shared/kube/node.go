@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
@@ -70,4 +71,24 @@ func checkNodeReady(found []node, name, bootID string) error {
 		return nil
 	}
 	return notYet{bootstrap.Failf(bootstrap.NodeNotReady, "the Node %s %s", name, why)}
+}
+
+// listNodes makes one attempt to list Nodes.
+func listNodes(ctx context.Context, c *Client, which metav1.ListOptions) ([]node, error) {
+	var list *unstructured.UnstructuredList
+	err := c.call(ctx, func(ctx context.Context) (err error) {
+		list, err = c.api.Resource(nodes).List(ctx, which)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	found := make([]node, len(list.Items))
+	for i, item := range list.Items {
+		found[i], err = decode[node](&item)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }

@@ -56,18 +56,12 @@ func whoAmI(ctx context.Context, c *Client) (string, error) {
 	return user, err
 }
 
-func nodeOfBoot(ctx context.Context, c *Client, bootID string) (name string, err error) {
-	err = c.call(ctx, func(ctx context.Context) error {
-		all, err := c.api.Resource(nodes).List(ctx, metav1.ListOptions{ResourceVersion: "0"}) // from the cache
-		if err != nil {
-			return err
+func nodeOfBoot(ctx context.Context, c *Client, bootID string) (string, error) {
+	all, err := listNodes(ctx, c, metav1.ListOptions{ResourceVersion: "0"}) // from the cache
+	for _, n := range all {
+		if n.Status.NodeInfo.BootID == bootID {
+			return n.Metadata.Name, nil
 		}
-		for _, item := range all.Items {
-			if n, err := decode[node](&item); err == nil && n.Status.NodeInfo.BootID == bootID {
-				name = n.Metadata.Name
-			}
-		}
-		return nil
-	})
-	return name, err
+	}
+	return "", err
 }
