@@ -46,15 +46,34 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 	}
 	if usesEKS && refusesSwap(cfg.Host, merged) {
 		verdict.Findings = append(verdict.Findings, config.Finding{
-			File: inputs[max(0, slices.IndexFunc(inputs, hasSwap))].Name,
+			File: nameOfInputWith(inputs, "swap:"),
 			Message: "host.swap with join.eks: the kubelet refuses to start on a machine with swap, " +
 				"unless a NodeConfig sets kubelet.config.failSwapOn: false",
+		})
+	}
+	if merged.makesArray() && slices.ContainsFunc(cfg.Host.Storage, takesInstanceStore) {
+		verdict.Findings = append(verdict.Findings, config.Finding{
+			File: nameOfInputWith(inputs, config.InstanceStore),
+			Message: "host.storage takes the instance store, and a NodeConfig's instance.localStorage " +
+				"would make an array of the same disks: keep one of the two",
 		})
 	}
 	return verdict
 }
 
-func hasSwap(input Input) bool { return bytes.Contains(input.Data, []byte("swap:")) }
+// nameOfInputWith names the first input that has some text, or else the very first.
+func nameOfInputWith(inputs []Input, text string) string {
+	for _, input := range inputs {
+		if bytes.Contains(input.Data, []byte(text)) {
+			return input.Name
+		}
+	}
+	return inputs[0].Name
+}
+
+func takesInstanceStore(s config.Storage) bool {
+	return slices.Contains(s.Devices, config.InstanceStore)
+}
 
 func refusesSwap(host config.Host, merged Merged) bool {
 	return host.Swap != nil && !merged.allowsSwap() && !slices.ContainsFunc(host.Files, allowsSwap)

@@ -34,6 +34,8 @@ func check(t *testing.T, userData string) Verdict {
 func TestWhatNodeadmRefuses(t *testing.T) {
 	good := mimeHead + part(ourType, ours) + part(MediaType, head) + mimeEnd
 	withSwap := part(ourType, ours+"host: {swap: {file: /swap, size: 1Gi}}")
+	withStorage := part(ourType, ours+"host: {storage: [{devices: instance-store, mount: /scratch}]}")
+	withArray := part(MediaType, head+"spec: {instance: {localStorage: {strategy: RAID0}}}")
 	for name, tc := range map[string]struct{ userData, want string }{
 		"MIME":                     {good, ""},
 		"MIME in base64":           {base64.StdEncoding.EncodeToString([]byte(good)), ""},
@@ -58,6 +60,9 @@ func TestWhatNodeadmRefuses(t *testing.T) {
 		"swap that is allowed": {
 			mimeHead + withSwap + part(MediaType, head+"spec: {kubelet: {config: {failSwapOn: false}}}") + mimeEnd, "",
 		},
+		"instance store that both take":    {mimeHead + withStorage + withArray + mimeEnd, "instance.localStorage"},
+		"instance store that is ours":      {mimeHead + withStorage + part(MediaType, head) + mimeEnd, ""},
+		"instance store that is nodeadm's": {mimeHead + part(ourType, ours) + withArray + mimeEnd, ""},
 		"lenient MIME that is not for EKS": {mimeHead + part(ourType, "apiVersion: nodeboot/v1"), ""},
 	} {
 		verdict := check(t, tc.userData)

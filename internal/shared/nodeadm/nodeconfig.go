@@ -12,7 +12,12 @@ type NodeConfig struct {
 	APIVersion string `yaml:"apiVersion"`
 	Kind       string `yaml:"kind"`
 	Spec       struct {
-		Gates   map[string]bool `yaml:"featureGates"`
+		Gates    map[string]bool `yaml:"featureGates"`
+		Instance struct {
+			LocalStorage struct {
+				Strategy string `yaml:"strategy"`
+			} `yaml:"localStorage"`
+		} `yaml:"instance"`
 		Kubelet struct {
 			Flags  []string `yaml:"flags"`
 			Config struct {
@@ -114,6 +119,16 @@ func (m Merged) allowsSwap() bool {
 	for _, c := range slices.Backward(m) {
 		if fails := c.Spec.Kubelet.Config.FailSwapOn; fails != nil {
 			return !*fails
+		}
+	}
+	return false
+}
+
+// makesArray reports whether nodeadm would make a RAID of all instance store.
+func (m Merged) makesArray() bool {
+	for _, c := range slices.Backward(m) {
+		if strategy := c.Spec.Instance.LocalStorage.Strategy; strategy != "" {
+			return strings.HasPrefix(strategy, "RAID")
 		}
 	}
 	return false
