@@ -3,6 +3,8 @@ package config
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
@@ -52,6 +54,34 @@ func (c *Config) UsesAWS() bool {
 		uses = uses || inS3 || reporter || secret
 	})
 	return uses
+}
+
+// NeedsAWSRole names what a node cannot do without AWS credentials.
+// An s3:// source is not among it: it may be public.
+func (c *Config) NeedsAWSRole() []string {
+	var needs []string
+	for _, r := range c.Report {
+		switch {
+		case r.S3 != nil:
+			needs = append(needs, "its s3 reporter")
+		case r.AutoScaling != nil:
+			needs = append(needs, "its autoscaling reporter")
+		case r.CloudFormation != nil && r.CloudFormation.Stack != "":
+			needs = append(needs, "its cloudformation reporter")
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Secrets)) {
+		if store, _ := c.Secrets[name].Split(); store != "file" {
+			needs = append(needs, "the secret "+name)
+		}
+	}
+	if c.Join != nil && c.Join.EKS != nil {
+		needs = append(needs, "join.eks")
+	}
+	if credentials := c.Kubernetes.Credentials; credentials != nil && credentials.EKS != nil {
+		needs = append(needs, "kubernetes.credentials.eks")
+	}
+	return needs
 }
 
 // UsesAutoScaling reports whether the config has an autoscaling reporter, even one that is off.

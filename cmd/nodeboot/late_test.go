@@ -288,8 +288,25 @@ func TestAPublicObjectNeedsNoRole(t *testing.T) {
 	n := newTrial(t, "actions: {preinstall: [{script: s3://boot/a.sh}]}")
 	n.Put("a.sh", []byte("echo ran >>$TRACE"))
 	n.Instance.Remove(roleName)
+	contains(t, n.exits(0, "doctor"), "✓ credentials: none for AWS")
 	n.exits(0, "run")
 	n.ran("ran")
+}
+
+func TestDoctorFailsAMachineWithoutTheRoleThatAReporterNeeds(t *testing.T) {
+	n := newTrial(t, "")
+	withReporter(n, "s3: s3://boot/status")
+	n.Instance.Remove(roleName)
+	contains(t, n.exits(1, "doctor"), "✗ credentials")
+}
+
+func TestDoctorGivesAReporterTheRemedyForItsOwnFault(t *testing.T) {
+	n := newTrial(t, "")
+	withReporter(n, "s3: s3://no-such-bucket/status}, {autoscaling: {hook: h}")
+	n.Instance.Set("meta-data/tags/instance/another", "")
+	out := n.exits(1, "doctor")
+	contains(t, out, "Check the bucket's name", "Name the group")
+	omits(t, out, bootstrap.DownloadFailed.Remedy())
 }
 
 func TestABucketWithObjectLockTakesTheStatus(t *testing.T) {

@@ -42,14 +42,7 @@ func credentialChecks(env *steps.Env) []steps.Check {
 	hasIdentity := env.Cloud == cloud.GCE || env.Cloud == cloud.Azure
 	switch {
 	case env.Config.UsesAWS():
-		check.Run = func(ctx context.Context) (string, error) {
-			aws, err := env.Machine.AWS(ctx)
-			if err != nil {
-				return "", err
-			}
-			credentials, err := aws.Credentials.Retrieve(ctx)
-			return "for AWS, from " + credentials.Source, err
-		}
+		check.Run = func(ctx context.Context) (string, error) { return checkAWSCredentials(ctx, env) }
 	case hasIdentity && env.Config.Kubernetes.Credentials != nil:
 		check.Run = func(ctx context.Context) (string, error) {
 			_, err := env.Machine.StorageToken(env.Cloud)(ctx)
@@ -59,6 +52,18 @@ func credentialChecks(env *steps.Env) []steps.Check {
 		return nil
 	}
 	return []steps.Check{check}
+}
+
+func checkAWSCredentials(ctx context.Context, env *steps.Env) (string, error) {
+	aws, err := env.Machine.AWS(ctx)
+	if err != nil {
+		return "", err
+	}
+	credentials, err := aws.Credentials.Retrieve(ctx)
+	if err != nil && len(env.Config.NeedsAWSRole()) == 0 {
+		return "none for AWS, so only public objects can be read", nil //nolint:nilerr // each source has its own check
+	}
+	return "for AWS, from " + credentials.Source, err
 }
 
 // proxyAddresses returns HOST:PORT of the config's proxies, or else of the environment's.

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -22,6 +21,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // ErrUnconfigured says that there is no document for nodeboot.
@@ -57,8 +57,8 @@ type Loader struct {
 
 	mu   sync.Mutex
 	tags map[string]string
-	// hiddenTags is set once a tag could not be seen, and may well be there.
-	hiddenTags atomic.Bool
+	// tagsErr says why a tag could not be seen, which may well be there.
+	tagsErr error
 }
 
 // New returns a Loader that knows some tags already. Without facts, values that need them stay unknown.
@@ -123,12 +123,23 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	snapshot, offline := r.connect(ctx, cfg)
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
-	firstErr := cmp.Or(err, invalid, offline)
-	if l.hiddenTags.Load() && strings.Contains(fmt.Sprint(firstErr), config.ErrNoTag.Error()) {
-		return loaded, bootstrap.AsFailure(firstErr, bootstrap.ConfigInvalid).
-			WithHint("Launch with InstanceMetadataTags=enabled, or let the node's role call ec2:DescribeTags.")
+	return loaded, asFailure(l.explainHiddenTags(cmp.Or(err, invalid, offline)))
+}
+
+// explainHiddenTags gives the findings about a tag that could not be seen their own reason and remedy.
+func (l *Loader) explainHiddenTags(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// A finding keeps only the text of its cause.
+	if err == nil || l.tagsErr == nil || !strings.Contains(err.Error(), l.tagsErr.Error()) {
+		return err
 	}
-	return loaded, asFailure(firstErr)
+	if retry.Status(l.tagsErr) != 0 && retry.IsTransient(l.tagsErr) {
+		return bootstrap.AsFailure(err, bootstrap.MetadataUnavailable).
+			WithHint("EC2's API is throttled or failing. Launch with InstanceMetadataTags=enabled, so that it is not needed.")
+	}
+	return bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
+		WithHint("Launch with InstanceMetadataTags=enabled, or let the node's role call ec2:DescribeTags.")
 }
 
 // Stored is a config that has been saved.
@@ -215,7 +226,7 @@ func (l *Loader) tag(ctx context.Context, key string) (string, error) {
 	}
 	value, err := l.node.Metadata.Tag(ctx, key)
 	if hidden, ok := errors.AsType[cloud.HiddenTagsError](err); ok {
-		l.hiddenTags.Store(true)
+		l.tagsErr = hidden.Cause
 		return "", fmt.Errorf("%w, or cannot see it: %s", config.ErrNoTag, hidden.Error())
 	}
 	if errors.Is(err, cloud.ErrAbsent) {

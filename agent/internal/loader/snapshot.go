@@ -50,21 +50,21 @@ func (s *Snapshot) Reveal(ctx context.Context, text config.Text) (string, error)
 	return value, err
 }
 
-// revealRecent is Reveal with secrets that may be a minute old.
-func (s *Snapshot) revealRecent(ctx context.Context, text config.Text) (string, error) {
-	recent := *s
-	recent.ReadSecret = s.RecentSecrets.Read
-	return recent.Reveal(ctx, text)
+// readingSecretsBy returns a copy of the Snapshot that reads its secrets in another way.
+func (s *Snapshot) readingSecretsBy(read func(context.Context, config.Secret) (string, error)) *Snapshot {
+	other := *s
+	other.ReadSecret = read
+	return &other
 }
 
 // ReportEnv returns what the config's reporters need, except for a way to collect evidence.
 func (s *Snapshot) ReportEnv() report.Env {
 	return report.Env{
-		HTTP:           s.Transport.Client(),
-		Machine:        s.Machine,
-		Root:           s.Root,
-		Reveal:         s.revealRecent,
-		RevealUncached: s.Reveal,
+		HTTP:    s.Transport.Client(),
+		Machine: s.Machine,
+		Root:    s.Root,
+		Reveal:  s.readingSecretsBy(s.RecentSecrets.Read).Reveal,
+		Refresh: s.readingSecretsBy(s.RecentSecrets.Refresh).Reveal,
 	}
 }
 

@@ -38,10 +38,7 @@ type FlushOptions struct {
 // Flush ends the progress reports, and tries for a while to deliver what is queued.
 // If ctx has ended, each receiver still gets one short attempt.
 func (q *Queue) Flush(ctx context.Context, options FlushOptions) {
-	retryTimeout := flushTimeout
-	if ctx.Err() != nil {
-		retryTimeout = 0
-	}
+	stopping := ctx.Err() != nil
 	ctx, cancel := outlast(ctx, stopTimeout)
 	defer cancel()
 	ctx = retry.WithNotice(ctx, func(error) {})
@@ -62,7 +59,7 @@ func (q *Queue) Flush(ctx context.Context, options FlushOptions) {
 		}
 	}
 	for _, target := range targets {
-		d := delivery{queue: q, target: target, options: options, retryTimeout: retryTimeout}
+		d := delivery{queue: q, target: target, options: options, stopping: stopping}
 		progress := feeds[target.Key()]
 		delete(feeds, target.Key())
 		all.Go(func() {
@@ -97,22 +94,20 @@ func outlast(parent context.Context, by time.Duration) (context.Context, context
 
 // delivery is one flush to one receiver.
 type delivery struct {
-	queue        *Queue
-	target       report.Target
-	options      FlushOptions
-	retryTimeout time.Duration
+	queue   *Queue
+	target  report.Target
+	options FlushOptions
+	// stopping is set if the process has been told to stop.
+	stopping bool
 	// unanswered is set if an earlier request may still arrive after ours.
 	unanswered bool
-	// isRepeat is set if the receiver has had this answer on an earlier boot.
+	// isRepeat is set if the receiver has had this answer on an earlier boot. Most often it waits for none now.
 	isRepeat bool
 }
 
 func (d *delivery) run(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	if d.options.Quiet && d.target.Heartbeats {
-		d.retryTimeout = 0 // a whole account shares the rate of that API, and the next tick is the retry
-	}
 	queued, isQueued := d.queue.journal.Outbox().Queued[d.target.Key()]
 	reoffered := d.options.Reoffer && d.target.DedupKey != nil && !d.target.FirstOutcome
 	status := queued.Status
@@ -149,17 +144,22 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 		}
 	}
 	d.isRepeat = dedupKey != "" && subjectOf(dedupKey) == subjectOf(d.lastAnswer())
-	retryTimeout := d.retryTimeout
-	if d.isRepeat {
-		retryTimeout = 0 // most often nothing is waiting for it, and the ticks are the retry
-	}
-	return dedupKey, retry.Do(ctx, retryTimeout, func() error {
+	return dedupKey, retry.Do(ctx, d.retryTimeout(), func() error {
 		err := send(ctx, d.target, status)
 		if mayStillArrive(err) {
 			d.unanswered = true
 		}
 		return err
 	})
+}
+
+// retryTimeout is 0 for a report that gets one attempt. The next tick is then its retry.
+func (d *delivery) retryTimeout() time.Duration {
+	sharesRate := d.options.Quiet && d.target.Heartbeats // with the ticks of a whole account
+	if d.stopping || d.isRepeat || sharesRate {
+		return 0
+	}
+	return flushTimeout
 }
 
 // subjectOf returns a dedup key without the boot that it may end in.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -106,35 +105,8 @@ func (p Preview) Check() error {
 	if p.eks.Incomplete != "" && !p.IsPartial {
 		problems = append(problems, errors.New("join.eks is {}, and there is no NodeConfig: add one with --part"))
 	}
-	if needs := needsRole(p.Config); len(needs) > 0 && p.spec.Profile == "" {
+	if needs := p.NeedsAWSRole(); len(needs) > 0 && p.spec.Profile == "" {
 		problems = append(problems, fmt.Errorf("the node needs --instance-profile for %s", strings.Join(needs, ", ")))
 	}
 	return errors.Join(problems...)
-}
-
-// needsRole names what a node cannot do without AWS credentials. An s3:// source is not among it: it may be public.
-func needsRole(cfg *config.Config) []string {
-	var needs []string
-	for _, r := range cfg.Report {
-		switch {
-		case r.S3 != nil:
-			needs = append(needs, "its s3 reporter")
-		case r.AutoScaling != nil:
-			needs = append(needs, "its autoscaling reporter")
-		case r.CloudFormation != nil && r.CloudFormation.Stack != "":
-			needs = append(needs, "its cloudformation reporter")
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(cfg.Secrets)) {
-		if store, _ := cfg.Secrets[name].Split(); store != "file" {
-			needs = append(needs, "the secret "+name)
-		}
-	}
-	if cfg.Join != nil && cfg.Join.EKS != nil {
-		needs = append(needs, "join.eks")
-	}
-	if credentials := cfg.Kubernetes.Credentials; credentials != nil && credentials.EKS != nil {
-		needs = append(needs, "kubernetes.credentials.eks")
-	}
-	return needs
 }

@@ -38,20 +38,25 @@ type lifecycleHook struct {
 
 // transition names the lifecycle transition that a Status would complete.
 func (h *lifecycleHook) transition(ctx context.Context, status bootstrap.Status) (string, error) {
-	if status.State == bootstrap.Warm {
+	switch status.State {
+	case bootstrap.Warm:
 		return "Warmed", nil // even if the target has changed since: that transition is for the next run to complete
-	}
-	if status.State == bootstrap.Failed {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Second)
+	case bootstrap.Failed:
+		// ABANDON is the answer to every launch, and the metadata service may be why the node has failed.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
+		target, _ := h.env.Machine.LifecycleTarget(ctx)
+		return transitionTo(target), nil
+	default:
+		target, err := h.env.Machine.LifecycleTarget(ctx)
+		return transitionTo(target), err
 	}
-	target, err := h.env.Machine.LifecycleTarget(ctx)
-	if status.State == bootstrap.Failed {
-		err = nil // ABANDON is the answer to every launch, and the metadata service may be why the node has failed
-	}
-	target, _, _ = strings.Cut(cmp.Or(target, inService), ":")
-	return target, err
+}
+
+// transitionTo cuts a target state such as Warmed:Stopped down to its first word.
+func transitionTo(target string) string {
+	transition, _, _ := strings.Cut(cmp.Or(target, inService), ":")
+	return transition
 }
 
 // dedupKey has a launch answered on every boot, since an instance that
@@ -129,7 +134,9 @@ func (h *lifecycleHook) heartbeat(ctx context.Context, status bootstrap.Status) 
 func (h *lifecycleHook) connect(ctx context.Context) (err error) {
 	if h.Group == "" {
 		if h.Group, err = h.env.Machine.Tag(ctx, "aws:autoscaling:groupName"); err != nil {
-			return fmt.Errorf("the config names no group, and the tag aws:autoscaling:groupName: %w", err)
+			err = fmt.Errorf("the config names no group, and the tag aws:autoscaling:groupName: %w", err)
+			return bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
+				WithHint("Name the group in the reporter, or let the node read its tags.")
 		}
 	}
 	if h.client == nil {

@@ -58,6 +58,10 @@ func (p openPort) Reach(ctx context.Context) error {
 	}
 	port, _ := strconv.Atoi(p.port)
 	err = syscall.Bind(socket, &syscall.SockaddrInet4{Port: port}) // to listen would say "ready"
+	if err != nil {
+		err = bootstrap.Failf(bootstrap.HostSetupFailed, "cannot bind it: %w", err).
+			WithHint("Choose a port that nothing else has bound. One below 1024 needs root.")
+	}
 	return errors.Join(err, syscall.Close(socket))
 }
 

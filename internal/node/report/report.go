@@ -75,8 +75,8 @@ type Env struct {
 	Root    layout.Root
 	// Collect writes the evidence for a failure, as a tar.gz.
 	Collect func(context.Context, io.Writer) error
-	// Reveal returns a value with its secrets, which may be a minute old. RevealUncached reads them from their stores.
-	Reveal, RevealUncached func(context.Context, config.Text) (string, error)
+	// Reveal returns a value with its secrets, which may be a minute old. Refresh first reads them anew.
+	Reveal, Refresh func(context.Context, config.Text) (string, error)
 }
 
 const (

@@ -74,7 +74,7 @@ func (s *s3Status) Reach(ctx context.Context) error {
 		return object.Body.Close()
 	}
 	if retry.Code(err) == "NoSuchBucket" {
-		return err
+		return bootstrap.AsFailure(err, bootstrap.ConfigInvalid).WithHint("Check the bucket's name, or create it.")
 	}
 	return ignoreRefusal(err)
 }

@@ -11,28 +11,41 @@ import (
 // withSecrets is a reporter that uses secrets. Since a refusal is final, it must not be for one that was just rotated.
 type withSecrets struct {
 	Reporter
-	// uncached is the same reporter, reading its secrets from their stores.
-	uncached Reporter
-	env      Env
-	texts    []config.Text
+	env   Env
+	texts []config.Text
 }
 
 func (w withSecrets) Send(ctx context.Context, status bootstrap.Status) error {
-	err := w.Reporter.Send(ctx, status)
-	refused := err != nil && ignoreRefusal(err) == nil
-	if refused && status.State != bootstrap.Running && w.wasRotated(ctx) {
-		return w.uncached.Send(ctx, status)
+	sendErr := w.Reporter.Send(ctx, status)
+	refused := sendErr != nil && ignoreRefusal(sendErr) == nil
+	if !refused || status.State == bootstrap.Running {
+		return sendErr
 	}
-	return err
+	rotated, err := w.refresh(ctx)
+	switch {
+	case err != nil:
+		return err
+	case rotated:
+		return w.Reporter.Send(ctx, status)
+	default:
+		return sendErr
+	}
 }
 
-// wasRotated also holds for a secret that cannot be read now, so that the report stays queued.
-func (w withSecrets) wasRotated(ctx context.Context) bool {
-	return slices.ContainsFunc(w.texts, func(text config.Text) bool {
-		used, _ := w.env.Reveal(ctx, text)
-		present, err := w.env.RevealUncached(ctx, text)
-		return err != nil || present != used
-	})
+// refresh reads the secrets from their stores, and reports whether any has changed.
+func (w withSecrets) refresh(ctx context.Context) (rotated bool, err error) {
+	used := make([]string, len(w.texts))
+	for i, text := range w.texts {
+		used[i], _ = w.env.Reveal(ctx, text) // an error shows again below
+	}
+	for i, text := range w.texts {
+		present, err := w.env.Refresh(ctx, text)
+		if err != nil {
+			return false, err
+		}
+		rotated = rotated || present != used[i]
+	}
+	return rotated, nil
 }
 
 // withRotation returns the reporter of an entry, so that it tries again with secrets from their stores.
@@ -41,10 +54,7 @@ func withRotation(reporter Reporter, entry config.Reporter, env Env) Reporter {
 	if len(texts) == 0 {
 		return reporter
 	}
-	direct := env
-	direct.Reveal = env.RevealUncached
-	_, uncached := newTarget(entry, direct)
-	return withSecrets{Reporter: reporter, uncached: uncached.Reporter, env: env, texts: texts}
+	return withSecrets{Reporter: reporter, env: env, texts: texts}
 }
 
 // textsOf returns the values of an entry that may hold a secret.

@@ -35,6 +35,11 @@ func (c *Cache) Read(ctx context.Context, secret config.Secret) (string, error) 
 	if found && time.Since(known.read) < cacheFor {
 		return known.value, nil
 	}
+	return c.Refresh(ctx, secret)
+}
+
+// Refresh reads a secret from its store, and keeps it for the next Read.
+func (c *Cache) Refresh(ctx context.Context, secret config.Secret) (string, error) {
 	value, err := c.Source(ctx, secret)
 	if err != nil {
 		return "", err
