@@ -85,6 +85,25 @@ func TestStorage(t *testing.T) {
 	prints(t, n, "grep -c UUID= /etc/fstab || true", "0")
 }
 
+// The kernel would refuse this too. A stand-in does it, since a swapon that worked would reach beyond the node.
+func TestSwapThatBtrfsRefusesHasItsRemedy(t *testing.T) {
+	c := newController(t)
+	d := loops(t, 2)
+	lab.Boot(t, lab.Spec{
+		Devices: d,
+		Files: map[string]string{
+			"usr/local/sbin/swapon": "#!/bin/sh\necho 'swapon failed: Invalid argument' >&2; exit 255",
+			// With the link, the config does not show which filesystem the file is on.
+			"etc/tmpfiles.d/link.conf": "L /scratch - - - - /btrfs",
+		},
+		UserData: c.config(fmt.Sprintf(`host:
+  storage: [{devices: [%s, %s], filesystem: btrfs, mount: /btrfs}]
+  swap: {file: /scratch/swap, size: 16Mi}`, d[0], d[1])),
+	})
+	failure := c.failure(bootstrap.HostSetupFailed, "Invalid argument")
+	contains(t, failure.Error.Detail.Hint, "btrfs holds a swap file only on a single disk")
+}
+
 func TestAProxyAndAPrivateCA(t *testing.T) {
 	c := newController(t)
 	private := lab.NewCertificate()

@@ -272,6 +272,26 @@ func TestANodeWithItsRuntimeOnInstanceStoreSurvivesAStop(t *testing.T) {
 	prints(t, n, hasImage, baked)
 }
 
+func TestAJoinWhoseDiskIsAwayIsKeptOnceItsTokenHasExpired(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	const token = "expire.0123456789abcdef"
+	cluster.AddToken(t, token)
+	n := bootKube(t, cluster, lab.Spec{UserData: c.config(kubeadm(lab.APIServer, token, cluster.CAHash))})
+	first := c.outcome(bootstrap.Ready)
+	n.Await("! systemctl is-active nodeboot")
+	cluster.Kubectl(t, "-n kube-system delete secret bootstrap-token-expire")
+
+	n.Run("systemctl stop kubelet; mkdir /away; mv /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /away/")
+	n.Reboot()
+	failure := c.failureAfter(first, bootstrap.JoinRejected, "it cannot join again")
+
+	n.Await("! systemctl is-active nodeboot")
+	n.Run("systemctl stop kubelet; rm -rf /var/lib/kubelet/pki; mv /away/* /var/lib/kubelet/")
+	n.Reboot()
+	c.outcomeAfter(failure, bootstrap.Ready)
+}
+
 func TestCleanAsksBeforeItUnjoinsAWorker(t *testing.T) {
 	c := newController(t)
 	cluster := lab.StartCluster(t)

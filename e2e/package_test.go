@@ -74,6 +74,18 @@ func TestInstallUpgradeAndClean(t *testing.T) {
 	prints(t, n, "ls /var/lib /var/log | grep -c nodeboot || true", "0")
 }
 
+// installUnderALock runs the image's script while another process holds rpm's lock, until rpm has complained of that.
+const installUnderALock = `rpm --initdb
+python3 - "$(rpm --eval '%{_rpmlock_path}')" <<'E'
+import fcntl, subprocess, sys
+with open(sys.argv[1], "w") as lock:
+    fcntl.lockf(lock, fcntl.LOCK_EX)
+    install = subprocess.Popen(["sh", "/install.sh", "/this.rpm"], stderr=subprocess.PIPE, text=True)
+    print(next(line for line in install.stderr if "lock" in line))
+print(install.communicate()[1])
+sys.exit(install.returncode)
+E`
+
 // Debian's rpm runs the scriptlets as any other does.
 func TestTheRPMIsInstalledUpgradedAndRemoved(t *testing.T) {
 	next := nextPackage(t, "nodeboot-999*.rpm")
@@ -88,7 +100,8 @@ func TestTheRPMIsInstalledUpgradedAndRemoved(t *testing.T) {
 	n.Copy(lab.Repo()+"/packaging/image/install.sh", "/install.sh")
 	// rpm does not know that Debian has /bin/sh.
 	n.Run(`dpkg --purge nodeboot; touch /baked; printf '#!/bin/sh\nexec /usr/bin/rpm --nodeps "$@"' >/usr/local/bin/rpm
-		chmod +x /usr/local/bin/rpm; sh /install.sh /this.rpm`)
+		chmod +x /usr/local/bin/rpm`)
+	contains(t, n.Run(installUnderALock), "can't create transaction lock")
 	const units = "nodeboot.service nodeboot-update.timer"
 	prints(t, n, "systemctl is-enabled "+units, "enabled enabled")
 	prints(t, n, "systemctl is-active "+units+" || true", "inactive inactive")

@@ -22,7 +22,7 @@ import (
 var exitCodes = map[error]cli.Exit{launch.ErrNoSpot: 5, launch.ErrLimit: 6, launch.ErrNoCapacity: 7}
 
 // bootAllowance is the time that a machine needs beside the config's timeout: to start, to reboot and to report.
-const bootAllowance = 5 * time.Minute
+var bootAllowance = 5 * time.Minute
 
 type launchFlags struct {
 	spec         launch.Spec

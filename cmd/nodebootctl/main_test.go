@@ -21,7 +21,15 @@ import (
 	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"nodebootctl": main}) }
+func TestMain(m *testing.M) {
+	if os.Getenv(noBootAllowance) != "" {
+		bootAllowance = 0
+	}
+	testscript.Main(m, map[string]func(){"nodebootctl": main})
+}
+
+// noBootAllowance names a variable with which launch waits only for the config's own timeout.
+const noBootAllowance = "TEST_NO_BOOT_ALLOWANCE"
 
 const header = "apiVersion: nodeboot/v1\n"
 

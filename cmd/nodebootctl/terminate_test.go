@@ -65,6 +65,20 @@ func TestAnInstanceThatReportsElsewhereIsKept(t *testing.T) {
 	wantSeen(t, ec2, "[running]")
 }
 
+func TestANodeAtWorkIsKeptOnlyIfAnUnreadIncludeMayGiveItMoreTime(t *testing.T) {
+	t.Parallel()
+	for include, want := range map[string]string{"[/etc/site.yaml]": "[running]", "[]": "[terminated]"} {
+		t.Run(want, func(t *testing.T) {
+			a, ec2 := start(t)
+			a.env = []string{noBootAllowance + "=1"}
+			a.write("node.yaml", header+"report: [{s3: s3://boot/status}]\ntimeout: 3s\ninclude: "+include)
+			a.report(bootstrap.Status{InstanceID: "i-0", State: bootstrap.Running, Phase: "join"})
+			a.exits(1, launchLine, "not ready within 3s")
+			wantSeen(t, ec2, want)
+		})
+	}
+}
+
 func TestInAPodOnlyANodeOfTheClusterIsWaitedForThere(t *testing.T) {
 	a, ec2 := start(t)
 	a.env = []string{"KUBERNETES_SERVICE_HOST=127.0.0.1"}

@@ -122,6 +122,14 @@ func (c *Cluster) StartAPI(tb testing.TB) {
 	c.Await(tb, "get --raw /readyz")
 }
 
+// AddToken makes another token to join with, and returns once it works.
+func (c *Cluster) AddToken(tb testing.TB, token string) {
+	tb.Helper()
+	Shell(tb, `kubeadm token create "$1" --kubeconfig "$2"`, token, c.Kubeconfig)
+	id, _, _ := strings.Cut(token, ".")
+	c.Await(tb, "-n kube-public get cm cluster-info -o yaml | grep jws-kubeconfig-"+id)
+}
+
 // CAFile returns the path of its CA.
 func (c *Cluster) CAFile() string { return c.dir + "/ca.crt" }
 
