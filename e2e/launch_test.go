@@ -97,6 +97,16 @@ func TestLaunchChecksTheClustersCredentialsFirst(t *testing.T) {
 	contains(t, string(out), "may not list, watch, get, patch Nodes", "Nothing was launched")
 }
 
+func TestSilenceInAPodsOwnClusterCountsOnlyIfThatWasAskedFor(t *testing.T) {
+	t.Parallel()
+	cluster := lab.StartCluster(t)
+	lab.AWS(t, lab.Moto)
+	config := lab.WriteFile(t, t.TempDir()+"/node.yaml", header+joins(cluster))
+	launch := "launch --image ami-12c6146b --type m5.large --timeout 4s --config " + config + " --run-id " + t.Name()
+	contains(t, inPod(t, cluster, launch+"-guessed"), "was not terminated: it may report to another place")
+	contains(t, inPod(t, cluster, launch+"-asked --in-cluster"), "terminating i-")
+}
+
 func TestLaunch(t *testing.T) {
 	t.Parallel()
 	cluster := lab.StartCluster(t)

@@ -38,6 +38,8 @@ type mockInstance struct {
 	kind, subnet         string
 	tags                 map[string]string
 	launched             time.Time
+	// hidden is how many more searches by tag miss this one.
+	hidden int
 }
 
 // refusal is an error of EC2.
@@ -168,7 +170,8 @@ func (s *ec2State) describe(form url.Values) (string, *refusal) {
 	if !form.Has("InstanceId.1") {
 		s.hidden--
 		matches := func(i *mockInstance) bool {
-			return s.hidden < 0 && i.tags["nodeboot:run-id"] == form.Get("Filter.1.Value.1")
+			i.hidden--
+			return s.hidden < 0 && i.hidden < 0 && i.tags["nodeboot:run-id"] == form.Get("Filter.1.Value.1")
 		}
 		return "<reservationSet><item>" + s.list(matches) + "</item></reservationSet>", nil
 	}

@@ -44,6 +44,7 @@ The same run id finds the same instance.
 On success it prints INSTANCE-ID, IP and NODE-NAME with tabs between.
 It terminates an instance whose node reports a failure. It terminates one that times out
 only if it launched it itself, and could read its status all along.
+It also takes back its own launch, at once, if the run turns out to have an older instance.
 
 Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any other failure.`,
 		Args: cobra.NoArgs,
@@ -159,17 +160,20 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 func (f *launchFlags) launch(
 	cmd *cobra.Command, launcher launch.Launcher, waiter fleet.Waiter, preview launch.Preview,
 ) error {
-	isHeard := waiter.Store != nil && preview.ReportsTo(f.wait.status) || waiter.Cluster != nil && preview.MakesNode()
-	if !isHeard {
+	heardInStore := waiter.Store != nil && preview.ReportsTo(f.wait.status)
+	heardInCluster := waiter.Cluster != nil && preview.MakesNode()
+	if !heardInStore && !heardInCluster {
 		note("warning: the config does not report to what is watched, so the image's own config must")
 	}
+	// The cluster that this pod runs in need not be the one that the node joins.
+	isSurelyHeard := heardInStore || heardInCluster && !f.wait.clusterIsGuess
 	run := launch.Run{
 		Launcher:         launcher,
 		Waiter:           waiter,
 		Spec:             f.spec,
 		Timeout:          f.wait.timeout,
 		TimeoutIsGuess:   preview.IsPartial && !cmd.Flags().Changed("timeout"),
-		ReportsElsewhere: !isHeard && len(preview.Report) > 0,
+		ReportsElsewhere: !isSurelyHeard && preview.MayReportAnywhere(),
 		Keep:             f.keep,
 		OnFailure:        showFailure,
 	}

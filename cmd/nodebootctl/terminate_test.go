@@ -58,10 +58,33 @@ func TestAnInstanceThatCannotBeSeenIsKept(t *testing.T) {
 	}
 }
 
-func TestAnInstanceThatReportsElsewhereIsKept(t *testing.T) {
+func TestAnInstanceThatMayReportElsewhereIsKept(t *testing.T) {
+	t.Parallel()
+	const typo = "--status s3://boot/typo"
+	for name, tc := range map[string]struct{ config, flags, want string }{
+		"another prefix":                       {"report: [{s3: s3://boot/status}]", typo, "[running]"},
+		"an include that is not read":          {"include: [/etc/site.yaml]", typo, "[running]"},
+		"a join that shows on no Node":         {"join: {command: [a]}", "--kubeconfig kubeconfig --skip-checks", "[running]"},
+		"a config that leaves it to the image": {"", typo, "[terminated]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, ec2 := start(t)
+			a.mockCluster()
+			a.write("node.yaml", header+tc.config)
+			a.exits(1, launchLine+"--timeout 3s "+tc.flags, "warning: the config does not report", "not ready within 3s")
+			wantSeen(t, ec2, tc.want)
+		})
+	}
+}
+
+func TestANodeThatHasYetToJoinIsKeptIfAnUnreadIncludeMayGiveItMoreTime(t *testing.T) {
 	a, ec2 := start(t)
-	a.report(ready("i-0"))
-	a.exits(1, launchLine+"--status s3://boot/typo --timeout 2s", "warning: the config does not report", "another place")
+	a.mockCluster()
+	a.env = []string{noBootAllowance + "=1"}
+	a.write("node.yaml", header+`timeout: 3s
+include: [/etc/site.yaml]
+kubernetes: {credentials: {kubeconfig: /etc/kubeconfig}}`)
+	a.exits(1, launchLine+"--kubeconfig kubeconfig --skip-checks", "may give it more time")
 	wantSeen(t, ec2, "[running]")
 }
 
@@ -155,9 +178,7 @@ func TestAnInstanceIsKeptIfTheAPIServerHasFallenSilent(t *testing.T) {
 		<-r.Context().Done()
 	})
 	a.write("node.yaml", header)
-	a.write("kubeconfig", `clusters: [{name: a, cluster: {server: "`+a.S3+`"}}]
-contexts: [{name: a, context: {cluster: a}}]
-current-context: a`)
+	a.writeKubeconfig()
 	a.exits(1, launchLine+"--kubeconfig kubeconfig --skip-checks --timeout 3s", "the Node could not be read")
 	wantSeen(t, ec2, "[running]")
 }
@@ -199,6 +220,30 @@ func TestTerminate(t *testing.T) {
 	wantSeen(t, ec2, "[terminated terminated running terminated]")
 	a.exits(0, "terminate i-2")
 	wantSeen(t, ec2, "[terminated terminated terminated terminated]")
+}
+
+func TestTerminateFindsAnInstanceThatShowsAfterTheOneItReplaced(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("terminated")
+	ec2.add("running")
+	ec2.change(func(s *ec2State) { s.instances[1].hidden = 1 })
+	a.exits(0, "terminate --run-id 42")
+	wantSeen(t, ec2, "[terminated terminated]")
+}
+
+func TestAStoppedInstanceOfTheRunIsNamed(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("stopped")
+	a.report(ready("i-1"))
+	a.exits(0, launchLine, "i-0 has the same run id, and is stopped")
+	wantSeen(t, ec2, "[stopped running]")
+}
+
+func TestTheLastInstanceThatEC2TookBackIsPrinted(t *testing.T) {
+	a, ec2 := start(t)
+	const reclaimed = "Server.SpotInstanceTermination"
+	ec2.change(func(s *ec2State) { s.takeBack = map[string]string{"cheap": reclaimed, "costly": reclaimed} })
+	contains(t, a.exits(5, launchLine+"--spot --json"), `"instance-id":"i-1"`, `"gone":"terminated"`)
 }
 
 func TestTerminateSaysWhatItCannotFind(t *testing.T) {

@@ -31,6 +31,8 @@ type waitFlags struct {
 	labels, untaint []string
 	timeout         time.Duration
 	asJSON          bool
+	// clusterIsGuess is set if no flag names a cluster, and that of this pod is used.
+	clusterIsGuess bool
 }
 
 func (f *waitFlags) add(cmd *cobra.Command) {
@@ -54,6 +56,7 @@ func (f *waitFlags) check(hasNode bool) (map[string]string, error) {
 	if needsCluster && !f.cluster.given() && kube.InPod() {
 		note("using the service account of this pod")
 		f.cluster.inCluster = true
+		f.clusterIsGuess = true
 	}
 	switch {
 	case f.status == "" && !f.cluster.given():

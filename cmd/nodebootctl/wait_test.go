@@ -1,6 +1,8 @@
 package main
 
 import (
+	"net/http"
+	"sync"
 	"testing"
 	"time"
 
@@ -25,6 +27,42 @@ func TestWaitForAReadyNodeThatEC2DoesNotKnow(t *testing.T) {
 	status.Updated = bootstrap.Time{Time: time.Now().Add(-2 * time.Hour)}
 	a.report(status)
 	a.exits(1, waitLine+"i-0", "it was terminated")
+}
+
+func TestWaitForTheNodeOfAnInstanceThatEC2DoesNotKnow(t *testing.T) {
+	a, _ := start(t)
+	a.mockCluster(readyNode("i-0", time.Now()), readyNode("i-1", time.Now().Add(-2*time.Hour)))
+	a.exits(0, "wait i-0 --kubeconfig kubeconfig")
+	a.exits(1, "wait i-1 --kubeconfig kubeconfig", "it was terminated")
+}
+
+// throttleLooks has EC2 refuse to describe instances, for some time from the first request.
+func (a fixture) throttleLooks(d time.Duration) {
+	first := sync.OnceValue(time.Now)
+	a.Guard(func(w http.ResponseWriter, r *http.Request) bool {
+		isLook := r.ParseForm() == nil && r.PostForm.Get("Action") == "DescribeInstances"
+		throttled := isLook && time.Since(first()) < d
+		if throttled {
+			const body = "<Response><Errors><Error><Code>RequestLimitExceeded</Code></Error></Errors></Response>"
+			http.Error(w, body, http.StatusServiceUnavailable)
+		}
+		return throttled
+	})
+}
+
+func TestWaitOutlastsThrottlingBeforeItCallsANodeReady(t *testing.T) {
+	a, ec2 := start(t)
+	ec2.add("terminated")
+	a.report(ready("i-0"))
+	a.throttleLooks(7 * time.Second)
+	a.exits(1, waitLine+"i-0", "i-0 is terminated")
+}
+
+func TestWaitWarnsIfEC2NeverConfirmsTheInstance(t *testing.T) {
+	a, _ := start(t)
+	a.report(ready("i-0"))
+	a.throttleLooks(time.Hour)
+	a.exits(0, waitLine+"i-0 --timeout 8s", "warning: cannot confirm", "RequestLimitExceeded")
 }
 
 func TestWaitByRunID(t *testing.T) {

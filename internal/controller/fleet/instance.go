@@ -16,6 +16,8 @@ const (
 	instancePause = 3 * time.Second
 	// confirmTimeout bounds the look at the machine that comes between a ready node and the result.
 	confirmTimeout = 5 * time.Second
+	// throttledTimeout takes its place while EC2 answers, but only to ask for a retry.
+	throttledTimeout = 30 * time.Second
 	// unknownWhenNew is how long EC2 may not know a new instance.
 	unknownWhenNew = time.Minute
 	// knownWhenTerminated is about how long EC2 still shows a terminated instance.
@@ -70,9 +72,10 @@ func (w Waiter) watchInstance(ctx context.Context, instanceID string) error {
 // confirmRunning returns an error if the instance of a ready node is gone, since its last report outlives it.
 // reported is the time of that report, if it is known.
 func (w Waiter) confirmRunning(ctx context.Context, instanceID string, reported time.Time) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), confirmTimeout)
-	defer cancel()
-	err := retry.Do(ctx, confirmTimeout, func() error { return w.Look(ctx, instanceID) })
+	err := w.lookFor(context.WithoutCancel(ctx), instanceID, confirmTimeout)
+	if retry.IsTransient(err) && retry.Status(err) != 0 {
+		err = w.lookFor(ctx, instanceID, throttledTimeout)
+	}
 	// An instance that has just reported and is unknown is in another account or region.
 	forgotten := errors.Is(err, ErrUnknown) && !reported.IsZero() && time.Since(reported) > knownWhenTerminated
 	switch {
@@ -80,6 +83,15 @@ func (w Waiter) confirmRunning(ctx context.Context, instanceID string, reported 
 		return err
 	case forgotten:
 		return fmt.Errorf("%w %s: it was terminated, or is in another region", err, instanceID)
+	case retry.IsTransient(err):
+		w.Note(fmt.Sprintf("warning: cannot confirm that the instance is still running: %v", err))
 	}
 	return nil
+}
+
+// lookFor is Look with retries.
+func (w Waiter) lookFor(ctx context.Context, instanceID string, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return retry.Do(ctx, timeout, func() error { return w.Look(ctx, instanceID) })
 }

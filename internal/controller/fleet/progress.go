@@ -32,7 +32,7 @@ type update struct {
 // progress is what is known of a node so far, and the last line that was shown about it.
 type progress struct {
 	outcome Outcome
-	// reported is the time of the last Status.
+	// reported is the time of the node's last report to any source.
 	reported time.Time
 	sources  map[source]*visibility
 	shown    string
@@ -86,7 +86,7 @@ func (p *progress) applyStatus(s bootstrap.Status) {
 	p.outcome.NodeName = cmp.Or(p.outcome.NodeName, s.NodeName)
 	p.outcome.Address = s.Address
 	p.outcome.State = s.State
-	p.reported = s.Updated.Time
+	p.noteReport(s.Updated.Time)
 	if s.State == bootstrap.Failed {
 		p.outcome.Error = s.Error
 		return
@@ -99,11 +99,18 @@ func (p *progress) applySighting(s kube.Sighting) {
 	p.outcome.NodeName = s.Node
 	p.outcome.Address = cmp.Or(p.outcome.Address, s.Address)
 	p.outcome.State = s.State
+	p.noteReport(s.Updated)
 	if s.State == bootstrap.Failed {
 		p.outcome.Error = &bootstrap.Event{
 			Message: s.Message,
 			Detail:  bootstrap.Detail{Reason: s.Reason, Hint: s.Reason.Remedy()},
 		}
+	}
+}
+
+func (p *progress) noteReport(at time.Time) {
+	if at.After(p.reported) {
+		p.reported = at
 	}
 }
 

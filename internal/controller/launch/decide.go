@@ -18,9 +18,9 @@ type WaitResult struct {
 	WasReady bool
 	// Unreadable is set unless the node's status could be read all along.
 	Unreadable bool
-	// ReportsElsewhere is set if nothing was heard, and the config has the node report to other places than were watched.
+	// ReportsElsewhere is set if nothing was heard, and the node may report to other places than were watched.
 	ReportsElsewhere bool
-	// MayHaveTime is set if the node is at work, and its own timeout is not known and may be longer than the wait's.
+	// MayHaveTime is set if the node may be at work, and its own timeout is not known and may be longer than the wait's.
 	MayHaveTime bool
 	// Interrupted is set if the command was cancelled, for example by Ctrl-C.
 	Interrupted bool
@@ -42,8 +42,8 @@ const (
 	KeepNotOurs          Decision = "an earlier call launched it"
 	KeepWasReady         Decision = "the node has reported ready"
 	KeepUnreadable       Decision = "its status could not be read all along"
-	KeepReportsElsewhere Decision = "its config has it report to another place than was watched"
-	KeepMayHaveTime      Decision = "it is at work, and an include that could not be read may give it more time"
+	KeepReportsElsewhere Decision = "it may report to another place than was watched"
+	KeepMayHaveTime      Decision = "an include that could not be read may give it more time"
 )
 
 // DecideTermination terminates an instance on evidence that its node has failed. Without that, it must be

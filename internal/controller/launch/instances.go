@@ -19,7 +19,11 @@ import (
 
 // This file finds instances, looks at them and terminates them.
 
-const unknownInstance = "InvalidInstanceID.NotFound"
+const (
+	unknownInstance = "InvalidInstanceID.NotFound"
+	// searchLag is how long a search by tag is given to show an instance that has replaced a terminated one.
+	searchLag = 5 * time.Second
+)
 
 // Instance is an instance of a run.
 type Instance struct {
@@ -93,33 +97,58 @@ func byAge(a, b Instance) int {
 	return cmp.Or(a.LaunchTime.Compare(b.LaunchTime), cmp.Compare(a.ID, b.ID))
 }
 
-// running returns the pending or running instances of a run, the oldest first. EC2 keeps
+func (i Instance) isTerminated() bool { return i.Gone != nil && i.Gone.IsTerminated() }
+
+// remaining returns the instances of a run that are not terminated, the oldest first. EC2 keeps
 // client tokens for each zone, so two callers may each have launched one.
-func (l Launcher) running(ctx context.Context, s Spec) ([]Instance, error) {
+func (l Launcher) remaining(ctx context.Context, s Spec) ([]Instance, error) {
 	found, err := l.withRunID(ctx, s.RunID)
-	return slices.DeleteFunc(found, func(i Instance) bool { return i.Cluster != s.Cluster || i.Gone != nil }), err
+	return slices.DeleteFunc(found, func(i Instance) bool { return i.Cluster != s.Cluster || i.isTerminated() }), err
+}
+
+// running returns those that are pending or running.
+func (l Launcher) running(ctx context.Context, s Spec) ([]Instance, error) {
+	found, err := l.remaining(ctx, s)
+	return slices.DeleteFunc(found, func(i Instance) bool { return i.Gone != nil }), err
 }
 
 // OfRun returns all instances of a run that EC2 still shows, the oldest first, and an error if there is none.
-// Since a new instance can take a while to show, it looks again for as long as retryTimeout.
+// A new instance can take a while to show. So it looks again for as long as retryTimeout
+// if there is none, and for searchLag if there are only terminated ones.
 func (l Launcher) OfRun(ctx context.Context, runID, cluster string, retryTimeout time.Duration) ([]Instance, error) {
-	return retry.Value(ctx, retryTimeout, func() ([]Instance, error) {
-		found, err := l.withRunID(ctx, runID)
-		if err != nil {
-			return nil, retry.Permanent(err)
+	search := func() ([]Instance, error) { return l.inCluster(ctx, runID, cluster) }
+	found, err := retry.Value(ctx, retryTimeout, search)
+	giveUp := time.Now().Add(searchLag)
+	for err == nil && allTerminated(found) && time.Now().Before(giveUp) {
+		if retry.Sleep(ctx, time.Second) != nil {
+			break
 		}
-		ours := slices.DeleteFunc(slices.Clone(found), func(i Instance) bool { return i.Cluster != cluster })
-		switch {
-		case len(ours) > 0:
-			return ours, nil
-		case len(found) > 0 && found[0].Cluster == "":
-			return nil, fmt.Errorf("run %s is not in this cluster; for the one that has no cluster, leave out --cluster", runID)
-		case len(found) > 0:
-			return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster %[2]q",
-				runID, found[0].Cluster)
-		}
-		return nil, retry.Transient(fmt.Errorf("no instance has the run id %s", runID))
-	})
+		found, err = retry.Value(ctx, retryTimeout, search)
+	}
+	return found, err
+}
+
+func allTerminated(instances []Instance) bool {
+	return !slices.ContainsFunc(instances, func(i Instance) bool { return !i.isTerminated() })
+}
+
+// inCluster makes one search for the instances of a run. Its error is transient if the run id is not known at all.
+func (l Launcher) inCluster(ctx context.Context, runID, cluster string) ([]Instance, error) {
+	found, err := l.withRunID(ctx, runID)
+	if err != nil {
+		return nil, retry.Permanent(err)
+	}
+	ours := slices.DeleteFunc(slices.Clone(found), func(i Instance) bool { return i.Cluster != cluster })
+	switch {
+	case len(ours) > 0:
+		return ours, nil
+	case len(found) > 0 && found[0].Cluster == "":
+		return nil, fmt.Errorf("run %s is not in this cluster; for the one that has no cluster, leave out --cluster", runID)
+	case len(found) > 0:
+		return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster %[2]q",
+			runID, found[0].Cluster)
+	}
+	return nil, retry.Transient(fmt.Errorf("no instance has the run id %s", runID))
 }
 
 // Look asks once whether an instance runs. It returns nil if so, and otherwise a *fleet.Gone or fleet.ErrUnknown.

@@ -93,6 +93,12 @@ func (p Preview) ReportsTo(prefix string) bool {
 	})
 }
 
+// MayReportAnywhere reports whether the config has a reporter or a cluster, or may have one in an unread include.
+// Without, it leaves reporting to the image's own config.
+func (p Preview) MayReportAnywhere() bool {
+	return len(p.Report) > 0 || p.IsPartial || p.Join != nil || p.MakesNode()
+}
+
 // Check returns all that would fail the node, or keep it from reporting.
 func (p Preview) Check() error {
 	problems := []error{p.invalid}

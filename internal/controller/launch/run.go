@@ -28,7 +28,7 @@ type Run struct {
 	Timeout time.Duration
 	// TimeoutIsGuess is set if the config's own timeout is not known.
 	TimeoutIsGuess bool
-	// ReportsElsewhere is set if the config's reporters are not among what the Waiter watches.
+	// ReportsElsewhere is set if the node may well report to other places than the Waiter watches.
 	ReportsElsewhere bool
 	Keep             bool
 	// OnFailure is given the node's own failure, before its instance is terminated.
@@ -43,19 +43,22 @@ type waited struct {
 }
 
 // Do finds or launches the run's instance, and waits for it. One that EC2 takes back is launched again elsewhere.
-// The Outcome is empty if there was nothing to wait for.
+// The Outcome is that of the last one, and empty if there was nothing to wait for.
 func (r Run) Do(ctx context.Context) (fleet.Outcome, error) {
-	var ended []Instance
+	var (
+		ended   []Instance
+		outcome fleet.Outcome
+	)
 	for {
 		instance, err := r.findOrLaunch(ctx, ended)
 		if err != nil {
-			return fleet.Outcome{}, err
+			return outcome, err
 		}
 		w := r.wait(ctx, instance)
 		if w.outcome.Error != nil {
 			r.OnFailure(*w.outcome.Error)
 		}
-		outcome, err := r.finish(ctx, w)
+		outcome, err = r.finish(ctx, w)
 		instance.Gone, _ = errors.AsType[*fleet.Gone](w.err)
 		ended = append(ended, instance)
 		others := r.searchOthers(ctx, ended)
@@ -70,12 +73,16 @@ func (r Run) Do(ctx context.Context) (fleet.Outcome, error) {
 
 // findOrLaunch returns the instance to wait for. ended are those that this call has waited for in vain.
 func (r Run) findOrLaunch(ctx context.Context, ended []Instance) (Instance, error) {
-	found, err := r.runningExcept(ctx, ended)
+	found, err := r.Launcher.remaining(ctx, r.Spec)
 	if err != nil {
 		return Instance{}, err
 	}
-	if len(found) > 0 {
-		return found[0], nil
+	for _, instance := range without(found, ended) {
+		if instance.Gone == nil {
+			return instance, nil
+		}
+		const format = "warning: %s has the same run id, and is %s; to end it: nodebootctl terminate %[1]s"
+		r.Launcher.Note(fmt.Sprintf(format, instance.ID, instance.Gone.State))
 	}
 	launched, err := r.Launcher.launch(ctx, r.Spec, ended)
 	if err != nil {
@@ -102,20 +109,19 @@ func (r Run) yieldToOlder(ctx context.Context, launched Instance, ended []Instan
 	return other, nil
 }
 
-// runningExcept leaves out some instances, which a search by tag may show as running for a while after their end.
-func (r Run) runningExcept(ctx context.Context, known []Instance) ([]Instance, error) {
-	found, err := r.Launcher.running(ctx, r.Spec)
+// without leaves out some instances, which a search by tag may show as running for a while after their end.
+func without(found, known []Instance) []Instance {
 	return slices.DeleteFunc(found, func(i Instance) bool {
 		return slices.ContainsFunc(known, func(k Instance) bool { return k.ID == i.ID })
-	}), err
+	})
 }
 
 // searchOthers makes a short search for more instances of the run. One that fails finds none.
 func (r Run) searchOthers(ctx context.Context, known []Instance) []Instance {
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
-	found, _ := r.runningExcept(ctx, known)
-	return found
+	found, _ := r.Launcher.running(ctx, r.Spec)
+	return without(found, known)
 }
 
 func (r Run) warnOf(others []Instance) {
@@ -152,13 +158,14 @@ func (r Run) introduce(i Instance) string {
 func (r Run) finish(ctx context.Context, w waited) (fleet.Outcome, error) {
 	outcome := w.outcome
 	heard := outcome.State != ""
+	mayBeAtWork := heard || r.Waiter.Store == nil // a cluster hears nothing before the join
 	decision := DecideTermination(WaitResult{
 		Err:              w.err,
 		Ours:             w.instance.Ours,
 		WasReady:         outcome.WasReady,
 		Unreadable:       outcome.Unreadable != nil,
 		ReportsElsewhere: r.ReportsElsewhere && !heard,
-		MayHaveTime:      r.TimeoutIsGuess && heard,
+		MayHaveTime:      r.TimeoutIsGuess && mayBeAtWork,
 		Interrupted:      ctx.Err() != nil,
 		Keep:             r.Keep,
 	})

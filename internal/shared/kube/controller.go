@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,8 @@ type Sighting struct {
 	// Reason is set for a failure.
 	Reason  bootstrap.Reason
 	Message string
+	// Updated is the time of the Status that the condition shows.
+	Updated time.Time
 }
 
 // instanceSuffix ends the message of a condition. A Node's name and address may be those of an earlier instance.
@@ -72,7 +75,7 @@ func (n node) sighting(instanceID string) (s Sighting, ours bool) {
 	if !ours {
 		return Sighting{}, false
 	}
-	s = Sighting{Node: n.Metadata.Name, Address: n.internalIP(), Message: message}
+	s = Sighting{Node: n.Metadata.Name, Address: n.internalIP(), Message: message, Updated: published.Heartbeat}
 	switch {
 	case published.isTrue():
 		s.State = bootstrap.Ready
