@@ -3,6 +3,7 @@ package main
 // These tests are of clouds that are late, slow or throttled, and of machines with less access than they might have.
 
 import (
+	"bytes"
 	"crypto/md5"
 	"encoding/base64"
 	"fmt"
@@ -87,6 +88,19 @@ func TestADeniedReportStaysQueuedUntilThePolicyIsFixed(t *testing.T) {
 	contains(t, n.exits(0, "update"), "reported ready to s3")
 }
 
+func TestNoEvidenceIsSentWhileTheStatusIsDenied(t *testing.T) {
+	n := newTrial(t, "actions: {preinstall: [{run: exit 1}]}")
+	withReporter(n, "s3: s3://boot/status")
+	var fixed atomic.Bool
+	refuseWhile(n, http.StatusForbidden, "AccessDenied", func(*http.Request) bool { return !fixed.Load() })
+	n.exits(1, "run")
+	n.exits(0, "update")
+	checkCount(t, "uploads", n.Requests(".tar.gz"), 0)
+	fixed.Store(true)
+	n.exits(0, "update")
+	checkCount(t, "uploads", n.Requests(".tar.gz"), 1)
+}
+
 func TestAnExpiredTokenIsReplaced(t *testing.T) {
 	n := newTrial(t, "")
 	withReporter(n, "cloudformation: {stack: s, resource: Nodes}")
@@ -158,6 +172,23 @@ func TestAReusedInstanceCompletesItsHookAgain(t *testing.T) {
 		n.exits(0, "run")
 		n.exits(0, "update")
 	}
+	hook.are(t, "CONTINUE CONTINUE")
+}
+
+func TestAReusedInstanceRetriesAThrottledAnswerAtOnce(t *testing.T) {
+	n := newTrial(t, "")
+	withReporter(n, "autoscaling: {group: g, hook: h}")
+	n.Instance.Set(targetState, "InService")
+	hook := mockQueryAPIs(n, 0)
+	n.exits(0, "run")
+	n.reboot("after the pool")
+	var answers atomic.Int64
+	refuseWhile(n, http.StatusBadRequest, "Throttling", func(r *http.Request) bool {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		return bytes.Contains(body, []byte("CompleteLifecycleAction")) && answers.Add(1) == 1
+	})
+	n.exits(0, "run")
 	hook.are(t, "CONTINUE CONTINUE")
 }
 
@@ -258,6 +289,18 @@ func TestAReporterWithoutItsTagIsOff(t *testing.T) {
 	})
 	contains(t, n.exits(0, "update"), "reported ready to cloudPipeline")
 	checkEqual(t, "what the next tick logs", n.exits(0, "update"), "")
+}
+
+func TestAStackIsSignalledOnceItsTagTurnsUp(t *testing.T) {
+	n := newTrial(t, "")
+	withReporter(n, "cloudformation: {stack: $(tag.stack), resource: Nodes}")
+	n.Instance.Set("meta-data/tags/instance/another", "")
+	signals := mockQueryAPIs(n, 0)
+	contains(t, n.exits(0, "run"), "a reporter is off")
+	n.Instance.Set("meta-data/tags/instance/stack", "s")
+	n.exits(0, "update")
+	n.exits(0, "update")
+	signals.are(t, "SUCCESS")
 }
 
 func TestATagThatCannotBeSeenIsNotBlamedOnTheConfig(t *testing.T) {

@@ -138,7 +138,9 @@ func (t *tick) reportToNewReporters() {
 	if !isSettled || maps.Equal(s.loader.Tags(), record.Tags) {
 		return
 	}
-	_ = s.commit(record, s.observer.Restamp(s.lastStatus(), record), false) // it is logged
+	// A receiver that takes one signal has had none either. A node that has been ready never signals a failure.
+	maySignal := record.State == bootstrap.Ready || !record.EverReady
+	_ = s.commit(record, s.observer.Restamp(s.lastStatus(), record), maySignal) // it is logged
 	t.hasNews = true
 }
 

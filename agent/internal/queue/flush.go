@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +102,7 @@ type delivery struct {
 	stopping bool
 	// unanswered is set if an earlier request may still arrive after ours.
 	unanswered bool
-	// isRepeat is set if the receiver has had this answer on an earlier boot. Most often it waits for none now.
+	// isRepeat is set if the receiver has had this answer on an earlier boot.
 	isRepeat bool
 }
 
@@ -144,19 +145,25 @@ func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupK
 		}
 	}
 	d.isRepeat = dedupKey != "" && subjectOf(dedupKey) == subjectOf(d.lastAnswer())
-	return dedupKey, retry.Do(ctx, d.retryTimeout(), func() error {
+	var notWaiting error
+	err = retry.Do(ctx, d.retryTimeout(), func() error {
 		err := send(ctx, d.target, status)
 		if mayStillArrive(err) {
 			d.unanswered = true
 		}
+		if d.isRepeat && errors.Is(err, report.ErrNotWaiting) { // as after any reboot: the ticks are the retry
+			notWaiting = err
+			return nil
+		}
 		return err
 	})
+	return dedupKey, cmp.Or(err, notWaiting)
 }
 
 // retryTimeout is 0 for a report that gets one attempt. The next tick is then its retry.
 func (d *delivery) retryTimeout() time.Duration {
 	sharesRate := d.options.Quiet && d.target.Heartbeats // with the ticks of a whole account
-	if d.stopping || d.isRepeat || sharesRate {
+	if d.stopping || sharesRate {
 		return 0
 	}
 	return flushTimeout

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
@@ -35,21 +34,20 @@ func (s *s3Status) Send(ctx context.Context, status bootstrap.Status) error {
 	if err != nil {
 		return err
 	}
-	// Both at once: the controller wants the Status now, and may end the machine as soon as it has it.
-	var both errgroup.Group
 	object := bucket.Join(s.prefix, status.InstanceID)
-	both.Go(func() error { return client.Put(ctx, object+".json", "application/json", body) })
-	if status.State == bootstrap.Failed {
-		both.Go(func() error {
-			var evidence bytes.Buffer
-			if err := s.env.Collect(ctx, &evidence); err != nil {
-				return err
-			}
-			// A policy may allow only the Status, whose retries must not end with this refusal.
-			return ignoreRefusal(client.Put(ctx, object+".tar.gz", "application/gzip", evidence.Bytes()))
-		})
+	if err := client.Put(ctx, object+".json", "application/json", body); err != nil {
+		return err
 	}
-	return both.Wait()
+	if status.State != bootstrap.Failed {
+		return nil
+	}
+	// The evidence comes second, so that a node which may not write does not collect it on every tick.
+	var evidence bytes.Buffer
+	if err := s.env.Collect(ctx, &evidence); err != nil {
+		return err
+	}
+	// A policy may allow only the Status.
+	return ignoreRefusal(client.Put(ctx, object+".tar.gz", "application/gzip", evidence.Bytes()))
 }
 
 func (s *s3Status) connect(ctx context.Context) (*bucket.Client, error) {
