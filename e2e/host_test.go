@@ -85,6 +85,22 @@ func TestStorage(t *testing.T) {
 	prints(t, n, "grep -c UUID= /etc/fstab || true", "0")
 }
 
+// A container sees no disk as unused, so the message shows whether a blank one would have been taken.
+func TestABootAfterAJoinTakesNoDiskForANewEntry(t *testing.T) {
+	c := newController(t)
+	n := lab.Boot(t, lab.Spec{UserData: c.config("join: {command: ['true']}\nactions: {postinstall: [{run: exit 1}]}")})
+	last := c.failure(bootstrap.ScriptFailed)
+	const added = "{apiVersion: nodeboot/v1, host: {storage: [{devices: unused, mount: /a}]}}"
+	n.Run("echo '" + added + "' >/etc/nodeboot/config.d/a.yaml")
+	n.Reboot()
+	last = c.failureAfter(last, bootstrap.HostSetupFailed, "may be a workload's")
+	n.Await("! systemctl is-active nodeboot")
+	n.Run("! nodeboot run --from postinstall")
+	last = c.failureAfter(last, bootstrap.HostSetupFailed, "may be a workload's")
+	n.Run("! nodeboot run --retry")
+	c.failureAfter(last, bootstrap.HostSetupFailed, "no blank disk that is unused")
+}
+
 // The kernel would refuse this too. A stand-in does it, since a swapon that worked would reach beyond the node.
 func TestSwapThatBtrfsRefusesHasItsRemedy(t *testing.T) {
 	c := newController(t)

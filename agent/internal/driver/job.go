@@ -101,8 +101,9 @@ func (j *job) load(ctx context.Context) (err error) {
 		Effects:     j.session.sys.Effects,
 		BootID:      j.session.sys.Host.BootID(),
 		EverReady:   j.record.EverReady,
+		JoinStarted: j.record.JoinStarted,
 		JustLoaded:  lifecycle.JustLoaded(j.record, j.decision),
-		Retried:     j.decision == lifecycle.Fresh && j.session.runRequest() == lifecycle.Retry,
+		Retried:     j.decision == lifecycle.Fresh && j.session.flags.Retry,
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
 	return err

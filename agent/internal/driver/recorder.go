@@ -64,7 +64,15 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 
 // Starting implements engine.Journal.
 func (r *recorder) Starting(id string, progress engine.Progress) error {
-	return r.session.journal.AppendSync(r.change(id, progress))
+	r.recordMu.Lock()
+	defer r.recordMu.Unlock()
+	change := r.change(id, progress)
+	if r.steps[id].Joins {
+		record := r.session.journal.Record()
+		record.JoinStarted = true
+		change.Record = &record
+	}
+	return r.session.journal.AppendSync(change)
 }
 
 // Running implements engine.Journal.

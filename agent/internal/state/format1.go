@@ -78,7 +78,7 @@ type outboxOfFormat1 struct {
 // readFormat1 converts a state in memory. The files are rewritten with the first change.
 func (s *Store) readFormat1(journal []byte) error {
 	var run runOfFormat1
-	everReady := false
+	var everReady, joinStarted bool
 	_, err := readLines(s.root.Path(layout.Journal), journal, func(next lineOfFormat1) {
 		s.Journal.contents.sequence = next.Sequence
 		s.Journal.contents.spent = time.Duration(next.SpentMS) * time.Millisecond
@@ -88,12 +88,14 @@ func (s *Store) readFormat1(journal []byte) error {
 		}
 		for _, step := range next.Steps {
 			step.convert(s.Journal.contents.steps)
+			joinStarted = joinStarted || strings.HasPrefix(step.ID, "join/")
 		}
 	})
 	configsErr := s.readConfigsOfFormat1()
 	outbox, _, outboxErr := readFile[outboxOfFormat1](s, layout.Outbox)
 	record := run.convert(s.configs)
 	record.EverReady = everReady
+	record.JoinStarted = joinStarted
 	// Format 1 let a ready node load its config again by itself. It stays with the one that it has, if that is valid.
 	if saved := s.configs.Find(record.Config); everReady && !record.Loaded && saved != nil {
 		_, invalid := config.Merge(saved.Documents, nil)

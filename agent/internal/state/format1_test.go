@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/nodeboot/nodeboot/internal/node/disk"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
@@ -53,6 +54,19 @@ func TestAMigrationCanBeCutOffAnywhere(t *testing.T) {
 			cmp.Diff(string(before.encodeConfigs(before.configs)), string(after.encodeConfigs(after.configs)))
 		if diff != "" || len(after.Journal.Outbox().Queued) != 1 || !after.Journal.Record().EverReady {
 			t.Errorf("after %d writes the state has %+v, and differs by:\n%s", writes, after.Journal.Record(), diff)
+		}
+	}
+}
+
+func TestAMigrationKnowsWhetherAJoinHasStarted(t *testing.T) {
+	for id, want := range map[string]bool{"preinstall/1": false, "join/1": true} {
+		root := layout.Root(t.TempDir())
+		journal := `{"format":1,"instance":"i-1"}
+{"run":{"state":"failed"},"steps":[{"fingerprint":"a","id":"` + id + `","starts":1}]}
+`
+		must(t, atomicfile.WriteUnsynced(root.Path(layout.Journal), []byte(journal), 0o600))
+		if got := reopen(t, root).Journal.Record().JoinStarted; got != want {
+			t.Errorf("after %s: got %t, want %t", id, got, want)
 		}
 	}
 }

@@ -41,6 +41,8 @@ type Record struct {
 	Complete bool `json:"complete,omitempty"`
 	// EverReady is never cleared.
 	EverReady bool `json:"ever-ready,omitempty"`
+	// JoinStarted is set before a join first runs, and never cleared. From then on the node may have workloads.
+	JoinStarted bool `json:"join-started,omitempty"`
 
 	// Sources, Config and Applied are ids in Configs. Applied is the config of the last update that succeeded.
 	Sources string `json:"sources,omitempty"`

@@ -76,8 +76,9 @@ func mount(ctx context.Context, a *attempt, storage config.Storage) (engine.Resu
 	}
 	machine := a.host()
 	machine.BeforeFormat = invalidate
+	entry := diskEntry{isNew: isNewEntry(a.env, storage), optional: storage.Optional}
 	history := host.History{
-		MayBeWorkloads: mayBeWorkloads(a.env, storage, hasJoined(a.env)),
+		MayBeWorkloads: mayBeWorkloads(a.env, entry, hasCredentials(a.env)),
 		HadDisk:        a.env.OnDisk[mountPoint],
 	}
 	outcome, err := machine.Mount(ctx, storage, history)
@@ -105,22 +106,33 @@ func hasMoved(env *Env, storage config.Storage, onDisk bool) bool {
 	return known && wasOnDisk != onDisk
 }
 
-// mayBeWorkloads reports whether a blank disk may belong to a workload. It may on a node that has been ready, or that
-// has joined since the entry was applied. A retry says that it does not, except for an optional entry that is not new.
-func mayBeWorkloads(env *Env, storage config.Storage, joined bool) bool {
-	isNew := isNewEntry(env, storage)
-	wasAskedFor := env.JustLoaded && isNew || env.Retried && !storage.Optional
-	return (env.EverReady || joined && !isNew) && !wasAskedFor
+// diskEntry is an entry of host.storage, or host.swap.
+type diskEntry struct {
+	// isNew is set if no earlier run has applied it.
+	isNew    bool
+	optional bool
 }
 
-// swapMayBeWorkloads is mayBeWorkloads for the swap disk.
-func swapMayBeWorkloads(env *Env, joined bool) bool {
-	_, hadSwap := env.Has[swapSetting]
-	return (env.EverReady || joined && hadSwap) && !env.Retried
+// mayBeWorkloads reports whether a blank disk may belong to a workload, so that an entry must not take it.
+// Once a node may have workloads, only a person can say that it does not.
+func mayBeWorkloads(env *Env, entry diskEntry, hasCredentials bool) bool {
+	// Without a join of ours, the kubelet's credentials may have come with the image. So they spare a new entry.
+	joinedByOthers := hasCredentials && !entry.isNew
+	switch {
+	case !env.EverReady && !env.JoinStarted && !joinedByOthers:
+		return false
+	case entry.isNew:
+		loadedByHand := env.EverReady && env.JustLoaded // such a node never loads a config by itself
+		return !env.Retried && !loadedByHand
+	case entry.optional:
+		return true
+	default:
+		return !env.Retried
+	}
 }
 
-// hasJoined reports whether the kubelet has credentials, so that the cluster may have attached volumes.
-func hasJoined(env *Env) bool {
+// hasCredentials reports whether the kubelet has credentials, so that the cluster may have attached volumes.
+func hasCredentials(env *Env) bool {
 	_, err := os.Stat(env.NodeKubeconfig())
 	return err == nil
 }
@@ -149,7 +161,9 @@ func swapStep(env *Env, swap config.Swap) *Step {
 		getsEnv:   true,
 		reason:    bootstrap.HostSetupFailed,
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
-			outcome, err := a.host().Swap(ctx, swap, swapMayBeWorkloads(env, hasJoined(env)))
+			_, hadSwap := env.Has[swapSetting]
+			entry := diskEntry{isNew: !hadSwap}
+			outcome, err := a.host().Swap(ctx, swap, mayBeWorkloads(env, entry, hasCredentials(env)))
 			if err != nil {
 				return engine.Failed, err
 			}

@@ -7,55 +7,61 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 )
 
-func TestOnlyANewEntryMayTakeABlankDiskOfANodeThatHasBeenReady(t *testing.T) {
+func TestWhenABlankDiskMayBeAWorkloads(t *testing.T) {
 	var (
-		hadDisk  = map[string]bool{"/a": true}
-		hadNone  = map[string]bool{"/a": false}
-		hadOther = map[string]bool{"/b": true}
-		format1  = state.Settings{"host.storage /a": {}}
+		added    = diskEntry{isNew: true}
+		applied  = diskEntry{}
+		optional = diskEntry{optional: true}
+
+		firstBoot      = Env{JustLoaded: true}
+		nextBoot       = Env{}
+		bootAfterJoin  = Env{JoinStarted: true, JustLoaded: true}
+		retryAfterJoin = Env{JoinStarted: true, JustLoaded: true, Retried: true}
+		laterBoot      = Env{EverReady: true}
+		newConfig      = Env{EverReady: true, JustLoaded: true}
+		retry          = Env{EverReady: true, JustLoaded: true, Retried: true}
 	)
 	for name, tc := range map[string]struct {
-		env  Env
-		want bool
+		env               Env
+		entry             diskEntry
+		credentials, want bool
 	}{
-		"a new node":                             {Env{JustLoaded: true}, false},
-		"its next boot, before it is ready":      {Env{OnDisk: hadNone}, false},
-		"a later boot":                           {Env{EverReady: true, OnDisk: hadNone}, true},
-		"a boot after a retry that failed early": {Env{EverReady: true}, true},
-		"a retry, of an entry with a disk":       {Env{EverReady: true, JustLoaded: true, OnDisk: hadDisk}, true},
-		"a retry, of an entry without one":       {Env{EverReady: true, JustLoaded: true, OnDisk: hadNone}, true},
-		"a retry, of an entry from format 1":     {Env{EverReady: true, JustLoaded: true, Has: format1}, true},
-		"a retry that has added this entry":      {Env{EverReady: true, JustLoaded: true, OnDisk: hadOther}, false},
+		"a new node":                                     {firstBoot, added, false, false},
+		"a new node whose image has credentials":         {firstBoot, added, true, false},
+		"a boot before the join":                         {nextBoot, applied, false, false},
+		"the same, of an optional entry":                 {nextBoot, optional, false, false},
+		"a boot after somebody else's join":              {nextBoot, applied, true, true},
+		"a boot after a failure after the join":          {bootAfterJoin, applied, true, true},
+		"the same, with an entry that was added":         {bootAfterJoin, added, true, true},
+		"the same, after a command without a kubeconfig": {bootAfterJoin, added, false, true},
+		"a retry after the join":                         {retryAfterJoin, applied, true, false},
+		"the same, with a new entry":                     {retryAfterJoin, added, true, false},
+		"a later boot":                                   {laterBoot, applied, false, true},
+		"a boot after a retry that failed early":         {laterBoot, added, false, true},
+		"--config or --from, with an entry as it was":    {newConfig, applied, false, true},
+		"--config, with a new entry":                     {newConfig, added, false, false},
+		"a retry":                                        {retry, applied, true, false},
+		"a retry, of an optional entry":                  {retry, optional, false, true},
+		"a retry that has added an optional entry":       {retry, diskEntry{isNew: true, optional: true}, false, false},
 	} {
-		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a", Optional: true}, false); got != tc.want {
+		if got := mayBeWorkloads(&tc.env, tc.entry, tc.credentials); got != tc.want {
 			t.Errorf("%s: got %t, want %t", name, got, tc.want)
 		}
 	}
 }
 
-func TestALostDiskIsReplacedOnlyByARetryOnceTheNodeHasJoined(t *testing.T) {
-	applied := func(env Env) Env {
-		env.OnDisk = map[string]bool{"/a": true}
-		env.Has = state.Settings{swapSetting: {}}
-		return env
-	}
+func TestAnEntryIsNewUntilARunHasAppliedIt(t *testing.T) {
 	for name, tc := range map[string]struct {
-		env          Env
-		joined, want bool
+		env  Env
+		want bool
 	}{
-		"a new node whose image has credentials": {Env{}, true, false},
-		"a boot before the join":                 {applied(Env{}), false, false},
-		"a boot after the join":                  {applied(Env{}), true, true},
-		"a boot of a node that has been ready":   {applied(Env{EverReady: true}), false, true},
-		"a boot after a failure after the join":  {applied(Env{JustLoaded: true}), true, true},
-
-		"a retry": {applied(Env{EverReady: true, JustLoaded: true, Retried: true}), true, false},
+		"beside another": {Env{OnDisk: map[string]bool{"/b": true}}, true},
+		"with a disk":    {Env{OnDisk: map[string]bool{"/a": true}}, false},
+		"without one":    {Env{OnDisk: map[string]bool{"/a": false}}, false},
+		"from format 1":  {Env{Has: state.Settings{"host.storage /a": {}}}, false},
 	} {
-		if got := mayBeWorkloads(&tc.env, config.Storage{Mount: "/a"}, tc.joined); got != tc.want {
-			t.Errorf("%s, storage: got %t, want %t", name, got, tc.want)
-		}
-		if got := swapMayBeWorkloads(&tc.env, tc.joined); got != tc.want {
-			t.Errorf("%s, swap: got %t, want %t", name, got, tc.want)
+		if got := isNewEntry(&tc.env, config.Storage{Mount: "/a"}); got != tc.want {
+			t.Errorf("%s: got %t, want %t", name, got, tc.want)
 		}
 	}
 }

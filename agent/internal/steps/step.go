@@ -28,11 +28,12 @@ type Env struct {
 	*loader.Snapshot
 	Effects Effects
 	BootID  string
-	// EverReady says that the node has been ready.
-	EverReady bool
+	// EverReady says that the node has been ready, and JoinStarted that an earlier run has begun to join it.
+	EverReady   bool
+	JoinStarted bool
 	// JustLoaded says that this run has loaded its config, as a retry does, or resumes one that has on this boot.
 	JustLoaded bool
-	// Retried says that a person has asked for this run. A node that was never ready also loads anew at a mere reboot.
+	// Retried says that a person has given --retry. A node that was never ready also loads anew at a mere reboot.
 	Retried bool
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
@@ -67,6 +68,8 @@ type Step struct {
 	Keeps []state.Area
 	// EveryBoot is set for a step that runs once on each boot.
 	EveryBoot bool
+	// Joins marks the step that lets a cluster put workloads on the node.
+	Joins bool
 	// Forced marks a resource that update --force applies again, since its source or secrets may have changed.
 	Forced bool
 	// Settings are those that it can set only once.

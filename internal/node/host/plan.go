@@ -96,7 +96,7 @@ func planStorage(found []disk, want config.Storage, history History) storagePlan
 
 func errMayBeWorkloads(what string) error {
 	return bootstrap.Failf(bootstrap.HostSetupFailed, "its %s is not there, and a blank disk may be a workload's", what).
-		WithHint("Attach its disk again. To format the disks that are blank now instead: nodeboot run --retry")
+		WithHint("Attach its disk again, and reboot. To format the disks that are blank now instead: nodeboot run --retry")
 }
 
 // withLabel matches the end of a label, since mdadm puts a host name before that of an array member.
