@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
@@ -65,7 +66,11 @@ func (v volume) find(ctx context.Context, devices []string, optional bool) ([]di
 	if err != nil || len(leftovers) == 0 {
 		return found, err
 	}
-	if v.isUsable(ctx, leftovers) { // the command had done its work after all
+	usable, err := v.isUsable(ctx, leftovers)
+	if err != nil {
+		return nil, err
+	}
+	if usable { // the command had done its work after all
 		return found, v.forgetUnfinished()
 	}
 	v.host.Note("wiping " + strings.Join(paths(leftovers), " ") + ", on which a format was cut off")
@@ -93,22 +98,41 @@ func arraysOn(disks []disk) []string {
 }
 
 // isUsable reports whether some disks make an array that runs, or a filesystem that somebody has put files on.
-func (v volume) isUsable(ctx context.Context, disks []disk) bool {
+// Only the refusal of mdadm or mount shows that they do not. Any other failure is an error.
+func (v volume) isUsable(ctx context.Context, disks []disk) (bool, error) {
+	check := v.hasFiles
 	if disks[0].kind == raidMember {
-		path, err := v.assembleArray(ctx, disks)
-		if err != nil {
-			return false
-		}
-		array, err := v.inspector.waitForDisk(ctx, path)
-		return err == nil && diskSize(array.sys) > 0
+		check = v.arrayRuns
 	}
+	usable, err := check(ctx, disks)
+	if isRefusal(err) && ctx.Err() == nil {
+		return false, nil
+	}
+	return usable, err
+}
+
+// isRefusal reports whether a program has run and said no. One that was killed has said nothing.
+func isRefusal(err error) bool {
+	exit, ran := errors.AsType[*actions.ExitError](err)
+	return ran && exit.Code > 0
+}
+
+func (v volume) arrayRuns(ctx context.Context, members []disk) (bool, error) {
+	path, err := v.assembleArray(ctx, members)
+	if err != nil {
+		return false, err
+	}
+	array, err := v.inspector.waitForDisk(ctx, path)
+	return err == nil && diskSize(array.sys) > 0, err
+}
+
+func (v volume) hasFiles(ctx context.Context, disks []disk) (bool, error) {
 	readOnly := v
 	readOnly.options = "ro"
-	hasFiles := false
-	_ = readOnly.mountAside(ctx, disks, disks[0].kind, func(top string) error { // what does not mount has none
-		names, err := namesIn(top)
-		hasFiles = err != nil || planCopy(names) != copyAll
+	var names []string
+	err := readOnly.mountAside(ctx, disks, disks[0].kind, func(top string) (err error) {
+		names, err = namesIn(top)
 		return err
 	})
-	return hasFiles
+	return planCopy(names) != copyAll, err
 }
