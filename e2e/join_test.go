@@ -249,19 +249,27 @@ func TestANodeWithItsRuntimeOnInstanceStoreSurvivesAStop(t *testing.T) {
 	bake := "#!/bin/sh -e\ntest ! -e /baked || exit 0\nupdate-ca-certificates\n" +
 		"ctr -n k8s.io content fetch " + lab.Busybox + "\n" +
 		"ctr -n k8s.io images tag " + lab.Busybox + " " + baked + "\ntouch /baked"
+	const bakeFirst = "[Unit]\nAfter=containerd.service\n[Service]\nExecStartPre=/bake"
+	const builder = "[Unit]\nRequires=containerd.service\n[Service]\nExecStart=sleep infinity"
 	n := bootKube(t, cluster, lab.Spec{
 		Devices: d,
 		Unbound: true,
 		UserData: c.config(joins(cluster) + fmt.Sprintf(
 			"host: {storage: [{devices: %s, mount: /var/lib/containerd}, {devices: %s, mount: /var/lib/kubelet}]}", d[0], d[1])),
 		Files: map[string]string{
-			"bake": bake,
-			"etc/systemd/system/nodeboot.service.d/bake.conf": "[Unit]\nAfter=containerd.service\n[Service]\nExecStartPre=/bake",
+			"bake":                                   bake,
+			unitDir + "nodeboot.service.d/bake.conf": bakeFirst,
+			unitDir + "builder.service":              builder,
+			unitDir + "multi-user.target.wants/builder.service": "-> ../builder.service",
+			unitDir + "shy.service":                             builder + "\n[Unit]\nRefuseManualStart=yes",
+			unitDir + "multi-user.target.wants/shy.service":     "-> ../shy.service",
 		},
 	})
 	const hasImage = "mountpoint -q /var/lib/containerd && ctr -n k8s.io images ls -q | grep baked"
 	first := c.outcome(bootstrap.Ready)
 	prints(t, n, hasImage, baked)
+	prints(t, n, "systemctl is-active builder", "active")
+	contains(t, n.Run("journalctl -u nodeboot"), "cannot start shy.service again")
 
 	n.Await("! systemctl is-active nodeboot")
 	n.Run("systemctl stop kubelet containerd; umount /var/lib/containerd /var/lib/kubelet; wipefs -a " + d[0] + " " + d[1])
@@ -277,17 +285,26 @@ func TestAJoinWhoseDiskIsAwayIsKeptOnceItsTokenHasExpired(t *testing.T) {
 	cluster := lab.StartCluster(t)
 	const token = "expire.0123456789abcdef"
 	cluster.AddToken(t, token)
-	n := bootKube(t, cluster, lab.Spec{UserData: c.config(kubeadm(lab.APIServer, token, cluster.CAHash))})
+	d := loops(t, 1)
+	const storage = "host: {storage: [{devices: /dev/volume, mount: /var/lib/kubelet, optional: true}]}"
+	n := bootKube(t, cluster, lab.Spec{
+		Devices:  d,
+		Unbound:  true,
+		Files:    map[string]string{"etc/tmpfiles.d/volume.conf": "L /dev/volume - - - - " + d[0]},
+		UserData: c.config(kubeadm(lab.APIServer, token, cluster.CAHash) + storage),
+	})
 	first := c.outcome(bootstrap.Ready)
 	n.Await("! systemctl is-active nodeboot")
 	cluster.Kubectl(t, "-n kube-system delete secret bootstrap-token-expire")
+	// The API server remembers a token for 10 s.
+	n.Await("curl -sk --oauth2-bearer " + token + " https://" + lab.APIServer + "/version | grep Unauthorized")
 
-	n.Run("systemctl stop kubelet; mkdir /away; mv /var/lib/kubelet/config.yaml /var/lib/kubelet/pki /away/")
+	n.Run("mv /etc/tmpfiles.d/volume.conf /")
 	n.Reboot()
 	failure := c.failureAfter(first, bootstrap.JoinRejected, "it cannot join again")
 
 	n.Await("! systemctl is-active nodeboot")
-	n.Run("systemctl stop kubelet; rm -rf /var/lib/kubelet/pki; mv /away/* /var/lib/kubelet/")
+	n.Run("mv /volume.conf /etc/tmpfiles.d/")
 	n.Reboot()
 	c.outcomeAfter(failure, bootstrap.Ready)
 }

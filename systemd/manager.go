@@ -50,6 +50,9 @@ type Unit struct {
 	Stale bool
 }
 
+// IsWanted reports whether the unit runs, or is about to.
+func (u Unit) IsWanted() bool { return u.Queued || u.Active != "inactive" && u.Active != "failed" }
+
 // Inspect returns the state of a unit.
 func (m *Manager) Inspect(ctx context.Context, name string) (Unit, error) {
 	units, err := m.conn.ListUnitsByNamesContext(ctx, []string{name})

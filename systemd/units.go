@@ -3,6 +3,7 @@ package systemd
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -22,6 +23,32 @@ func (m *Manager) Stop(ctx context.Context, name string) error {
 // Refresh restarts a unit if it is running, and waits for that.
 func (m *Manager) Refresh(ctx context.Context, name string) error {
 	return unless(m.await(ctx, m.conn.TryRestartUnitContext, name, "restart"), "NoSuchUnit")
+}
+
+// StartLater queues the start of a unit, and does not wait for it.
+func (m *Manager) StartLater(ctx context.Context, name string) error {
+	_, err := m.conn.StartUnitContext(ctx, name, "replace", nil)
+	return err
+}
+
+// StoppedWith returns the units to which systemd passes on the stop of one, directly or not.
+func (m *Manager) StoppedWith(ctx context.Context, name string) ([]string, error) {
+	found := []string{name}
+	for i := 0; i < len(found); i++ {
+		for _, relation := range []string{"RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf"} {
+			property, err := m.conn.GetUnitPropertyContext(ctx, found[i], relation)
+			if err != nil {
+				return nil, fmt.Errorf("%s of %s: %w", relation, found[i], err)
+			}
+			others, _ := property.Value.Value().([]string)
+			for _, other := range others {
+				if !slices.Contains(found, other) {
+					found = append(found, other)
+				}
+			}
+		}
+	}
+	return found[1:], nil
 }
 
 // Hurry starts a unit without waiting for those that it is ordered after.

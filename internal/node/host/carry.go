@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -48,26 +49,40 @@ func (s serviceDir) stop(ctx context.Context) error {
 		return nil
 	}
 	return s.volume.host.Systemd(ctx, func(m *systemd.Manager) error {
-		stopped := strings.Fields(attribute(s.stoppedFile()))
 		for _, name := range s.units {
-			unit, err := m.Inspect(ctx, name)
-			if err != nil {
-				return err
-			}
-			if !unit.Queued && (unit.Active == "inactive" || unit.Active == "failed") {
-				continue
-			}
-			stopped = append(stopped, name)
-			if err := atomicfile.WriteUnsynced(s.stoppedFile(), []byte(strings.Join(stopped, " ")), 0o600); err != nil {
-				return err
-			}
-			s.volume.host.Note("stopping " + name + " for the mount")
-			if err := m.Stop(ctx, name); err != nil {
+			if err := s.stopUnit(ctx, m, name); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+}
+
+// stopUnit notes the units that require one too, since systemd passes a stop on to them, but not a start.
+func (s serviceDir) stopUnit(ctx context.Context, m *systemd.Manager, name string) error {
+	unit, err := m.Inspect(ctx, name)
+	if err != nil || !unit.IsWanted() {
+		return err
+	}
+	others, err := m.StoppedWith(ctx, name)
+	if err != nil {
+		return err
+	}
+	stopped := append(strings.Fields(attribute(s.stoppedFile())), name)
+	for _, other := range others {
+		unit, err := m.Inspect(ctx, other)
+		if err != nil {
+			return err
+		}
+		if unit.IsWanted() {
+			stopped = append(stopped, other)
+		}
+	}
+	if err := atomicfile.WriteUnsynced(s.stoppedFile(), []byte(strings.Join(stopped, " ")), 0o600); err != nil {
+		return err
+	}
+	s.volume.host.Note("stopping " + name + " for the mount")
+	return m.Stop(ctx, name)
 }
 
 func (s serviceDir) start(ctx context.Context) error {
@@ -77,12 +92,27 @@ func (s serviceDir) start(ctx context.Context) error {
 	}
 	return s.volume.host.Systemd(ctx, func(m *systemd.Manager) error {
 		for _, name := range stopped {
-			if err := m.Start(ctx, name); err != nil {
-				return s.volume.host.withJournal(ctx, name, err)
+			if err := s.startUnit(ctx, m, name); err != nil {
+				return err
 			}
 		}
 		return os.Remove(s.stoppedFile())
 	})
+}
+
+// startUnit insists only on the directory's own units.
+// Another may be ordered after this very bootstrap, or be one that cannot be started by hand.
+func (s serviceDir) startUnit(ctx context.Context, m *systemd.Manager, name string) error {
+	if !slices.Contains(s.units, name) {
+		if err := m.StartLater(ctx, name); err != nil {
+			s.volume.host.Note(fmt.Sprintf("cannot start %s again: %v", name, err))
+		}
+		return ctx.Err()
+	}
+	if err := m.Start(ctx, name); err != nil {
+		return s.volume.host.withJournal(ctx, name, err)
+	}
+	return nil
 }
 
 // The copy is made under one name, and gets the other once it is whole and on disk. So
