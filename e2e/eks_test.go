@@ -87,6 +87,8 @@ const karpenters = nodeConfig + `  kubelet:
         - {key: example.com/gpu, value: "true", effect: NoSchedule}
 `
 
+const namedCluster = `{name: batch, endpoint: "https://api.lab.test", certificateAuthority: Y2E=, cidr: 10.96.0.0/12}`
+
 const ourKubeletSettings = `
   labels: {pool: gpu}
   taints: ["example.com/starting:NoSchedule"]
@@ -133,8 +135,8 @@ func TestInAManagedNodeGroupThatNamesNodesByTheirID(t *testing.T) {
 	const groups = nodeConfig + `  featureGates: {InstanceIdNodeName: true}
   kubelet:
     flags: ["--node-labels=eks.amazonaws.com/nodegroup=gpu", "--register-with-taints=dedicated=gpu:NoSchedule"]`
-	n := bootEKS(t, cluster, lab.Spec{UserData: mime(groups,
-		c.config("actions: {postinstall: [{run: echo $NODEBOOT_NODE_NAME >>/trace}]}\njoin:\n  eks: {}"+ourKubeletSettings))})
+	const actions = "actions: {postinstall: [{run: echo $NODEBOOT_NODE_NAME >>/trace}]}\n"
+	n := bootEKS(t, cluster, lab.Spec{UserData: mime(groups, c.config(actions+"join:\n  eks: {}"+ourKubeletSettings))})
 	first := c.outcome(bootstrap.Ready)
 	equal(t, first.NodeName, n.ID)
 	equal(t, n.Run("cat /trace"), "nodeadm "+n.ID)
@@ -144,11 +146,24 @@ func TestInAManagedNodeGroupThatNamesNodesByTheirID(t *testing.T) {
 	equal(t, c.outcomeAfter(first, bootstrap.Ready).NodeName, n.ID)
 }
 
+func TestBesideADropInWhoseNameComesAfterOurs(t *testing.T) {
+	c := newController(t)
+	cluster := lab.StartCluster(t)
+	const theirs = nodeConfig + `  kubelet:
+    flags: ["--register-with-taints=dedicated=gpu:NoSchedule"]
+    config: {kubeReserved: {cpu: 100m}}`
+	n := bootEKS(t, cluster, lab.Spec{
+		UserData: mime(nodeConfig, c.config("join:\n  eks: {}"+ourKubeletSettings)),
+		Files:    map[string]string{"etc/eks/nodeadm.d/nodeconfig.yaml": theirs},
+	})
+	c.outcome(bootstrap.Ready)
+	checkKubelet(t, cluster, privateDNSName(n), "dedicated=gpu:NoSchedule")
+}
+
 func TestWithTheClusterInOurConfig(t *testing.T) {
 	c := newController(t)
 	cluster := lab.StartCluster(t)
-	const eks = `join:
-  eks: {name: batch, endpoint: "https://api.lab.test", certificateAuthority: Y2E=, cidr: 10.96.0.0/12}`
+	const eks = "join:\n  eks: " + namedCluster
 	n := bootEKS(t, cluster, lab.Spec{UserData: mime(c.config(eks+ourKubeletSettings), karpenters)})
 	c.outcome(bootstrap.Ready)
 	checkKubelet(t, cluster, privateDNSName(n), "karpenter.sh/unregistered:NoExecute")
@@ -174,6 +189,22 @@ func TestWhatKeepsNodeadmFromJoiningIsNamed(t *testing.T) {
 			userData: func(ours string) string { return mime(ours) },
 			reason:   bootstrap.ConfigInvalid,
 			words:    []string{"it has no NodeConfig", "no config in chain"},
+		},
+		"our taints beside a drop-in that cannot be read": {
+			userData: func(ours string) string {
+				return mime(strings.Replace(ours, "labels: {pool: gpu}", "taints: ['a:NoSchedule']", 1), karpenters)
+			},
+			files:  map[string]string{"etc/eks/nodeadm.d/a.yaml": "kind: ["},
+			reason: bootstrap.ConfigInvalid,
+			words:  []string{"join.taints would replace", "a.yaml"},
+		},
+		"our YAML as Karpenter's userData, with the cluster in it": {
+			userData: func(ours string) string {
+				ours = strings.Replace(ours, "eks: {}", "eks: "+namedCluster, 1)
+				return strings.Replace(mime(ours, karpenters), "vnd.nodeboot.config+yaml", "node.eks.aws", 1)
+			},
+			reason: bootstrap.ConfigInvalid,
+			words:  []string{"part 1 is nodeboot's"},
 		},
 		"an AMI that reads no drop-ins": {
 			userData: func(ours string) string { return mime(ours, karpenters) },

@@ -137,6 +137,26 @@ echo 'Loaded configuration {"config": {"auth": "CANARY"}}' >&2; exit 1`)
 	n.exits(1, "may-start", "nodeadm")
 }
 
+func TestOnlyANodeThatHasBeenReadyGoesOnWithoutANodeConfigThatCannotBeRead(t *testing.T) {
+	const keys = `join: {eks: {name: batch, endpoint: "https://e", certificateAuthority: Y2E=, cidr: 10.100.0.0/16}}
+---
+apiVersion: node.eks.aws/v1alpha1
+kind: NodeConfig`
+	const nodeadm = "echo $1 >>$TRACE; exit 1"
+
+	n := newTrial(t, keys)
+	standIn(n, "nodeadm", nodeadm)
+	n.exits(1, "run")
+	n.failed(bootstrap.ConfigInvalid, "nodeadm refuses the user data")
+	n.ran("")
+
+	n.configure("")
+	n.exits(0, "run", "--retry")
+	n.configure(keys)
+	contains(t, n.exits(1, "run", "--retry"), "going on without the NodeConfig")
+	n.ran("init")
+}
+
 func TestWithoutJoinEKSNodeadmIsNotHeld(t *testing.T) {
 	n := newTrial(t, "")
 	n.exits(0, "may-start", "nodeadm")

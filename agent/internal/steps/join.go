@@ -38,6 +38,7 @@ func joinSteps(env *Env) []*Step {
 	}
 	step := &Step{
 		Label:     engine.Label{Phase: joinPhase},
+		Joins:     true,
 		identity:  settings.Identity(),
 		reason:    bootstrap.JoinFailed,
 		retries:   settings.Retries,
@@ -178,6 +179,7 @@ func (a *attempt) joiner() join.Joiner {
 		Name:       a.env.Config.Node.Name,
 		InstanceID: a.env.Facts.ID,
 		Cloud:      string(a.env.Cloud),
+		EverReady:  a.env.EverReady,
 	}
 }
 
@@ -198,13 +200,13 @@ func prepareJoin(ctx context.Context, env *Env) error {
 
 func joinChecks(env *Env) []Check {
 	settings := cmp.Or(env.Config.Join, new(config.Join))
-	hasCredentials := len(kubeconfigChecks(env)) > 0
+	namesCluster := len(kubeconfigChecks(env)) > 0
 	switch {
-	case settings.Kubeadm != nil && hasCredentials:
+	case settings.Kubeadm != nil && namesCluster:
 		return needPrograms(env, "kubeadm")
 	case settings.Kubeadm != nil:
 		return append(needPrograms(env, "kubeadm"), needToken(env, *settings.Kubeadm))
-	case settings.EKS != nil && hasCredentials:
+	case settings.EKS != nil && namesCluster:
 		return needPrograms(env, "nodeadm")
 	case settings.EKS != nil:
 		return append(needPrograms(env, "nodeadm"), needEndpoint(env, settings.EKS.Endpoint)...)

@@ -21,8 +21,7 @@ const (
 	nodeadmRun        = "nodeadm-run.service"
 	cloudFinal        = "cloud-final.service"
 
-	nodeadmDropIn = "/etc/eks/nodeadm.d/nodeboot.yaml"
-	// firstWithDropIns is the first release of the AMI that reads that directory.
+	// firstWithDropIns is the first release of the AMI that reads nodeadm.d.
 	firstWithDropIns = "v20251023"
 	nodeadmConfig    = layout.RunDir + "/nodeconfig.json"
 	// While holdFile is there, our drop-in has systemd skip nodeadm-run.service.
@@ -74,13 +73,19 @@ func (j Joiner) WithEKS(ctx context.Context) error {
 	}
 	theirs, unreadable := nodeadm.Read(userData)
 	if !j.usesAMIsUnits() {
+		if unreadable != nil && nodeadm.HasNodeConfig(userData) {
+			if !j.EverReady {
+				return errRefused(unreadable) // the Node would register without its labels and taints
+			}
+			j.Note("going on without the NodeConfig in the user data: " + unreadable.Error())
+		}
 		return j.runNodeadm(ctx, theirs)
 	}
-	dropIns, unknown := otherDropIns(j.Root)
+	inFiles, unknown := readOtherDropIns(j.Root)
 	if !errors.Is(unreadable, nodeadm.ErrNoNodeConfig) {
 		unknown = errors.Join(unreadable, unknown)
 	}
-	ours := newNodeConfig(j, append(theirs, dropIns...))
+	ours := newNodeConfig(j, append(theirs, inFiles...))
 	return j.Systemd(ctx, func(m *systemd.Manager) error {
 		units := amiUnits{runner: j.Runner, manager: m}
 		if unknown != nil && len(j.Taints) > 0 && !units.configHasFailed(ctx) {
@@ -95,6 +100,11 @@ func (j Joiner) WithEKS(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+func errRefused(why error) *bootstrap.Failure {
+	return bootstrap.Failf(bootstrap.ConfigInvalid, "nodeadm refuses the user data: %w", why).
+		WithHint("Give nodeboot's config and a NodeConfig a part of MIME each, as nodebootctl userdata does.")
 }
 
 // runNodeadm lays our NodeConfig over those of the user data.

@@ -2,15 +2,9 @@ package join
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 )
 
@@ -70,27 +64,4 @@ func (c nodeConfig) isEmpty() bool {
 func (c nodeConfig) encode() []byte {
 	text, _ := json.Marshal(c) // strings always encode
 	return append(text, '\n')
-}
-
-// otherDropIns reads the files of nodeadm.d that are not ours. With an error, it returns those that could be read.
-func otherDropIns(root layout.Root) (nodeadm.Merged, error) {
-	ours := root.Path(nodeadmDropIn)
-	paths, _ := filepath.Glob(filepath.Dir(ours) + "/*")
-	var (
-		others nodeadm.Merged
-		errs   []error
-	)
-	for _, path := range paths {
-		isConfig := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
-		if path == ours || !isConfig {
-			continue
-		}
-		data, _ := os.ReadFile(path) // it is then no NodeConfig
-		configs, err := nodeadm.Read(data)
-		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", path, err))
-		}
-		others = append(others, configs...)
-	}
-	return others, errors.Join(errs...)
 }

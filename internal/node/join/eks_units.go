@@ -12,7 +12,6 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
-	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/systemd"
@@ -32,14 +31,13 @@ func (u amiUnits) writeDropIn(ctx context.Context, ours nodeConfig) error {
 	case command == "":
 		return bootstrap.Failf(bootstrap.JoinFailed, "this image has no %s", nodeadmRun).
 			WithHint("Build on an EKS-optimized AMI of Amazon Linux 2023, or name the cluster in join.eks.")
-	case !ours.isEmpty() && !strings.Contains(command, filepath.Dir(nodeadmDropIn)):
+	case !ours.isEmpty() && !strings.Contains(command, dropInDir):
 		const format = "%s does not read %s, so the node would join without its labels, taints, reservations or name"
 		return bootstrap.Failf(bootstrap.JoinFailed, format+"; AMIs do from release %s",
-			nodeadmRun, filepath.Dir(nodeadmDropIn), firstWithDropIns).
+			nodeadmRun, dropInDir, firstWithDropIns).
 			WithHint("Build on a later AMI, or set these in the NodeConfig.")
 	}
-	write := func() error { return atomicfile.Write(nodeadmDropIn, ours.encode(), 0o644) }
-	return u.runner.Labelling(ctx, nodeadmDropIn, write)
+	return replaceDropIn(ctx, u.runner, ours)
 }
 
 // release lets the AMI's unit run. After a failure it is held again, or the kubelet could start on a failed node.
@@ -73,9 +71,7 @@ func (u amiUnits) explain(ctx context.Context, err, unreadable error) error {
 	if unreadable == nil {
 		return bootstrap.Failf(bootstrap.JoinFailed, "%s has failed", nodeadmConfigUnit).WithStderr(journal)
 	}
-	return bootstrap.Failf(bootstrap.ConfigInvalid, "nodeadm has refused the user data: %w", unreadable).
-		WithHint("Give nodeboot's config and a NodeConfig a part of MIME each, as nodebootctl userdata does.").
-		WithStderr(journal)
+	return errRefused(unreadable).WithStderr(journal)
 }
 
 // start tries twice, since the first job may be the boot's own, which had already seen the hold.

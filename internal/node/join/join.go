@@ -27,6 +27,8 @@ type Joiner struct {
 	program.Runner
 	Name, InstanceID, Cloud string
 	Transport               *transport.Transport
+	// EverReady says that the node has been ready.
+	EverReady bool
 	// Reveal reads the secrets in a value, anew each time.
 	Reveal func(context.Context, config.Text) (string, error)
 	// UserData reads the machine's.

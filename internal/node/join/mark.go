@@ -115,15 +115,13 @@ func Describe(r program.Runner) []string {
 	if IsOurs(r.Root) {
 		found = append(found, "the kubelet's credentials: it is stopped, and this node leaves its cluster")
 	}
-	if _, err := os.Lstat(r.Root.Path(nodeadmDropIn)); err == nil {
-		found = append(found, nodeadmDropIn)
-	}
-	return found
+	ours, _ := dropIns(r.Root)
+	return append(found, ours...)
 }
 
 // Leave removes what a join of ours left on this machine, and nothing else.
 func Leave(ctx context.Context, r program.Runner) error {
-	err := os.RemoveAll(r.Root.Path(nodeadmDropIn))
+	err := removeDropIns(r.Root)
 	m, ours := readMark(r.Root)
 	if !ours {
 		return err

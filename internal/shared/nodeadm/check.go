@@ -34,8 +34,8 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 	for _, input := range inputs {
 		configs, err := Read(input.Data)
 		merged = append(merged, configs...)
-		isRead := needsNodeConfig || !usesEKS && mentionsNodeConfig(unwrap(input.Data))
-		if err != nil && !errors.Is(err, ErrNoNodeConfig) && isRead {
+		isRefused := err != nil && !errors.Is(err, ErrNoNodeConfig)
+		if isRefused && (needsNodeConfig || HasNodeConfig(input.Data)) {
 			message := "nodeadm would refuse this user data: " + err.Error()
 			verdict.Findings = append(verdict.Findings, config.Finding{File: input.Name, Message: message})
 		}

@@ -7,11 +7,12 @@ import (
 )
 
 // nodeadm logs the config that it has loaded, and quotes what it cannot read. Both may hold secrets that
-// nodeboot does not know of: those of other parts of the user data, or a registry's in containerd's config.
+// nodeboot does not know of: those of other parts of the user data, a registry's in containerd's config, or a variable.
 
 // quoteStarts are the words after which a line goes on with such text.
 var quoteStarts = []string{
 	`{"config":`, " is missing in ", "malformed MIME", "failed to merge node configs", "multipart: unexpected line",
+	"Set nodeadm environment variable", "All envOpts",
 }
 
 // WithoutUserData cuts each line of nodeadm's log where it goes on to quote its input.

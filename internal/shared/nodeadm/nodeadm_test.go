@@ -31,6 +31,12 @@ func check(t *testing.T, userData string) Verdict {
 	return Check(cfg, Input{"user-data", []byte(userData)})
 }
 
+const (
+	writesDropIn = "#!/bin/sh\ncat >/etc/eks/nodeadm.d/a.yaml <<E\n" + head + "E\n"
+	namesCluster = "apiVersion: nodeboot/v1\n" +
+		"join: {eks: {name: a, endpoint: 'https://a', certificateAuthority: Y2E=, cidr: 10.0.0.0/16}}\n"
+)
+
 func TestWhatNodeadmRefuses(t *testing.T) {
 	good := mimeHead + part(ourType, ours) + part(MediaType, head) + mimeEnd
 	withSwap := part(ourType, ours+"host: {swap: {file: /swap, size: 1Gi}}")
@@ -60,10 +66,17 @@ func TestWhatNodeadmRefuses(t *testing.T) {
 		"swap that is allowed": {
 			mimeHead + withSwap + part(MediaType, head+"spec: {kubelet: {config: {failSwapOn: false}}}") + mimeEnd, "",
 		},
-		"instance store that both take":    {mimeHead + withStorage + withArray + mimeEnd, "instance.localStorage"},
-		"instance store that is ours":      {mimeHead + withStorage + part(MediaType, head) + mimeEnd, ""},
-		"instance store that is nodeadm's": {mimeHead + part(ourType, ours) + withArray + mimeEnd, ""},
-		"lenient MIME that is not for EKS": {mimeHead + part(ourType, "apiVersion: nodeboot/v1"), ""},
+		"a script that writes a drop-in": {
+			mimeHead + part(ourType, "apiVersion: nodeboot/v1") + part("text/x-shellscript", writesDropIn) + mimeEnd, "",
+		},
+		"as Karpenter wraps a config that names the cluster": {
+			mimeHead + part(MediaType, namesCluster) + part(MediaType, head) + mimeEnd, "part 1 is nodeboot's",
+		},
+		"lenient MIME that names the cluster": {mimeHead + part(ourType, namesCluster), ""},
+		"instance store that both take":       {mimeHead + withStorage + withArray + mimeEnd, "instance.localStorage"},
+		"instance store that is ours":         {mimeHead + withStorage + part(MediaType, head) + mimeEnd, ""},
+		"instance store that is nodeadm's":    {mimeHead + part(ourType, ours) + withArray + mimeEnd, ""},
+		"lenient MIME that is not for EKS":    {mimeHead + part(ourType, "apiVersion: nodeboot/v1"), ""},
 	} {
 		verdict := check(t, tc.userData)
 		got := verdict.Findings.Error()
@@ -77,7 +90,8 @@ func TestWhatNodeadmRefuses(t *testing.T) {
 }
 
 func TestANodeConfigMayBeAddedLater(t *testing.T) {
-	for _, userData := range []string{ours, mimeHead + part(ourType, ours) + mimeEnd} {
+	withScript := mimeHead + part(ourType, ours) + part("text/x-shellscript", writesDropIn) + mimeEnd
+	for _, userData := range []string{ours, mimeHead + part(ourType, ours) + mimeEnd, withScript} {
 		if verdict := check(t, userData); verdict.Incomplete == "" || len(verdict.Findings) > 0 {
 			t.Errorf("got %+v for %q, want it incomplete and without findings", verdict, userData)
 		}
@@ -132,6 +146,8 @@ func TestTheLogLosesWhatItQuotes(t *testing.T) {
 		`Command failed {"error": "Object 'Kind' is missing in 'CANARY'"}`:   `Object 'Kind' is missing in ...`,
 		`Command failed {"error": "malformed MIME header: missing: CANARY"}`: "malformed MIME ...",
 		`Loaded configuration {"config": {"auth": "CANARY"}}`:                `Loaded configuration {"config": ...`,
+		`Set nodeadm environment variable {"key": "A", "value": "CANARY"}`:   "environment variable ...",
+		`All envOpts:  {"=": {"default":{"A":"CANARY"}}}`:                    "All envOpts ...",
 		`Command failed {"error": "no config in chain"}`:                     `"no config in chain"}`,
 	} {
 		var got strings.Builder

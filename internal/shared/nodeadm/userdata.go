@@ -13,11 +13,13 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/mail"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
 const (
@@ -59,15 +61,29 @@ func Read(data []byte) ([]NodeConfig, error) {
 	switch {
 	case len(configs) > 0:
 		return configs, nil
-	case mentionsNodeConfig(data):
+	case HasNodeConfig(data):
 		return nil, errors.New("its NodeConfig is not in a part of type " + MediaType)
 	}
 	return nil, ErrNoNodeConfig
 }
 
-func mentionsNodeConfig(data []byte) bool {
-	for line := range bytes.Lines(data) {
-		if bytes.HasPrefix(line, []byte("apiVersion:")) && bytes.Contains(line, []byte(APIVersion)) {
+// HasNodeConfig reports whether user data has something that is meant as a NodeConfig, whether or not nodeadm
+// would read it. One that a script or cloud-init writes to a file does not count.
+func HasNodeConfig(data []byte) bool {
+	parts, _ := userdata.Parts("", data) // those that can be read are enough
+	return slices.ContainsFunc(parts, func(part userdata.Part) bool {
+		return !isForCloudInit(part) && hasAPIVersionLine(part.Text)
+	})
+}
+
+func isForCloudInit(part userdata.Part) bool {
+	isScript := strings.HasPrefix(part.ContentType, "text/x-shellscript") || strings.HasPrefix(part.Text, "#!")
+	return isScript || strings.HasPrefix(part.ContentType, "text/cloud-") || strings.HasPrefix(part.Text, "#cloud-")
+}
+
+func hasAPIVersionLine(text string) bool {
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(line, "apiVersion:") && strings.Contains(line, APIVersion) {
 			return true
 		}
 	}
@@ -144,7 +160,7 @@ func readDocument(data []byte) ([]NodeConfig, error) {
 		return []NodeConfig{nodeConfig}, nil
 	case nodeConfig.APIVersion == APIVersion:
 		return nil, fmt.Errorf("it starts like a NodeConfig, but %w", err)
-	case !mentionsNodeConfig(data):
+	case !HasNodeConfig(data):
 		return nil, fmt.Errorf("%w, and is not MIME", ErrNoNodeConfig)
 	case bytes.Contains(bytes.ToLower(data), []byte("content-type: multipart/")):
 		return nil, errors.New("nodeadm does not take it for MIME: " +
