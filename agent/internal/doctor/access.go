@@ -61,7 +61,7 @@ func checkAWSCredentials(ctx context.Context, env *steps.Env) (string, error) {
 	}
 	credentials, err := aws.Credentials.Retrieve(ctx)
 	if err != nil && len(env.Config.NeedsAWSRole()) == 0 {
-		return "none for AWS, so only public objects can be read", nil //nolint:nilerr // each source has its own check
+		return "none for AWS, so only public objects can be read", nil // each source has its own check
 	}
 	return "for AWS, from " + credentials.Source, err
 }

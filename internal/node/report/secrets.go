@@ -16,12 +16,20 @@ type withSecrets struct {
 }
 
 func (w withSecrets) Send(ctx context.Context, status bootstrap.Status) error {
+	if status.State == bootstrap.Running {
+		return w.Reporter.Send(ctx, status)
+	}
+	// These are noted first, since another reporter may refresh the same secrets while this one is sending.
+	used := make([]string, len(w.texts))
+	for i, text := range w.texts {
+		used[i], _ = w.env.Reveal(ctx, text) // Send meets the same error
+	}
 	sendErr := w.Reporter.Send(ctx, status)
 	refused := sendErr != nil && ignoreRefusal(sendErr) == nil
-	if !refused || status.State == bootstrap.Running {
+	if !refused {
 		return sendErr
 	}
-	rotated, err := w.refresh(ctx)
+	rotated, err := w.refresh(ctx, used)
 	switch {
 	case err != nil:
 		return err
@@ -32,12 +40,8 @@ func (w withSecrets) Send(ctx context.Context, status bootstrap.Status) error {
 	}
 }
 
-// refresh reads the secrets from their stores, and reports whether any has changed.
-func (w withSecrets) refresh(ctx context.Context) (rotated bool, err error) {
-	used := make([]string, len(w.texts))
-	for i, text := range w.texts {
-		used[i], _ = w.env.Reveal(ctx, text) // an error shows again below
-	}
+// refresh reads the secrets from their stores, and reports whether any differs from the one that was used.
+func (w withSecrets) refresh(ctx context.Context, used []string) (rotated bool, err error) {
 	for i, text := range w.texts {
 		present, err := w.env.Refresh(ctx, text)
 		if err != nil {
