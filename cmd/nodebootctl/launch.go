@@ -173,6 +173,7 @@ func (f *launchFlags) launch(
 		Spec:             f.spec,
 		Timeout:          f.wait.timeout,
 		TimeoutIsGuess:   preview.IsPartial && !cmd.Flags().Changed("timeout"),
+		ReportsToStore:   heardInStore,
 		ReportsElsewhere: !isSurelyHeard && preview.MayReportAnywhere(),
 		Keep:             f.keep,
 		OnFailure:        showFailure,

@@ -61,10 +61,11 @@ func TestAnInstanceThatCannotBeSeenIsKept(t *testing.T) {
 func TestAnInstanceThatMayReportElsewhereIsKept(t *testing.T) {
 	t.Parallel()
 	const typo = "--status s3://boot/typo"
+	const cluster = "--kubeconfig kubeconfig --skip-checks"
 	for name, tc := range map[string]struct{ config, flags, want string }{
 		"another prefix":                       {"report: [{s3: s3://boot/status}]", typo, "[running]"},
 		"an include that is not read":          {"include: [/etc/site.yaml]", typo, "[running]"},
-		"a join that shows on no Node":         {"join: {command: [a]}", "--kubeconfig kubeconfig --skip-checks", "[running]"},
+		"a join that shows on no Node":         {"join: {command: [a]}", cluster, "[running]"},
 		"a config that leaves it to the image": {"", typo, "[terminated]"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -78,14 +79,19 @@ func TestAnInstanceThatMayReportElsewhereIsKept(t *testing.T) {
 }
 
 func TestANodeThatHasYetToJoinIsKeptIfAnUnreadIncludeMayGiveItMoreTime(t *testing.T) {
-	a, ec2 := start(t)
-	a.mockCluster()
-	a.env = []string{noBootAllowance + "=1"}
-	a.write("node.yaml", header+`timeout: 3s
+	t.Parallel()
+	for name, flags := range map[string]string{"alone": "", "beside another prefix": " --status s3://boot/other"} {
+		t.Run(name, func(t *testing.T) {
+			a, ec2 := start(t)
+			a.mockCluster()
+			a.env = []string{noBootAllowance + "=1"}
+			a.write("node.yaml", header+`timeout: 3s
 include: [/etc/site.yaml]
 kubernetes: {credentials: {kubeconfig: /etc/kubeconfig}}`)
-	a.exits(1, launchLine+"--kubeconfig kubeconfig --skip-checks", "may give it more time")
-	wantSeen(t, ec2, "[running]")
+			a.exits(1, launchLine+"--kubeconfig kubeconfig --skip-checks"+flags, "may give it more time")
+			wantSeen(t, ec2, "[running]")
+		})
+	}
 }
 
 func TestANodeAtWorkIsKeptOnlyIfAnUnreadIncludeMayGiveItMoreTime(t *testing.T) {

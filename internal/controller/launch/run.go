@@ -28,6 +28,8 @@ type Run struct {
 	Timeout time.Duration
 	// TimeoutIsGuess is set if the config's own timeout is not known.
 	TimeoutIsGuess bool
+	// ReportsToStore is set if the config reports to the prefix that the Waiter reads.
+	ReportsToStore bool
 	// ReportsElsewhere is set if the node may well report to other places than the Waiter watches.
 	ReportsElsewhere bool
 	Keep             bool
@@ -158,7 +160,7 @@ func (r Run) introduce(i Instance) string {
 func (r Run) finish(ctx context.Context, w waited) (fleet.Outcome, error) {
 	outcome := w.outcome
 	heard := outcome.State != ""
-	mayBeAtWork := heard || r.Waiter.Store == nil // a cluster hears nothing before the join
+	mayBeAtWork := heard || !r.ReportsToStore // a cluster hears nothing before the join
 	decision := DecideTermination(WaitResult{
 		Err:              w.err,
 		Ours:             w.instance.Ours,
