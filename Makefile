@@ -7,10 +7,14 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodeboot
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed -e 's/^v//' -e 's/-\([0-9]*\)-g/+\1.g/' -e 's/-dirty/+dirty/' -e 's/\(+.*\)+/\1./' | grep . \
 	|| { git rev-parse -q --verify HEAD >/dev/null 2>&1 && echo "0.0.0+$$(git rev-list --count HEAD).g$$(git rev-parse --short=7 HEAD)"; } \
 	|| echo 0.0.0)
-BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/shared/version.release=$(VERSION)'
+BUILD := go build -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/shared/version.release=$(VERSION)'
+
+# Every target compiles as a release does, so that all of them share one build of each package.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath $(filter-out -trimpath,$(shell go env GOFLAGS))
 
 # The race detector needs a C compiler.
-RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+RACE := $(shell command -v "$$(go env CC)" >/dev/null && echo -race)
 
 # Tools are pinned here, and stay out of go.mod.
 GOLANGCI_LINT := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
@@ -45,10 +49,10 @@ build: ## write the static binaries to bin/
 	$(BUILD) -o bin/ ./cmd/...
 
 demo: build ## boot two nodes against servers on loopback
-	@CGO_ENABLED=0 go run -trimpath ./internal/testing/demo bin/nodeboot
+	@go run ./internal/testing/demo bin/nodeboot
 
 test: ## run all tests that need no root
-	go test $(RACE) -parallel 6 ./...
+	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) -parallel 6 ./...
 
 model: ## check the seven rules in random histories. HISTORIES=N for more, SEED=N for others
 	GOGC=400 go test -count=1 -timeout 0 ./agent/internal/model -histories $(HISTORIES) -seed $(SEED)

@@ -2,6 +2,9 @@ module github.com/nodeboot/nodeboot
 
 go 1.26.8
 
+// One make may be rewriting this while another lists the packages.
+ignore ./bin
+
 require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/aws/aws-sdk-go-v2 v1.51.1

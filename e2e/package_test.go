@@ -75,8 +75,8 @@ func TestInstallUpgradeAndClean(t *testing.T) {
 }
 
 // installUnderALock runs the image's script while another process holds rpm's lock, until rpm has complained of that.
-const installUnderALock = `rpm --initdb
-python3 - "$(rpm --eval '%{_rpmlock_path}')" <<'E'
+const installUnderALock = `/usr/bin/rpm --initdb
+python3 - "$(/usr/bin/rpm --eval '%{_rpmlock_path}')" <<'E'
 import fcntl, subprocess, sys
 with open(sys.argv[1], "w") as lock:
     fcntl.lockf(lock, fcntl.LOCK_EX)

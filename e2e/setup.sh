@@ -36,14 +36,14 @@ if [ ! -x "$lab/bin/docker-registry" ]; then
 fi
 
 # go_install PACKAGE@VERSION builds a program in a scratch module, so that none of it enters ours.
-# go install would refuse one whose go.mod has a replace directive.
+# go install would refuse one whose go.mod has a replace directive. It builds sooner without optimisation.
 go_install() {
 	local package=${1%@*} scratch
 	[ ! -x "$lab/bin/${package##*/}" ] || return 0
 	scratch=$(mktemp -d)
 	go -C "$scratch" mod init scratch
 	go -C "$scratch" get "$1"
-	CGO_ENABLED=0 go -C "$scratch" build -o "$lab/bin/" "$package"
+	CGO_ENABLED=0 go -C "$scratch" build -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' -o "$lab/bin/" "$package"
 	rm -r "$scratch"
 }
 go_install github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@v1.13.0

@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -120,10 +119,10 @@ func makeNetwork() error {
 	return err
 }
 
-// Repo returns the top directory of the checkout.
+// Repo returns the top directory of the checkout. go test starts in e2e, which is just below it.
 func Repo() string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(here, "../../..")
+	dir, _ := os.Getwd() // setUp fails if it finds no deb there
+	return filepath.Dir(dir)
 }
 
 func shell(script string, args ...string) (string, error) {
