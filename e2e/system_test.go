@@ -5,6 +5,7 @@ package e2e_test
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/e2e/lab"
@@ -79,5 +80,15 @@ func TestARebootOutlastsAnInhibitorLock(t *testing.T) {
 	n.Await("journalctl -u nodeboot-reboot | grep 'Call to Reboot failed'")
 	n.Run("systemctl stop lock")
 	c.outcome(bootstrap.Ready)
+	prints(t, n, "journalctl --list-boots -q | grep -c UTC", "2")
+}
+
+func TestTheLabRebootsANodeAfterACommandThatTimedOut(t *testing.T) {
+	t.Parallel()
+	n := lab.Boot(t, lab.Spec{})
+	if _, err := n.TryFor(time.Second, "sleep 1000"); err == nil {
+		t.Fatal("the command succeeded, want a timeout")
+	}
+	n.Reboot()
 	prints(t, n, "journalctl --list-boots -q | grep -c UTC", "2")
 }

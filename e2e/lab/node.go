@@ -185,19 +185,22 @@ func (n *Node) init() int {
 }
 
 // Try runs a script in the node. Unlike a unit, it has all capabilities.
-func (n *Node) Try(script string) (string, error) { return n.try(waitTimeout, script) }
+func (n *Node) Try(script string) (string, error) { return n.TryFor(waitTimeout, script) }
 
-func (n *Node) try(timeout time.Duration, script string) (string, error) {
+// TryFor is Try with a timeout of its own.
+func (n *Node) TryFor(timeout time.Duration, script string) (string, error) {
 	pid := n.init()
 	if pid == 0 {
 		return "", os.ErrProcessDone
 	}
 	// A shutdown sends all processes SIGSTOP. If nsenter forked, it would stop with its child,
 	// never reap that, and so keep the node from ending. setsid forks in its place.
-	return output(timeout,
+	// For the same reason the script is timed inside the node: a setsid that is killed reaps nothing.
+	return output(timeout+waitTimeout,
 		"nsenter", "-t", strconv.Itoa(pid), "-a", "--no-fork",
 		"env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
 		"setsid", "--fork", "--wait",
+		"timeout", "--verbose", "--signal=KILL", fmt.Sprint(timeout.Seconds()),
 		"bash", "-ec", "export $(cat /etc/lab.env); "+script)
 }
 
@@ -222,7 +225,7 @@ func (n *Node) Await(script string) {
 func (n *Node) Reboot() {
 	n.tb.Helper()
 	boot := n.Run("cat /proc/sys/kernel/random/boot_id")
-	_, _ = n.try(10*time.Second, "systemctl reboot") // the shutdown may kill the command that asked for it
+	_, _ = n.TryFor(10*time.Second, "systemctl reboot") // the shutdown may kill the command that asked for it
 	n.Await("test -S /run/systemd/private && ! grep -q " + boot + " /proc/sys/kernel/random/boot_id")
 }
 
