@@ -106,7 +106,6 @@ ready: {checks: [{unit: containerd}, {tcp: "127.0.0.1:10250"}, ` +
 	prints(t, n, "ls /etc/kubernetes /etc/kubernetes/pki | grep -c -e conf -e crt -e json || true", "0")
 }
 
-// Not parallel, since the API server is everyone's.
 func TestKubeletFlagsThatARetryCannotApplyStayInNotApplied(t *testing.T) {
 	c := newController(t)
 	cluster := lab.StartCluster(t)
@@ -130,6 +129,7 @@ func TestKubeletFlagsThatARetryCannotApplyStayInNotApplied(t *testing.T) {
 	prints(t, n, notApplied, "")
 }
 
+// Not parallel, since the API server is everyone's.
 func TestTheWaitOutlastsTheAPIServer(t *testing.T) {
 	c := startController(t)
 	cluster := lab.StartCluster(t)

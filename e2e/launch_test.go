@@ -76,7 +76,8 @@ func launch(t *testing.T, cluster *lab.Cluster, keys string) *launched {
 
 // inPod runs nodebootctl with the files and variables that a pod gets, and with the role from the manual.
 func inPod(t *testing.T, cluster *lab.Cluster, args string) string {
-	cluster.Kubectl(t, "apply -f "+lab.Repo()+"/examples/permissions/controller-rbac.yaml")
+	// Unlike the client's apply, the server's does not fail if another test creates the role at the same time.
+	cluster.Kubectl(t, "apply --server-side -f "+lab.Repo()+"/examples/permissions/controller-rbac.yaml")
 	token := cluster.Kubectl(t, "create token nodebootctl")
 	const script = `unshare --mount bash -ec 'mount -t tmpfs tmpfs /run
 		dir=/run/secrets/kubernetes.io/serviceaccount; mkdir -p $dir; printf %s $1 >$dir/token; cp $2 $dir/ca.crt

@@ -98,6 +98,7 @@ func TestTheRPMIsInstalledUpgradedAndRemoved(t *testing.T) {
 	n.Copy(lab.Shell(t, `ls "$1"/bin/lab/nodeboot-[0-9]*.rpm`, lab.Repo()), "/this.rpm")
 	n.Copy(next, "/next.rpm")
 	n.Copy(lab.Repo()+"/packaging/image/install.sh", "/install.sh")
+	n.Await(cloudInitDone) // it uses a file of the deb
 	// rpm does not know that Debian has /bin/sh.
 	n.Run(`dpkg --purge nodeboot; touch /baked; printf '#!/bin/sh\nexec /usr/bin/rpm --nodeps "$@"' >/usr/local/bin/rpm
 		chmod +x /usr/local/bin/rpm`)
