@@ -64,6 +64,26 @@ func TestAPullFailsOnlyWhenItKeepsFailing(t *testing.T) {
 	})
 }
 
+func TestTheLogIsThatOfTheRunThatCrashed(t *testing.T) {
+	const (
+		running = `"state": {"running": {"startedAt": "2020-01-01T00:00:00Z"}}`
+		crashed = `"restartCount": 1, "lastState": {"terminated": {"exitCode": 3}}, `
+	)
+	for status, wantPrevious := range map[string]bool{
+		`"state": {"waiting": {"reason": "ContainerCreating"}}`:          false,
+		crashed + `"state": {"waiting": {"reason": "CrashLoopBackOff"}}`: true,
+		crashed + `"state": {"terminated": {"exitCode": 3}}`:             false,
+
+		running:                               false,
+		crashed + running:                     true,
+		crashed + running + `, "ready": true`: false,
+	} {
+		if got := parse[container](t, "{"+status+"}")[0].needsPreviousLog(); got != wantPrevious {
+			t.Errorf("%s: got %v, want %v", status, got, wantPrevious)
+		}
+	}
+}
+
 func TestParseManifest(t *testing.T) {
 	const object = `{apiVersion: v1, kind: A, metadata: {name: x}, spec: {list: [x, 1], x: 9007199254740993}}`
 	expand := func(text string) (string, error) { return strings.ReplaceAll(text, "x", "y: z"), nil }

@@ -41,12 +41,11 @@ func logTail(ctx context.Context, c *Client, p pod) string {
 		if container.Ready && !p.ready() {
 			continue
 		}
-		crashed := container.State.Waiting.Reason != "" && container.RestartCount > 0
 		query := url.Values{
 			"container":  {container.Name},
 			"tailLines":  {"40"},
 			"limitBytes": {"65536"},
-			"previous":   {fmt.Sprint(crashed)},
+			"previous":   {fmt.Sprint(container.needsPreviousLog())},
 		}
 		path := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/log", p.Metadata.Namespace, p.Metadata.Name)
 		if log, err := c.get(ctx, path+"?"+query.Encode()); err == nil {
@@ -54,6 +53,15 @@ func logTail(ctx context.Context, c *Client, p pod) string {
 		}
 	}
 	return ""
+}
+
+// needsPreviousLog reports whether the container's last crash was in a run before the current one.
+func (c container) needsPreviousLog() bool {
+	if c.State.Waiting.Reason != "" {
+		return c.RestartCount > 0
+	}
+	isRunning := !c.State.Running.StartedAt.IsZero()
+	return isRunning && !c.Ready && c.LastState.Terminated.ExitCode != 0
 }
 
 func lastWarning(ctx context.Context, c *Client, namespace, name string) string {
