@@ -33,6 +33,14 @@ func (m medians) report(b *testing.B) {
 	}
 }
 
+// number parses a measurement, and ends the benchmark if anything else was printed.
+func number(b *testing.B, text string) float64 {
+	b.Helper()
+	value, err := strconv.ParseFloat(text, 64)
+	lab.Must(b, err)
+	return value
+}
+
 // measure samples the time and the peak memory of a shell command beside the servers.
 func (m medians) measure(b *testing.B, name, command string) {
 	dir := b.TempDir()
@@ -46,7 +54,7 @@ func (m medians) measure(b *testing.B, name, command string) {
 		b.Fatalf("%s: %v\n%s", command, err, out)
 	}
 	m[name+"-ms"] = append(m[name+"-ms"], time.Since(began).Seconds()*1000)
-	kib, _ := strconv.ParseFloat(lab.Shell(b, "cat $1/peak", dir), 64)
+	kib := number(b, lab.Shell(b, "cat $1/peak", dir))
 	m[name+"-MiB"] = append(m[name+"-MiB"], kib/1024)
 }
 
@@ -70,7 +78,7 @@ cloud_final_modules: [scripts-user]
 		"curl -fsS " + origin + " >/script; chmod +x /script")
 	const writeConfigs = `seq -f %s/%%g %d >/urls; (echo '#include'; cat /urls) >/var/lib/cloud/seed/nocloud/user-data
 				(printf '%sactions:\n  preinstall:\n'; sed 's/^/  - script: /' /urls) >/node.yaml`
-	const timeCommand = `nodeboot clean; cloud-init clean >/dev/null; : >/ran; TIMEFORMAT=%%R
+	const timeCommand = `nodeboot clean >/dev/null 2>&1; cloud-init clean >/dev/null; : >/ran; TIMEFORMAT=%%R
 						time { %s; } >/dev/null 2>&1; [ $(wc -l </ran) = %d ]`
 	for _, count := range []int{1, 10, 100, 1000} {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
@@ -83,7 +91,7 @@ cloud_final_modules: [scripts-user]
 					"curl":       "while read u; do curl -fsS $u -o /s; sh /s; done </urls",
 					"scripts":    "while read u; do /script; done </urls",
 				} {
-					seconds, _ := strconv.ParseFloat(n.Run(fmt.Sprintf(timeCommand, command, count)), 64)
+					seconds := number(b, n.Run(fmt.Sprintf(timeCommand, command, count)))
 					samples[name+"-ms"] = append(samples[name+"-ms"], seconds*1000)
 				}
 			}
