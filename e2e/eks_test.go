@@ -247,3 +247,27 @@ func TestTheJoinAndCloudInitsLastStage(t *testing.T) {
 		}
 	})
 }
+
+// nodeadm-config writes the kubelet's settings without ours, so it must not run beside nodeadm-run or after it.
+func TestOurKubeletSettingsOutlastASlowNodeadmConfig(t *testing.T) {
+	t.Parallel()
+	for name, runcmd := range map[string]string{
+		"the boot's own job is running": "true",
+		"cloud-init waits for us":       "nodeboot status --wait",
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newController(t)
+			cloudConfig := "#cloud-config\nruncmd: ['" + runcmd + "']"
+			n := bootEKS(t, lab.StartCluster(t), lab.Spec{
+				UserData: mime(cloudConfig, nodeConfig, c.config("join: {eks: {}, labels: {pool: gpu}}")),
+				Files: map[string]string{
+					unitDir + "nodeadm-run.service.d/a.conf":    "[Service]\nExecCondition=sleep 2",
+					unitDir + "nodeadm-config.service.d/a.conf": "[Service]\nExecStartPre=sh -c 'mkdir /run/once || sleep 5'",
+				},
+			})
+			c.outcome(bootstrap.Ready)
+			n.Await("! systemctl list-jobs | grep nodeadm")
+			contains(t, n.Run("cat /etc/eks/kubelet/environment"), "pool=gpu")
+		})
+	}
+}

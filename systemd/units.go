@@ -57,6 +57,14 @@ func (m *Manager) Hurry(ctx context.Context, name string) error {
 	return err
 }
 
+// StartAlone is Start without the units that this one requires or is ordered after.
+func (m *Manager) StartAlone(ctx context.Context, name string) error {
+	alone := func(ctx context.Context, name, _ string, result chan<- string) (int, error) {
+		return m.conn.StartUnitContext(ctx, name, "ignore-dependencies", result)
+	}
+	return m.await(ctx, alone, name, "start")
+}
+
 type job func(ctx context.Context, name, mode string, result chan<- string) (int, error)
 
 func (m *Manager) await(ctx context.Context, queue job, name, verb string) error {

@@ -42,10 +42,7 @@ func (u amiUnits) writeDropIn(ctx context.Context, ours nodeConfig) error {
 
 // release lets the AMI's unit run. After a failure it is held again, or the kubelet could start on a failed node.
 func (u amiUnits) release(ctx context.Context) error {
-	if err := os.RemoveAll(holdFile); err != nil {
-		return err
-	}
-	err := Watching(ctx, u.start, u.breakDeadlock)
+	err := u.start(ctx)
 	if err == nil {
 		return nil
 	}
@@ -74,10 +71,26 @@ func (u amiUnits) explain(ctx context.Context, err, unreadable error) error {
 	return errRefused(unreadable).WithStderr(journal)
 }
 
-// start tries twice, since the first job may be the boot's own, which had already seen the hold.
+// start runs the AMI's two units, one after the other. The first writes the kubelet's settings without ours,
+// and systemd runs it again for each start of the second, even beside a job of that which has already begun.
 func (u amiUnits) start(ctx context.Context) error {
+	isDeadlocked, err := u.awaitBootsJobs(ctx)
+	if err != nil {
+		return err
+	}
+	start := u.manager.Start
+	if isDeadlocked {
+		start = u.manager.StartAlone
+		if err := u.manager.Start(ctx, nodeadmConfigUnit); err != nil {
+			return err
+		}
+	}
+	if err := os.RemoveAll(holdFile); err != nil {
+		return err
+	}
+	// StartAlone may meet the boot's own job, which had already seen the hold.
 	for range 2 {
-		if err := u.manager.Start(ctx, nodeadmRun); err != nil {
+		if err := start(ctx, nodeadmRun); err != nil {
 			return err
 		}
 		if unit, err := u.manager.Inspect(ctx, kubelet); err != nil || unit.Active != "inactive" {
@@ -87,18 +100,25 @@ func (u amiUnits) start(ctx context.Context) error {
 	return errors.New(nodeadmRun + " did not start the kubelet")
 }
 
-// breakDeadlock starts nodeadm ahead of cloud-init's last stage, if a runcmd there is waiting for us.
-func (u amiUnits) breakDeadlock(ctx context.Context) error {
-	for !cloudInitWaitsForUs() {
-		if retry.Sleep(ctx, time.Second) != nil {
-			return nil //nolint:nilerr // the start has ended
+// awaitBootsJobs returns when the hold has ended the boot's own job for nodeadm,
+// or when that job cannot begin because a runcmd in cloud-init's last stage is waiting for us.
+func (u amiUnits) awaitBootsJobs(ctx context.Context) (isDeadlocked bool, err error) {
+	err = retry.Poll(ctx, func() error {
+		if isDeadlocked = cloudInitWaitsForUs(); isDeadlocked {
+			return nil
 		}
-	}
-	// Hurry would also leave out what the unit requires.
-	if u.configHasFailed(ctx) {
-		return fmt.Errorf("%s has failed", nodeadmConfigUnit)
-	}
-	return u.manager.Hurry(ctx, nodeadmRun)
+		for _, name := range []string{cloudFinal, nodeadmRun} {
+			unit, err := u.manager.Inspect(ctx, name)
+			if err != nil {
+				return err
+			}
+			if unit.Queued {
+				return fmt.Errorf("the boot's own job for %s has not ended", name)
+			}
+		}
+		return nil
+	})
+	return isDeadlocked, err
 }
 
 // cloudInitWaitsForUs reports whether cloud-init has started a nodeboot.
