@@ -251,17 +251,19 @@ func TestTheJoinAndCloudInitsLastStage(t *testing.T) {
 // nodeadm-config writes the kubelet's settings without ours, so it must not run beside nodeadm-run or after it.
 func TestOurKubeletSettingsOutlastASlowNodeadmConfig(t *testing.T) {
 	t.Parallel()
-	for name, runcmd := range map[string]string{
-		"the boot's own job is running": "true",
-		"cloud-init waits for us":       "nodeboot status --wait",
+	const killOnce = "! mkdir /run/killed || { systemctl kill --kill-whom=main -s KILL nodeboot; sleep 9; }"
+	for name, tc := range map[string]struct{ runcmd, inNodeadmRun string }{
+		"the boot's own job is running": {"true", "ExecCondition=sleep 2"},
+		"cloud-init waits for us":       {"nodeboot status --wait", "ExecCondition=sleep 2"},
+		"we crash while it waits":       {"nodeboot status --wait", "ExecStartPost=sh -c '" + killOnce + "'"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newController(t)
-			cloudConfig := "#cloud-config\nruncmd: ['" + runcmd + "']"
+			cloudConfig := "#cloud-config\nruncmd: ['" + tc.runcmd + "']"
 			n := bootEKS(t, lab.StartCluster(t), lab.Spec{
 				UserData: mime(cloudConfig, nodeConfig, c.config("join: {eks: {}, labels: {pool: gpu}}")),
 				Files: map[string]string{
-					unitDir + "nodeadm-run.service.d/a.conf":    "[Service]\nExecCondition=sleep 2",
+					unitDir + "nodeadm-run.service.d/a.conf":    "[Service]\n" + tc.inNodeadmRun,
 					unitDir + "nodeadm-config.service.d/a.conf": "[Service]\nExecStartPre=sh -c 'mkdir /run/once || sleep 5'",
 				},
 			})

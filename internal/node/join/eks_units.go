@@ -104,16 +104,16 @@ func (u amiUnits) start(ctx context.Context) error {
 // or when that job cannot begin because a runcmd in cloud-init's last stage is waiting for us.
 func (u amiUnits) awaitBootsJobs(ctx context.Context) (isDeadlocked bool, err error) {
 	err = retry.Poll(ctx, func() error {
-		if isDeadlocked = cloudInitWaitsForUs(); isDeadlocked {
-			return nil
-		}
+		isDeadlocked = cloudInitWaitsForUs()
 		for _, name := range []string{cloudFinal, nodeadmRun} {
 			unit, err := u.manager.Inspect(ctx, name)
 			if err != nil {
 				return err
 			}
-			if unit.Queued {
-				return fmt.Errorf("the boot's own job for %s has not ended", name)
+			// A job that has begun, as one from before a crash, no longer waits for cloud-init.
+			hasBegun := name == nodeadmRun && unit.Active == "activating"
+			if hasBegun || unit.Queued && !isDeadlocked {
+				return fmt.Errorf("an earlier job for %s has not ended", name)
 			}
 		}
 		return nil
