@@ -90,5 +90,5 @@ func TestTheLabRebootsANodeAfterACommandThatTimedOut(t *testing.T) {
 		t.Fatal("the command succeeded, want a timeout")
 	}
 	n.Reboot()
-	prints(t, n, "journalctl --list-boots -q | grep -c UTC", "2")
+	n.Await("[ $(journalctl --list-boots -q | grep -c UTC) = 2 ]") // the first boot shows once the journal is flushed
 }
