@@ -74,7 +74,7 @@ func (u amiUnits) explain(ctx context.Context, err, unreadable error) error {
 // start runs the AMI's two units, one after the other. The first writes the kubelet's settings without ours,
 // and systemd runs it again for each start of the second, even beside a job of that which has already begun.
 func (u amiUnits) start(ctx context.Context) error {
-	isDeadlocked, err := u.awaitBootsJobs(ctx)
+	isDeadlocked, err := u.awaitEarlierJobs(ctx)
 	if err != nil {
 		return err
 	}
@@ -100,21 +100,26 @@ func (u amiUnits) start(ctx context.Context) error {
 	return errors.New(nodeadmRun + " did not start the kubelet")
 }
 
-// awaitBootsJobs returns when the hold has ended the boot's own job for nodeadm,
-// or when that job cannot begin because a runcmd in cloud-init's last stage is waiting for us.
-func (u amiUnits) awaitBootsJobs(ctx context.Context) (isDeadlocked bool, err error) {
+// awaitEarlierJobs returns when nodeadm has no job left from the boot or from before a crash,
+// or when its job cannot begin because a runcmd in cloud-init's last stage is waiting for us.
+func (u amiUnits) awaitEarlierJobs(ctx context.Context) (isDeadlocked bool, err error) {
+	const notEnded = "an earlier job for %s has not ended"
 	err = retry.Poll(ctx, func() error {
 		isDeadlocked = cloudInitWaitsForUs()
-		for _, name := range []string{cloudFinal, nodeadmRun} {
-			unit, err := u.manager.Inspect(ctx, name)
-			if err != nil {
-				return err
-			}
-			// A job that has begun, as one from before a crash, no longer waits for cloud-init.
-			hasBegun := name == nodeadmRun && unit.Active == "activating"
-			if hasBegun || unit.Queued && !isDeadlocked {
-				return fmt.Errorf("an earlier job for %s has not ended", name)
-			}
+		final, err := u.manager.Inspect(ctx, cloudFinal)
+		if err != nil {
+			return err
+		}
+		if final.Queued && !isDeadlocked {
+			return fmt.Errorf(notEnded, cloudFinal)
+		}
+		run, err := u.manager.Inspect(ctx, nodeadmRun)
+		if err != nil {
+			return err
+		}
+		hasBegun := run.Active == "activating" // then it no longer waits for cloud-init
+		if hasBegun || run.Queued && !isDeadlocked {
+			return fmt.Errorf(notEnded, nodeadmRun)
 		}
 		return nil
 	})
