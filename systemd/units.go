@@ -52,6 +52,8 @@ func (m *Manager) StoppedWith(ctx context.Context, name string) ([]string, error
 }
 
 // Hurry starts a unit without waiting for those that it is ordered after.
+//
+// Deprecated: Use StartAlone, which also waits for the result.
 func (m *Manager) Hurry(ctx context.Context, name string) error {
 	_, err := m.conn.StartUnitContext(ctx, name, "ignore-dependencies", nil)
 	return err
