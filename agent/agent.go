@@ -79,8 +79,9 @@ type Planned struct {
 	ID, Name string
 	// Summary says what the step does, redacted.
 	Summary string
-	// Done is set for a step that Run would skip.
-	Done bool
+	// Done is set for a step that has finished, and Skipped for one whose when does not match. Run runs neither.
+	Done    bool
+	Skipped bool
 }
 
 // Preview is what Run would do.

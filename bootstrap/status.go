@@ -30,6 +30,7 @@ const (
 	StepRunning StepState = "running"
 	StepDone    StepState = "done"
 	StepFailed  StepState = "failed"
+	StepSkipped StepState = "skipped" // its when does not match
 )
 
 // Status is the whole of a node's progress. Each one supersedes those before it.

@@ -18,8 +18,8 @@ import (
 
 // document mirrors the top level, which the config package does not export.
 type document struct {
-	APIVersion string          `key:"apiVersion,required"`
-	Include    []config.Source `key:"include"`
+	APIVersion string           `key:"apiVersion,required"`
+	Include    []config.Include `key:"include"`
 	config.Config
 }
 
@@ -115,6 +115,7 @@ const legend = `
 | secret | Where a secret is stored: ~ssm:NAME~, ~secretsmanager:NAME~ or ~file:/PATH~. |
 | taint | ~KEY[=VALUE]:EFFECT~, with the effect ~NoSchedule~, ~PreferNoSchedule~ or ~NoExecute~. |
 | unit | The name of a systemd unit. Without a suffix, it is a ~.service~. |
+| condition | A mapping from facts to patterns. See [conditions](mixed-fleet.md#conditions). |
 | list of X | A YAML list, each item an X. |
 | map of X | A YAML mapping from names that you choose, each to an X. |
 | mapping | A YAML mapping with the keys of the section that the key links to. |
@@ -143,6 +144,7 @@ var typeNames = map[reflect.Type]string{
 	reflect.TypeFor[config.Secret](): "secret",
 	reflect.TypeFor[config.Taint]():  "taint",
 	reflect.TypeFor[config.Unit]():   "unit",
+	reflect.TypeFor[*config.When]():  "condition",
 
 	reflect.TypeFor[[]config.Manifest]():  "stage",
 	reflect.TypeFor[config.Certificate](): "certificate",
@@ -153,7 +155,7 @@ var typeNames = map[reflect.Type]string{
 	reflect.TypeFor[config.Manifest]():    "manifest",
 	reflect.TypeFor[config.Registry]():    "registry",
 	reflect.TypeFor[config.Reporter]():    "reporter",
-	reflect.TypeFor[config.Source]():      "source",
+	reflect.TypeFor[config.Include]():     "include",
 	reflect.TypeFor[config.Step]():        "script",
 	reflect.TypeFor[config.Storage]():     "volume",
 }
@@ -260,7 +262,7 @@ func (p *referencePage) typeOf(k key) string {
 		return "location"
 	case k.has("url"):
 		return "URL"
-	case k.has("single"):
+	case k.has("single") && k.typ.Kind() == reflect.Slice:
 		item := k.typ
 		for item.Kind() == reflect.Slice {
 			item = item.Elem()

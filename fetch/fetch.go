@@ -175,10 +175,16 @@ func verify(req Request, sum []byte) error {
 	return nil
 }
 
+// IsNotFound reports whether an error of this package says that there is nothing at a source.
+func IsNotFound(err error) bool {
+	status := retry.Status(err)
+	return status == http.StatusNotFound || status == http.StatusGone || errors.Is(err, fs.ErrNotExist)
+}
+
 // reasonFor classifies the errors that carry no reason of their own.
 func reasonFor(err error) bootstrap.Reason {
 	switch status := retry.Status(err); {
-	case status == http.StatusNotFound || status == http.StatusGone || errors.Is(err, fs.ErrNotExist):
+	case IsNotFound(err):
 		return bootstrap.DownloadNotFound
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return bootstrap.DownloadDenied

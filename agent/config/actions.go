@@ -15,6 +15,7 @@ type Actions struct {
 // Step is one script.
 type Step struct {
 	Definition
+	Conditional
 	Name     string          `key:"name" doc:"Shown in status. A step of the same name in a later layer replaces this one."`
 	Script   Text            `key:"script,source" doc:"The URL or path of the script."`
 	Run      string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
@@ -26,7 +27,12 @@ type Step struct {
 	Every    string          `key:"every" oneof:"instance boot" doc:"Run once per instance, or on every boot. Default: instance."`
 	Reboot   bool            `key:"reboot" doc:"Reboot after the script succeeds, then continue with the next step."`
 	Disabled bool            `key:"disabled" doc:"Skip this step, and the step of the same name in an earlier layer."`
+
+	unset []string
 }
+
+// Unset names the variables that the step's env sets to null, so that it does not get those of the top level.
+func (s Step) Unset() []string { return s.unset }
 
 // EveryBoot reports whether the step runs on later boots too.
 func (s Step) EveryBoot() bool { return s.Every == "boot" }
@@ -45,14 +51,64 @@ func (a *Actions) check(at place) {
 
 func (s *Step) check(at place) {
 	if s.Disabled {
+		checkDisabled(at)
 		return
 	}
 	at.exactlyOne("script", "run")
 	at.only("script", "sha256")
 	checkSource(at, "script", s.Script, s.SHA256)
 	checkEnv(at, s.Env)
+	checkInlineScript(at, s.Run)
+	for _, variable := range at.node.get("env").keys() {
+		if _, isSet := s.Env[variable]; !isSet {
+			s.unset = append(s.unset, variable)
+		}
+	}
 	if s.Reboot && s.EveryBoot() {
 		at.fail("reboot", "a step that runs on every boot cannot reboot")
+	}
+}
+
+// checkDisabled warns of a step or a check that is meant to drop another, and has a name that no other has.
+func checkDisabled(at place) {
+	name := at.node.get("name")
+	hasWork := slices.ContainsFunc([]string{"script", "run", "tcp", "http", "unit", "pod"}, at.has)
+	if name != nil && !hasWork && !at.node.replaces && at.decoder.isFinal() {
+		at.decoder.warn(name, "disabled: no earlier layer has a step named %.60q in this list", name.text)
+	}
+}
+
+// variablesOfFacts are what an inline script has in place of references.
+var variablesOfFacts = map[string]string{
+	"instance.id":       "NODEBOOT_INSTANCE_ID",
+	"instance.type":     "NODEBOOT_INSTANCE_TYPE",
+	"instance.zone":     "NODEBOOT_ZONE",
+	"instance.region":   "NODEBOOT_REGION",
+	"instance.address":  "NODEBOOT_ADDRESS",
+	"instance.hostname": "NODEBOOT_HOSTNAME",
+	"instance.arch":     "NODEBOOT_ARCH",
+	"instance.image":    "NODEBOOT_IMAGE",
+	"instance.account":  "NODEBOOT_ACCOUNT",
+	"instance.market":   "NODEBOOT_MARKET",
+	"instance.cohort":   "NODEBOOT_COHORT",
+	"cluster.name":      "NODEBOOT_CLUSTER_NAME",
+	"node.name":         "NODEBOOT_NODE_NAME",
+	"node.role":         "NODEBOOT_NODE_ROLE",
+	"node.pool":         "NODEBOOT_NODE_POOL",
+}
+
+// checkInlineScript warns of references, which the shell would take for commands.
+func checkInlineScript(at place, script string) {
+	for _, p := range findPlaceholders(script) {
+		if p.prefix == "" {
+			continue
+		}
+		advice := "pass it in env"
+		if variable, exists := variablesOfFacts[p.prefix+"."+p.name]; exists {
+			advice = "use $" + variable
+		}
+		const format = "run: $(%s.%.60s) is not expanded here, so the shell runs it as a command: %s"
+		at.decoder.warn(at.node.get("run"), format, p.prefix, p.name, advice)
 	}
 }
 

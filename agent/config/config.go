@@ -17,8 +17,8 @@ const (
 
 // document is a Config with the keys that belong to a single layer.
 type document struct {
-	APIVersion string   `key:"apiVersion,verbatim" doc:"Marks a document as nodeboot's: nodeboot/v1."`
-	Include    []Source `key:"include" doc:"Other documents to merge first. This document overrides them."`
+	APIVersion string    `key:"apiVersion,verbatim" doc:"Marks a document as nodeboot's: nodeboot/v1."`
+	Include    []Include `key:"include" doc:"Other documents to merge first. This document overrides them."`
 	Config
 }
 
@@ -40,8 +40,11 @@ type Config struct {
 	Report     []Reporter        `key:"report,dropinvalid,updatable" doc:"Where the node reports its Status."`
 
 	reportersOff Findings
-	tree         *node
-	scope        expander
+	warnings     Findings
+	// tree is the same on all nodes that read the same documents. applying is without what does not apply to this one.
+	tree     *node
+	applying *node
+	scope    expander
 }
 
 // Cluster names the cluster.
@@ -100,6 +103,9 @@ func (c *Config) complete(instance *Instance) {
 // That is no reason to fail a node.
 func (c *Config) ReportersOff() Findings { return c.reportersOff }
 
+// Warnings are the things in a config that are allowed, and probably not meant.
+func (c *Config) Warnings() Findings { return c.warnings }
+
 // Digest identifies the merged config, before expansion. Layout, comments and
 // the way in which it is split into documents do not change it.
 func (c *Config) Digest() string { return "sha256:" + c.tree.digest() }
@@ -109,6 +115,6 @@ type Definition struct{ digest string }
 
 func (d *Definition) define(n *node) { d.digest = n.definition() }
 
-// Identity hashes the step as it was written: before expansion, and without
-// its timeout, its retries and the queries of its URLs.
+// Identity hashes the step as it was written: before expansion, and without the keys
+// that say when and how often it runs, its headers and the queries of its URLs.
 func (d Definition) Identity() string { return d.digest }

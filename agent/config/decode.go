@@ -12,10 +12,11 @@ import (
 
 // decoder fills the config's structs from nodes. It continues after an error, so that it finds them all.
 type decoder struct {
-	expander
+	scope expander
 	// shapeOnly checks keys and kinds but no values. Each layer gets that, since the merge may hide its mistakes.
 	shapeOnly bool
 	found     Findings
+	warnings  Findings
 	badValues int
 	inList    int
 	// inReporter is set within an entry of report. reportersOff says why some of those were left out.
@@ -31,6 +32,9 @@ type checker interface{ check(at place) }
 // definer is a struct that embeds Definition.
 type definer interface{ define(n *node) }
 
+// conditional is a struct that embeds Conditional.
+type conditional interface{ setVerdict(v verdict) }
+
 func (d *decoder) fail(n *node, format string, args ...any) {
 	if !d.unknown[n] {
 		d.badValues++
@@ -40,6 +44,13 @@ func (d *decoder) fail(n *node, format string, args ...any) {
 		d.unknown[n] = true
 	}
 }
+
+func (d *decoder) warn(n *node, format string, args ...any) {
+	d.warnings.add(n.finding(format, args...))
+}
+
+// isFinal reports whether the config is all there, so that what it lacks is a mistake.
+func (d *decoder) isFinal() bool { return !d.scope.partial }
 
 func (d *decoder) decode(n *node, to reflect.Value, f field) {
 	switch to.Kind() {
@@ -84,6 +95,9 @@ func (d *decoder) decodeStruct(n *node, to reflect.Value, f field) {
 		return
 	}
 	at := place{decoder: d, node: n, name: f.key}
+	if n.verdict != match {
+		defer d.scope.assumeOtherNode(n.verdict)()
+	}
 	for _, e := range n.entries {
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == e.key })
 		if i < 0 {
@@ -106,6 +120,10 @@ func checkStruct(at place, to reflect.Value, fields []field) {
 	}
 	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {
 		step.define(at.node)
+	}
+	if entry, ok := reflect.TypeAssert[conditional](to.Addr()); ok {
+		entry.setVerdict(at.node.verdict)
+		checkWhen(at)
 	}
 	if c, ok := reflect.TypeAssert[checker](to.Addr()); ok {
 		c.check(at)
@@ -167,13 +185,14 @@ func (d *decoder) decodeList(n *node, to reflect.Value, f field) {
 	}
 }
 
-// checkUniqueName reports an item whose name an earlier item has. nameLines holds the line of each name so far.
+// checkUniqueName reports an item without a condition whose name an earlier item has.
+// nameLines holds the line of each name so far.
 func (d *decoder) checkUniqueName(item *node, nameLines map[string]int) {
 	name := item.get("name")
 	if name == nil {
 		return
 	}
-	if line, used := nameLines[name.text]; used {
+	if line, used := nameLines[name.text]; used && item.get("when") == nil {
 		d.fail(name, "the name %q is already used on line %d", name.text, line)
 	}
 	nameLines[name.text] = name.line
@@ -185,6 +204,9 @@ func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
 	}
 	to.Set(reflect.MakeMap(to.Type()))
 	for _, e := range n.entries {
+		if e.value.isUnset() {
+			continue
+		}
 		value := reflect.New(to.Type().Elem()).Elem()
 		d.decode(e.value, value, f)
 		to.SetMapIndex(reflect.ValueOf(e.key), value)
@@ -193,7 +215,7 @@ func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
 
 func (d *decoder) decodeScalar(n *node, to reflect.Value, f field) {
 	allowSecrets := to.Type() == reflect.TypeFor[Text]()
-	text, known, err := d.expandField(n, f, allowSecrets)
+	text, known, err := d.scope.expandField(n, f, allowSecrets)
 	if errors.Is(err, ErrNoTag) && d.inReporter {
 		d.reportersOff.add(n.finding("%s: %v", f.key, err))
 		d.badValues++

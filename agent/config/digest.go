@@ -12,12 +12,14 @@ import (
 // digest hashes what a node says, and not how it is laid out.
 func (n *node) digest() string { return n.hash(false) }
 
-// definition is digest without what may change while a step stays the same
-// one: its timeout, its retries and the queries of its URLs.
+// incidentalKeys may change while a step stays the same one.
+var incidentalKeys = []string{"timeout", "retries", "retryDelay", "when", "after", "before", "onFailure", "headers"}
+
+// definition is digest without the incidental keys and the queries of URLs.
 func (n *node) definition() string {
 	trimmed := *n
 	trimmed.entries = slices.DeleteFunc(slices.Clone(n.entries), func(e entry) bool {
-		return e.key == "timeout" || e.key == "retries"
+		return slices.Contains(incidentalKeys, e.key)
 	})
 	return trimmed.hash(true)
 }

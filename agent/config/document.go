@@ -30,6 +30,9 @@ type Document struct {
 	Text     string `json:"text"`
 	// Unread stands for an include that was skipped, and which may supply what the others lack.
 	Unread bool `json:"-"`
+	// Branch is set for a document that only some nodes include, where it is not known whether this one does.
+	// It starts with the Branch of the document that includes it.
+	Branch string `json:"-"`
 }
 
 // Split finds nodeboot's documents in user data or a file, and describes what

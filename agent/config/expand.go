@@ -1,42 +1,13 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
-	"github.com/nodeboot/nodeboot/internal/shared/suggest"
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
-
-// Instance has the values of $(instance...) and $(tag...).
-type Instance struct {
-	ID, Type, Zone, Region, Address, Hostname string
-	// Name is the node's name where the config gives none.
-	Name string
-	// Tag reads one of the instance's tags. It returns ErrNoTag for one that is not there.
-	Tag func(key string) (string, error)
-	// Planned marks an instance that is yet to be launched. Its empty facts are not known, and are assumed to be valid.
-	Planned bool
-}
-
-// ErrNoTag is what Instance.Tag returns for a tag that the instance does not have.
-var ErrNoTag = errors.New("this instance has no such tag")
-
-// defaultName is the node's name where the config gives none. EKS knows a node
-// by its private DNS name, whatever domain the VPC's DHCP options set.
-func (in Instance) defaultName(tree *node) string {
-	if tree.get("join", "eks") == nil || in.Region == "" || in.Planned {
-		return in.Name
-	}
-	host, _, _ := strings.Cut(in.Hostname, ".")
-	if in.Region == "us-east-1" {
-		return host + ".ec2.internal"
-	}
-	return host + "." + in.Region + ".compute.internal"
-}
 
 // Expand replaces $(...) in a text from outside the config, as in one of its values.
 func (c *Config) Expand(text string) (Text, error) {
@@ -187,14 +158,19 @@ func escapingAt(location string, offset int) (how escaping, ok bool) {
 }
 
 func (x *expander) lookup(prefix, name string, how escaping) (value string, known bool, err error) {
-	switch prefix {
-	case "secret":
+	if prefix == "secret" {
 		if x.root.get("secrets", name) == nil && !x.partial {
 			return "", true, errors.New("it is not declared under secrets")
 		}
 		return secretMark + string(how) + name + secretMark, true, nil
-	case "tag":
-		value, known, err = x.tag(name)
+	}
+	name, fallback, hasDefault := strings.Cut(name, ":-")
+	switch {
+	case hasDefault:
+		value, known, err = x.factOrEmpty(prefix + "." + name)
+		value = cmp.Or(value, fallback)
+	case prefix == "tag":
+		value, known, err = x.tag(name, false)
 	default:
 		value, known, err = x.fact(prefix + "." + name)
 	}
@@ -202,80 +178,4 @@ func (x *expander) lookup(prefix, name string, how escaping) (value string, know
 		value = "unknown"
 	}
 	return how.apply(strings.ReplaceAll(value, secretMark, "")), known, err
-}
-
-// canReadTags is false without an instance, and after an outage, which Merge returns once.
-func (x *expander) canReadTags() bool { return x.instance != nil && x.outage == nil }
-
-func (x *expander) tag(key string) (string, bool, error) {
-	switch {
-	case key == "":
-		return "", true, errors.New("the tag name is empty")
-	case !x.canReadTags():
-		return "", false, nil
-	case x.instance.Tag == nil:
-		return "", true, ErrNoTag
-	}
-	value, err := x.instance.Tag(key)
-	if err != nil && !errors.Is(err, ErrNoTag) {
-		x.outage = err
-		err = nil
-	}
-	return value, x.outage == nil, err
-}
-
-// defaultFacts returns every name of $(instance...), $(cluster...) and $(node...),
-// with the value that it has where the config sets none.
-func (x *expander) defaultFacts() map[string]string {
-	var in Instance
-	if x.instance != nil {
-		in = *x.instance
-	}
-	return map[string]string{
-		"instance.id":       in.ID,
-		"instance.type":     in.Type,
-		"instance.zone":     in.Zone,
-		"instance.region":   in.Region,
-		"instance.address":  in.Address,
-		"instance.hostname": in.Hostname,
-		"cluster.name":      "",
-		"node.name":         in.defaultName(x.root),
-		"node.role":         "",
-		"node.pool":         "",
-	}
-}
-
-// isPending reports whether a fact comes from an instance that is yet to be launched,
-// or may come from an include that only that instance can read.
-func (in *Instance) isPending(name string, hasUnread bool) bool {
-	if in == nil || !in.Planned {
-		return false
-	}
-	return hasUnread || name == "node.name" || strings.HasPrefix(name, "instance.")
-}
-
-func (x *expander) fact(name string) (string, bool, error) {
-	facts := x.defaultFacts()
-	value, ok := facts[name]
-	if !ok {
-		names := slices.Sorted(maps.Keys(facts))
-		if meant := suggest.Nearest(name, names); meant != "" {
-			return "", true, fmt.Errorf("unknown name: did you mean $(%s)?", meant)
-		}
-		return "", true, errors.New("unknown name: the valid names are " + strings.Join(names, ", "))
-	}
-	set := x.root.get(strings.Split(name, ".")...)
-	switch {
-	case set == nil && value == "" && x.instance.isPending(name, x.partial):
-		return "", false, nil
-	case set == nil && x.instance != nil && value == "" && !strings.HasPrefix(name, "instance."):
-		return "", true, errors.New("the config does not set it")
-	case set == nil:
-		return value, x.instance != nil, nil
-	case slices.Contains(x.resolving, name):
-		return "", true, errors.New("it refers to itself")
-	}
-	x.resolving = append(x.resolving, name)
-	defer func() { x.resolving = x.resolving[:len(x.resolving)-1] }()
-	return x.expandField(set, field{}, false)
 }

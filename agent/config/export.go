@@ -47,7 +47,7 @@ func (c *Config) Masked() []byte {
 // UsesAWS reports whether the config has something that needs AWS credentials.
 func (c *Config) UsesAWS() bool {
 	uses := c.Kubernetes.Credentials != nil && c.Kubernetes.Credentials.EKS != nil
-	c.tree.walk("", func(path string, n *node) {
+	c.applying.walk("", func(path string, n *node) {
 		inS3 := uri.Scheme(n.text) == "s3"
 		reporter := path == ".report.cloudformation.stack" || path == ".report.autoscaling.hook"
 		secret := strings.HasPrefix(path, ".secrets.") && !strings.HasPrefix(n.text, "file:")

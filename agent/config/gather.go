@@ -24,6 +24,19 @@ type FetchFunc func(ctx context.Context, known *Config, include Source) ([]byte,
 // ErrSkip is what a FetchFunc returns for an include that it chooses not to read.
 var ErrSkip = errors.New("the include was not read")
 
+// ErrNotFound is wrapped by the error of a FetchFunc for an include that does not exist.
+// An optional one is then left out.
+var ErrNotFound = errors.New("the include does not exist")
+
+// NotFound marks an error of a FetchFunc as ErrNotFound, and keeps its message.
+func NotFound(err error) error { return notFoundError{err} }
+
+type notFoundError struct{ error }
+
+func (e notFoundError) Unwrap() error { return e.error }
+
+func (notFoundError) Is(target error) bool { return target == ErrNotFound }
+
 // fetchingKeys are all that a node needs in order to fetch an include, or to report that it cannot.
 // join decides the node's default name.
 var fetchingKeys = append([]string{"timeout", "join"}, reportingKeys...)
@@ -105,7 +118,7 @@ func (g *gatherer) insert(at int, doc Document) {
 // decodeKnown returns the config so far, and a decoder for values that refer to it.
 func (g *gatherer) decodeKnown() (*Config, *decoder) {
 	d := newDecoder(g.instance)
-	d.partial = slices.ContainsFunc(g.layers, func(l layer) bool { return l.doc.Unread })
+	d.scope.partial = slices.ContainsFunc(g.layers, func(l layer) bool { return l.doc.Unread })
 	if g.known == nil {
 		for _, layer := range g.layers {
 			d.addLayer(layer.settings)
@@ -114,23 +127,29 @@ func (g *gatherer) decodeKnown() (*Config, *decoder) {
 		d.found = nil
 		d.unknown = map[*node]bool{}
 	}
-	d.root = g.known.tree
+	d.scope.root = g.known.tree
 	known := *g.known // fetch may change its copy
 	return &known, d
 }
 
 // include inserts the includes of the layer at an index before it, and returns its new index.
 func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
+	branch := g.layers[at].doc.Branch
 	for _, item := range g.layers[at].includes {
 		known, d := g.decodeKnown()
 		if g.err != nil && (len(known.Report) > 0 || g.fetched > maxIncludes || ctx.Err() != nil) {
 			break
+		}
+		item = d.scope.withVerdict(item)
+		if item.verdict == mismatch {
+			continue
 		}
 		source, err := g.sourceOf(d, item, parents)
 		var children []Document
 		if err == nil {
 			children, err = g.read(ctx, known, source, item, len(d.unknown) > 0)
 		}
+		setBranch(children, branch, item)
 		if g.err == nil {
 			g.err = err
 		}
@@ -142,13 +161,24 @@ func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
 	return at
 }
 
+// setBranch gives the documents of an include the branch of their parent, or a new one if its condition is undecided.
+func setBranch(docs []Document, parent string, include *node) {
+	branch := parent
+	if include.verdict == undecided {
+		branch += fmt.Sprintf("%s:%d:%d;", include.doc.Name, include.line, include.column)
+	}
+	for i := range docs {
+		docs[i].Branch = branch
+	}
+}
+
 // sourceOf decodes one entry of include, and holds it to the limits.
-func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Source, err error) {
+func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Include, err error) {
 	g.fetched++
 	d.decode(item, reflect.ValueOf(&source).Elem(), field{key: "include"})
 	switch {
-	case d.outage != nil:
-		err = d.outage
+	case d.scope.outage != nil:
+		err = d.scope.outage
 	case len(d.found) > 0:
 		err = d.found
 	case slices.Contains(parents, source.Source):
@@ -162,14 +192,17 @@ func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Sour
 }
 
 func (g *gatherer) read(
-	ctx context.Context, known *Config, source Source, item *node, needsInstance bool,
+	ctx context.Context, known *Config, source Include, item *node, needsInstance bool,
 ) ([]Document, error) {
 	name := redact.URL(source.Source.String())
 	unread := []Document{{Name: name, Unread: true}}
 	if needsInstance {
 		return unread, nil
 	}
-	data, err := g.fetch(ctx, known, source)
+	data, err := g.fetch(ctx, known, Source{Source: source.Source, SHA256: source.SHA256})
+	if source.Optional && errors.Is(err, ErrNotFound) {
+		return nil, nil
+	}
 	if errors.Is(err, ErrSkip) {
 		return unread, nil
 	}

@@ -26,6 +26,7 @@ const (
 // Storage is one filesystem.
 type Storage struct {
 	Definition
+	Conditional
 	Devices    []string `key:"devices,required,single" doc:"instance-store, unused, or paths of whole disks. Several disks are striped as RAID 0."`
 	Filesystem string   `key:"filesystem" oneof:"ext4 xfs btrfs" doc:"Default: ext4."`
 	Mount      Path     `key:"mount,required" doc:"The mount point."`
@@ -58,12 +59,12 @@ func (s *Storage) check(at place) {
 
 func (h *Host) check(at place) {
 	for i, s := range h.Storage {
-		sameMount := func(earlier Storage) bool { return earlier.Mount == s.Mount }
-		if s.Mount != "" && slices.ContainsFunc(h.Storage[:i], sameMount) {
+		sameMount := func(earlier Storage) bool { return earlier.Mount == s.Mount && earlier.verdict == match }
+		if s.Mount != "" && s.verdict == match && slices.ContainsFunc(h.Storage[:i], sameMount) {
 			at.failItem("storage", i, "%s is mounted twice", s.Mount)
 		}
 	}
-	if h.Swap == nil {
+	if h.Swap == nil || h.Swap.verdict != match {
 		return
 	}
 	if s := h.storageOf(h.Swap.File); s.Filesystem == "btrfs" && len(s.Devices) > 1 && !s.Optional {
@@ -75,7 +76,7 @@ func (h *Host) check(at place) {
 func (h *Host) storageOf(path Path) Storage {
 	var innermost Storage
 	for _, s := range h.Storage {
-		if strings.HasPrefix(string(path), string(s.Mount)+"/") && len(s.Mount) > len(innermost.Mount) {
+		if s.verdict == match && strings.HasPrefix(string(path), string(s.Mount)+"/") && len(s.Mount) > len(innermost.Mount) {
 			innermost = s
 		}
 	}
@@ -85,6 +86,7 @@ func (h *Host) storageOf(path Path) Storage {
 // Swap is a swap file or a swap disk.
 type Swap struct {
 	Definition
+	Conditional
 	File   Path    `key:"file" doc:"The swap file to create."`
 	Device string  `key:"device" doc:"A whole disk, instead of file: its path, or unused for a blank disk of the given size."`
 	Size   Size    `key:"size" doc:"Its size, such as 8Gi."`
@@ -113,6 +115,7 @@ func (s *Swap) check(at place) {
 // File is a file to write, or an archive to unpack.
 type File struct {
 	Definition
+	Conditional
 	Path     Path   `key:"path,required" doc:"The destination. With unpack, a directory."`
 	Content  Text   `key:"content" doc:"The text of the file."`
 	Source   Text   `key:"source,source" doc:"Where to fetch the file from, instead of content."`
@@ -181,6 +184,7 @@ func (m Mode) Or(fallback fs.FileMode) fs.FileMode {
 // Registry is a container registry with a CA of its own.
 type Registry struct {
 	Definition
+	Conditional
 	Host string      `key:"host,required" doc:"HOST or HOST:PORT, as in image names."`
 	CA   Certificate `key:"ca,required" doc:"The registry's CA."`
 }

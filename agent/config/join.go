@@ -58,6 +58,7 @@ var (
 	caHash         = lazyRegexp(`^sha256:[0-9a-fA-F]{64}$`)
 	cores          = lazyRegexp(`^(\d+m|\d+(\.\d{1,3})?)?$`)
 	kubeletFlag    = lazyRegexp(`^[a-z][a-z0-9-]*$`)
+	wordStart      = lazyRegexp(`([a-z0-9])([A-Z])`)
 )
 
 func (j *Join) check(at place) {
@@ -99,7 +100,12 @@ var managedKubeletFlags = []string{
 
 func checkKubeletArgs(at place, args map[string]string) {
 	for name, value := range args {
+		asFlag := strings.ToLower(wordStart().ReplaceAllString(name, "$1-$2"))
+		asFlag = strings.ReplaceAll(asFlag, "_", "-")
 		switch {
+		case asFlag != name && kubeletFlag().MatchString(asFlag):
+			at.failEntry("kubeletArgs", name,
+				"%s is not a flag of the kubelet: write %s, or put it in join.kubelet.config", name, asFlag)
 		case !kubeletFlag().MatchString(name) || strings.ContainsAny(value, " \t\n\"'\\"):
 			at.failEntry("kubeletArgs", name,
 				"needs a name without leading dashes, and a value without spaces or quotes")

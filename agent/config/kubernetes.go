@@ -74,7 +74,7 @@ var kubeletKubeconfigs = []Path{"/etc/kubernetes/kubelet.conf", "/var/lib/kubele
 func (c *Config) checkKubernetes(at place) {
 	const why = "need kubernetes.credentials other than the kubelet's, which are not allowed to create them"
 	credentials := c.Kubernetes.Credentials
-	if credentials == nil && at.decoder.partial {
+	if credentials == nil && !at.decoder.isFinal() {
 		return // an include that was not read may have them
 	}
 	if credentials != nil && !slices.Contains(kubeletKubeconfigs, credentials.Kubeconfig) {
@@ -83,7 +83,7 @@ func (c *Config) checkKubernetes(at place) {
 	if len(c.Kubernetes.Manifests) > 0 {
 		at.fail("kubernetes.manifests", "manifests "+why)
 	}
-	if slices.ContainsFunc(c.Ready.Checks, func(check Check) bool { return check.Pod != nil }) {
+	if slices.ContainsFunc(Applying(c.Ready.Checks), func(check Check) bool { return check.Pod != nil }) {
 		at.fail("ready.checks", "pod checks "+why)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 )
 
 // Merge lays the documents over each other, expands $(...) and validates the
@@ -12,11 +13,38 @@ import (
 // The Config is never nil. With an error, which is Findings unless a tag could
 // not be read, it holds what could be decoded, and only reporters that can be used.
 func Merge(docs []Document, instance *Instance) (*Config, error) {
+	config, d := mergeBranch(docs, "", instance)
+	// Includes whose conditions are not decided may exclude each other, so each is checked without the others.
+	for _, branch := range branchesOf(docs) {
+		_, other := mergeBranch(docs, branch, instance)
+		d.found.add(other.found...)
+		config.warnings.add(other.warnings...)
+	}
+	sortFindings(d.found, docs)
+	sortFindings(config.warnings, docs)
+	if d.scope.outage != nil {
+		return config, d.scope.outage
+	}
+	return config, d.found.orNil()
+}
+
+func branchesOf(docs []Document) []string {
+	var branches []string
+	for _, doc := range docs {
+		if doc.Branch != "" && !slices.Contains(branches, doc.Branch) {
+			branches = append(branches, doc.Branch)
+		}
+	}
+	return branches
+}
+
+// mergeBranch merges the documents that a node has if it takes a branch, and no other.
+func mergeBranch(docs []Document, branch string, instance *Instance) (*Config, *decoder) {
 	d := newDecoder(instance)
 	d.shapeOnly = true
-	for i := range docs {
-		if docs[i].Unread {
-			d.partial = true
+	for i, doc := range docs {
+		if doc.Unread || !strings.HasPrefix(branch, doc.Branch) {
+			d.scope.partial = true
 			continue
 		}
 		layer, found := docs[i].parse()
@@ -25,18 +53,13 @@ func Merge(docs []Document, instance *Instance) (*Config, error) {
 		d.addLayer(layer)
 	}
 	d.shapeOnly = false
-	config := d.decodeMerged()
-	sortFindings(d.found, docs)
-	if d.outage != nil {
-		return config, d.outage
-	}
-	return config, d.found.orNil()
+	return d.decodeMerged(), d
 }
 
 var wholeDocument = field{key: "the document"}
 
 func newDecoder(instance *Instance) *decoder {
-	return &decoder{expander: expander{root: &node{kind: mapping}, instance: instance}, unknown: map[*node]bool{}}
+	return &decoder{scope: expander{root: &node{kind: mapping}, instance: instance}, unknown: map[*node]bool{}}
 }
 
 func (d *decoder) checkShape(layer *node) {
@@ -49,18 +72,21 @@ func (d *decoder) checkShape(layer *node) {
 
 func (d *decoder) addLayer(layer *node) {
 	if layer.kind == mapping {
-		d.root = merge(d.root, layer, "")
+		d.scope.root = merge(d.scope.root, layer, "")
 	}
 }
 
 func (d *decoder) decodeMerged() *Config {
 	d.unknown = map[*node]bool{}
+	selected := d.scope.selectEntries(d.scope.root)
 	var whole document
-	d.decode(d.root, reflect.ValueOf(&whole).Elem(), wholeDocument)
-	whole.tree = d.root
+	d.decode(selected, reflect.ValueOf(&whole).Elem(), wholeDocument)
+	whole.tree = d.scope.root
+	whole.applying = selected.applying()
 	whole.reportersOff = d.reportersOff
-	whole.scope = expander{root: d.root, instance: d.instance}
-	whole.complete(d.instance)
+	whole.warnings = d.warnings
+	whole.scope = expander{root: d.scope.root, instance: d.scope.instance}
+	whole.complete(d.scope.instance)
 	return &whole.Config
 }
 

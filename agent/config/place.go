@@ -47,7 +47,7 @@ func (p place) has(key string) bool {
 
 // missing reports that none of the keys is there, unless an include that was not read could supply one.
 func (p place) missing(keys ...string) {
-	if !p.decoder.partial || p.decoder.inList > 0 {
+	if p.decoder.isFinal() || p.decoder.inList > 0 {
 		p.decoder.fail(p.node, "%s: needs %s", p.name, strings.Join(keys, " or "))
 	}
 }

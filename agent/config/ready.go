@@ -17,6 +17,7 @@ type Ready struct {
 // Check is one condition. Exactly one of its kinds is set.
 type Check struct {
 	Definition
+	Conditional
 	Name     string    `key:"name" doc:"Shown in status. A check of the same name in a later layer replaces this one."`
 	TCP      string    `key:"tcp" doc:"HOST:PORT accepts a connection."`
 	HTTP     Text      `key:"http,url" doc:"A GET of this URL returns 2xx."`
@@ -32,10 +33,12 @@ func (r *Ready) check(place) {
 
 func (c *Check) check(at place) {
 	if c.Disabled {
+		checkDisabled(at)
 		return
 	}
 	at.exactlyOne("tcp", "http", "unit", "run", "pod")
 	checkWebURL(at, "http", c.HTTP)
+	checkInlineScript(at, c.Run)
 	if c.TCP != "" && !isHostPort(c.TCP) {
 		at.fail("tcp", "must be HOST:PORT")
 	}

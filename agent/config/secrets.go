@@ -91,7 +91,7 @@ func (c *Config) HandedOut() []string {
 		return slices.Sorted(maps.Keys(c.Secrets)) // a manifest may refer to any of them
 	}
 	var names []string
-	c.tree.walk("", func(path string, n *node) {
+	c.applying.walk("", func(path string, n *node) {
 		toScripts := strings.Contains(path, ".env.") || strings.HasPrefix(path, ".network.proxy.")
 		if !toScripts && !strings.HasSuffix(path, ".content") {
 			return

@@ -12,6 +12,7 @@ type Services struct {
 // Image is a container image.
 type Image struct {
 	Definition
+	Conditional
 	Image    string        `key:"image,required,short" doc:"Its name."`
 	Username string        `key:"username" doc:"For a registry that needs credentials."`
 	Password Text          `key:"password" doc:"The password for username. Prefer $(secret.NAME) to a literal."`

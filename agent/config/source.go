@@ -19,7 +19,15 @@ type Source struct {
 	SHA256 string `key:"sha256" doc:"The expected SHA-256 of the content. Required for plain http://."`
 }
 
-func (s *Source) check(at place) { checkSource(at, "source", s.Source, s.SHA256) }
+// Include is an entry of include.
+type Include struct {
+	Conditional
+	Source   Text   `key:"source,required,short,source" doc:"A URL or a path. A relative one is resolved against the location of the document."`
+	SHA256   string `key:"sha256" doc:"The expected SHA-256 of the content. Required for plain http://."`
+	Optional bool   `key:"optional" doc:"Go on without it if it does not exist. Any other error still fails."`
+}
+
+func (i *Include) check(at place) { checkSource(at, "source", i.Source, i.SHA256) }
 
 var sourceSchemes = []string{"s3", "gs", "https", "http"}
 

@@ -24,6 +24,13 @@ type node struct {
 	null    bool
 	entries []entry
 	items   []*node
+
+	// verdict is that of the node's own condition, once entries have been selected.
+	verdict verdict
+	// replaces is set on a step whose name an earlier one has had.
+	replaces bool
+	// alternatives marks a list of the layers of a mapping, which cannot be merged before their conditions are known.
+	alternatives bool
 }
 
 type entry struct {
@@ -60,6 +67,41 @@ func (n *node) walk(path string, visit func(path string, n *node)) {
 	}
 }
 
+// asList returns the items of a list, or any other value as the only item.
+func (n *node) asList() []*node {
+	if n.kind == list {
+		return n.items
+	}
+	return []*node{n}
+}
+
+// mapValues returns a copy of a mapping with each value replaced.
+func (n *node) mapValues(replace func(key string, value *node) *node) *node {
+	mapped := *n
+	mapped.entries = slices.Clone(n.entries)
+	for i, e := range n.entries {
+		mapped.entries[i].value = replace(e.key, e.value)
+	}
+	return &mapped
+}
+
+func (n *node) hasNameOf(other *node) bool {
+	name, otherName := n.get("name"), other.get("name")
+	return name != nil && otherName != nil && name.text == otherName.text
+}
+
+// swapPath is the one mapping outside a list that may have a condition.
+const swapPath = ".host.swap"
+
+func hasAlternatives(under, over *node) bool {
+	hasCondition := under.get("when") != nil || over.get("when") != nil
+	return under.alternatives || under.kind == mapping && hasCondition
+}
+
+func holdsSteps(path string) bool {
+	return strings.HasPrefix(path, ".actions.") || path == ".ready.checks"
+}
+
 // merge overrides under with over. path is the key of both, as in ".actions.preinstall".
 func merge(under, over *node, path string) *node {
 	switch {
@@ -67,12 +109,18 @@ func merge(under, over *node, path string) *node {
 		return over
 	case over.null && over.text == "" && under.kind != scalar:
 		return under // a key whose entries were all commented out
+	case path == swapPath && over.kind == mapping && hasAlternatives(under, over):
+		layers := slices.Concat(under.asList(), over.asList())
+		return &node{position: over.position, kind: list, items: layers, alternatives: true}
 	case under.kind != over.kind, over.kind == scalar, strings.HasSuffix(path, ".command"):
 		return over
 	case over.kind == list:
-		holdsSteps := strings.HasPrefix(path, ".actions.") || path == ".ready.checks"
-		return mergeLists(under, over, holdsSteps)
+		return mergeLists(under, over, holdsSteps(path))
 	}
+	return mergeMappings(under, over, path)
+}
+
+func mergeMappings(under, over *node, path string) *node {
 	merged := &node{position: over.position, kind: mapping, entries: slices.Clone(under.entries)}
 	index := make(map[string]int, len(under.entries))
 	for i, e := range under.entries {
@@ -88,23 +136,26 @@ func merge(under, over *node, path string) *node {
 	return merged
 }
 
-// mergeLists appends, except that a step replaces an earlier one of the same name.
+// mergeLists appends, except that a step replaces the earlier ones of the same name.
+// One with a condition is appended too, and selectItems finds its place.
 func mergeLists(under, over *node, steps bool) *node {
 	merged := &node{position: over.position, kind: list, items: slices.Clone(under.items)}
-	index := map[string]int{}
-	for i, item := range under.items {
-		if name := item.get("name"); steps && name != nil {
-			index[name.text] = i
-		}
-	}
 	for _, item := range over.items {
-		if name := item.get("name"); name != nil {
-			if i, ok := index[name.text]; ok {
-				merged.items[i] = item
-				continue
-			}
+		first := -1
+		if steps && item.get("name") != nil && item.get("when") == nil {
+			first = slices.IndexFunc(merged.items, item.hasNameOf)
 		}
-		merged.items = append(merged.items, item)
+		if first < 0 {
+			merged.items = append(merged.items, item)
+			continue
+		}
+		replacement := *item
+		replacement.replaces = true
+		merged.items = slices.DeleteFunc(merged.items, item.hasNameOf)
+		merged.items = slices.Insert(merged.items, first, &replacement)
 	}
 	return merged
 }
+
+// isUnset reports whether a value is null or ~. A key with nothing after it is empty instead.
+func (n *node) isUnset() bool { return n.null && n.text != "" }

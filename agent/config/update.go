@@ -66,11 +66,11 @@ func (c *Config) UpdatedBy(next *Config) *Config {
 func (c *Config) NotUpdatable(next *Config) []string {
 	ignored := append(UpdatableKeys(), "apiVersion", "include")
 	var keys []string
-	for _, key := range changedKeys(c.tree, next.tree) {
+	for _, key := range changedKeys(c.applying, next.applying) {
 		if slices.Contains(ignored, key) {
 			continue
 		}
-		before, after := c.tree.get(key), next.tree.get(key)
+		before, after := c.applying.get(key), next.applying.get(key)
 		if len(before.keys())+len(after.keys()) == 0 {
 			keys = append(keys, key)
 		}

@@ -83,6 +83,9 @@ func printPlan(cmd *cobra.Command, options agent.Options) error {
 		if step.Done {
 			step.Summary = "(done) " + step.Summary
 		}
+		if step.Skipped {
+			step.Summary = "(skipped) its when does not match"
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", step.ID, printable.Line(step.Name), printable.Line(step.Summary))
 	}
 	return table.Flush()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -46,7 +47,7 @@ func (f *userdataFlags) read(configPath string) (*launch.UserData, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, finding := range userData.Config.Exposed() {
+	for _, finding := range slices.Concat(userData.Config.Exposed(), userData.Config.Warnings()) {
 		note("warning: " + finding.String())
 	}
 	return userData, nil

@@ -42,10 +42,14 @@ func (j *job) begin(ctx context.Context) error {
 	for _, off := range j.env.Config.ReportersOff() {
 		s.sys.Log.Warn("a reporter is off: " + off.String())
 	}
+	replans := j.decision == lifecycle.Fresh || j.decision == lifecycle.Update
+	if replans {
+		for _, warning := range j.env.Wanted.Warnings() {
+			s.sys.Log.Warn(warning.String())
+		}
+	}
 	s.observer.SetPlan(rowsOf(j.steps, j.selection), inForce.Digest())
 	j.execution = newExecution(j)
-
-	replans := j.decision == lifecycle.Fresh || j.decision == lifecycle.Update
 	// Format 1 did not mark the downloads that a power cut may have emptied.
 	mayBeEmpty := j.before.Format1 != nil && j.before.State == bootstrap.Running && j.before.Boot != s.boot
 	files := j.execution.files
@@ -82,7 +86,11 @@ func rowsOf(plan steps.Plan, selection steps.Selection) []bootstrap.Step {
 		if record := selection.Records[step.Key]; !record.Done || selection.IsDone(step) {
 			progress = progressOf(record)
 		}
-		rows = append(rows, status.Row(step.Label, progress))
+		row := status.Row(step.Label, progress)
+		if step.Skipped {
+			row.State = bootstrap.StepSkipped
+		}
+		rows = append(rows, row)
 	}
 	return rows
 }

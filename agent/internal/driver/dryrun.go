@@ -14,11 +14,12 @@ type Preview struct {
 	Steps []PreviewStep
 }
 
-// PreviewStep is a step that would run, or that is done.
+// PreviewStep is a step that would run, or that is done or skipped.
 type PreviewStep struct {
 	ID, Name string
 	Summary  string
 	Done     bool
+	Skipped  bool
 }
 
 // DryRun takes the way of Run as far as the plan. It takes no lock, and changes nothing.
@@ -48,8 +49,9 @@ func DryRun(ctx context.Context, sys System, flags Flags) (Preview, error) {
 	}
 	for _, step := range j.steps.Shown(j.selection) {
 		done := j.selection.IsDone(step)
-		if done || j.selection.Due[step.Key] && decision != lifecycle.Replay {
-			preview.Steps = append(preview.Steps, PreviewStep{step.ID, step.Name, sys.Redactor.String(step.Summary), done})
+		if done || step.Skipped || j.selection.Due[step.Key] && decision != lifecycle.Replay {
+			summary := sys.Redactor.String(step.Summary)
+			preview.Steps = append(preview.Steps, PreviewStep{step.ID, step.Name, summary, done, step.Skipped})
 		}
 	}
 	return preview, nil

@@ -111,6 +111,7 @@ func (j *job) load(ctx context.Context) (err error) {
 
 func (j *job) loadPresent(ctx context.Context) (*loader.Snapshot, error) {
 	s := j.session
+	s.loader.ForgetMissingTags()
 	loaded, err := s.loader.Load(ctx, loader.Request{Sources: s.sources(), OnTimeout: j.deadline.set})
 	j.configs.Remote = loaded.Remote
 	if len(loaded.Ignored) > 0 && !errors.Is(err, loader.ErrUnconfigured) {

@@ -21,7 +21,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // ErrUnconfigured says that there is no document for nodeboot.
@@ -66,13 +65,6 @@ func New(node Node, facts cloud.Facts, tags map[string]string) *Loader {
 	l := &Loader{node: node, facts: facts, tags: map[string]string{}}
 	maps.Copy(l.tags, tags)
 	return l
-}
-
-// Tags returns all tags that are known by now.
-func (l *Loader) Tags() map[string]string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return maps.Clone(l.tags)
 }
 
 // Request says how to load the present config.
@@ -124,22 +116,6 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
 	return loaded, asFailure(l.explainHiddenTags(cmp.Or(err, invalid, offline)))
-}
-
-// explainHiddenTags gives the findings about a tag that could not be seen their own reason and remedy.
-func (l *Loader) explainHiddenTags(err error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	// A finding keeps only the text of its cause.
-	if err == nil || l.tagsErr == nil || !strings.Contains(err.Error(), l.tagsErr.Error()) {
-		return err
-	}
-	if retry.Status(l.tagsErr) != 0 && retry.IsTransient(l.tagsErr) {
-		return bootstrap.AsFailure(err, bootstrap.MetadataUnavailable).
-			WithHint("EC2's API is throttled or failing. Launch with InstanceMetadataTags=enabled, so that it is not needed.")
-	}
-	return bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
-		WithHint("Launch with InstanceMetadataTags=enabled, or let the node's role call ec2:DescribeTags.")
 }
 
 // Stored is a config that has been saved.
@@ -198,44 +174,6 @@ func (l *Loader) registerSecrets(cfg *config.Config) {
 	for _, literal := range cfg.Literals() {
 		l.node.Redactor.Add(literal)
 	}
-}
-
-// instance gives a config its facts and tags.
-func (l *Loader) instance(ctx context.Context) *config.Instance {
-	if l.facts.ID == "" {
-		return nil
-	}
-	return &config.Instance{
-		ID:       l.facts.ID,
-		Type:     l.facts.Type,
-		Zone:     l.facts.Zone,
-		Region:   l.facts.Region,
-		Address:  l.facts.Address,
-		Hostname: l.facts.Hostname,
-		Name:     l.facts.Name,
-		Tag:      func(key string) (string, error) { return l.tag(ctx, key) },
-	}
-}
-
-// tag reads a tag once, so that a config means the same on every boot.
-func (l *Loader) tag(ctx context.Context, key string) (string, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if value, known := l.tags[key]; known {
-		return value, nil
-	}
-	value, err := l.node.Metadata.Tag(ctx, key)
-	if hidden, ok := errors.AsType[cloud.HiddenTagsError](err); ok {
-		l.tagsErr = hidden.Cause
-		return "", fmt.Errorf("%w, or cannot see it: %s", config.ErrNoTag, hidden.Error())
-	}
-	if errors.Is(err, cloud.ErrAbsent) {
-		return "", config.ErrNoTag
-	}
-	if err == nil {
-		l.tags[key] = value
-	}
-	return value, err
 }
 
 func asFailure(err error) error {

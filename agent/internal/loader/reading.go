@@ -199,6 +199,9 @@ func (r *reading) fetchInclude(ctx context.Context, known *config.Config, includ
 	}
 	name := redact.URL(include.Source.String())
 	data, err := r.read(ctx, input{from: fromSource, name: name, request: request, fetcher: snapshot.Fetcher})
+	if err != nil && offline == nil && fetch.IsNotFound(err) {
+		return nil, config.NotFound(err)
+	}
 	if err != nil {
 		return nil, cmp.Or(offline, err)
 	}

@@ -36,6 +36,9 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 	docs, unread := config.WithIncludes(ctx, r.docs, nil, fetchInclude)
 	cfg, invalid := config.Merge(docs, nil)
 	l.registerSecrets(cfg)
+	for _, warning := range cfg.Warnings() {
+		node.Log.Warn(warning.String())
+	}
 	for _, doc := range docs {
 		if doc.Unread {
 			node.Log.Warn("the include " + doc.Name + " was not checked")

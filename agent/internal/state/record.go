@@ -50,7 +50,7 @@ type Record struct {
 	Applied string `json:"applied,omitempty"`
 	Update  Update `json:"update,omitzero"`
 
-	// Tags are read once, so that a config means the same on every boot.
+	// Tags are read once, so that a config means the same on every boot. The loader also notes missing ones here.
 	Tags    map[string]string `json:"tags,omitempty"`
 	Machine Machine           `json:"machine,omitzero"`
 	// Settings are those that the machine has, whatever a later config says.
@@ -104,6 +104,8 @@ type Facts struct {
 	Name     string `json:"name,omitempty"`
 	Account  string `json:"account,omitempty"`
 	Group    string `json:"group,omitempty"`
+	Image    string `json:"image,omitempty"`
+	Market   string `json:"market,omitempty"`
 }
 
 // Settings holds what a step can set only once, such as the kubelet's flags at a join.

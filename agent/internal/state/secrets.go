@@ -35,7 +35,7 @@ func (s Secrets) With(cfg *config.Config) Secrets {
 		}
 	}
 	var files []SecretFile
-	for _, file := range cfg.Host.Files {
+	for _, file := range config.Applying(cfg.Host.Files) {
 		if file.Content.HasSecret() {
 			files = append(files, SecretFile{file.Path, file.Content})
 		}
@@ -50,7 +50,7 @@ func (s Secrets) With(cfg *config.Config) Secrets {
 // Overwritten returns the secrets without the files that a config has given other content, once it is applied.
 func (s Secrets) Overwritten(cfg *config.Config) Secrets {
 	content := map[config.Path]config.Text{}
-	for _, file := range cfg.Host.Files {
+	for _, file := range config.Applying(cfg.Host.Files) {
 		if !file.Unpack {
 			content[file.Path] = file.Content
 		}

@@ -29,13 +29,13 @@ func diskSteps(env *Env) []*Step {
 	swap := env.Config.Host.Swap
 	var steps []*Step
 	if swap != nil && swap.Device != "" {
-		steps = append(steps, swapStep(env, *swap))
+		steps = append(steps, applying(swap.Conditional, swapStep(env, *swap)))
 	}
 	for _, storage := range env.Config.Host.Storage {
-		steps = append(steps, storageStep(storage))
+		steps = append(steps, applying(storage.Conditional, storageStep(storage)))
 	}
 	if swap != nil && swap.Device == "" {
-		steps = append(steps, swapStep(env, *swap))
+		steps = append(steps, applying(swap.Conditional, swapStep(env, *swap)))
 	}
 	return steps
 }
@@ -174,7 +174,7 @@ func swapStep(env *Env, swap config.Swap) *Step {
 
 func diskChecks(env *Env) []Check {
 	var checks []Check
-	for _, storage := range env.Config.Host.Storage {
+	for _, storage := range config.Applying(env.Config.Host.Storage) {
 		for _, device := range storage.Devices {
 			if !storage.Optional && strings.HasPrefix(device, "/") {
 				checks = append(checks, needDisk(env, device))
@@ -185,7 +185,7 @@ func diskChecks(env *Env) []Check {
 			checks = append(checks, needPrograms(env, "mdadm")...)
 		}
 	}
-	if env.Config.Host.Swap != nil {
+	if swap := env.Config.Host.Swap; swap != nil && !swap.Skipped() {
 		checks = append(checks, needPrograms(env, "mkswap", "swapon")...)
 	}
 	return checks

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 
@@ -27,6 +28,9 @@ func (a *attempt) environment(ctx context.Context, script config.Step) ([]string
 	}
 	configured := a.env.variables(a.step)
 	maps.Copy(configured, script.Env)
+	for _, name := range script.Unset() {
+		delete(configured, name)
+	}
 	for _, name := range slices.Sorted(maps.Keys(configured)) {
 		value, err := a.env.Reveal(ctx, configured[name])
 		if err != nil {
@@ -99,6 +103,11 @@ func (a *attempt) ownVariables() []string {
 		"NODEBOOT_REGION=" + cmp.Or(cfg.Cluster.Region, facts.Region),
 		"NODEBOOT_ADDRESS=" + facts.Address,
 		"NODEBOOT_HOSTNAME=" + facts.Hostname,
+		"NODEBOOT_ARCH=" + runtime.GOARCH,
+		"NODEBOOT_IMAGE=" + facts.Image,
+		"NODEBOOT_ACCOUNT=" + facts.Account,
+		"NODEBOOT_MARKET=" + facts.Market,
+		"NODEBOOT_COHORT=" + strconv.Itoa(config.CohortOf(facts.ID)),
 		"NODEBOOT_CLOUD=" + string(a.env.Cloud),
 		"NODEBOOT_CLUSTER_NAME=" + cfg.Cluster.Name,
 		"NODEBOOT_NODE_NAME=" + a.env.nodeName(),
@@ -116,7 +125,7 @@ func (a *attempt) ownVariables() []string {
 func (a *attempt) legacyVariables(running config.Step) []string {
 	calls := map[actions.Phase]actions.Call{}
 	for phase, scripts := range scriptsByPhase(a.env.Config) {
-		if len(scripts) > 0 {
+		if scripts := config.Applying(scripts); len(scripts) > 0 {
 			calls[actions.Phase(phase)] = actions.Call{URL: scripts[0].Script.String(), Args: scripts[0].Args}
 		}
 	}

@@ -19,8 +19,8 @@ func fileSteps(env *Env) []*Step {
 	var steps []*Step
 	archivesAt := map[config.Path]int{}
 	for _, file := range env.Config.Host.Files {
-		step := fileStep(env, file)
-		if file.Unpack { // archives that share a path all apply
+		step := applying(file.Conditional, fileStep(env, file))
+		if file.Unpack && !step.Skipped { // archives that share a path all apply
 			archivesAt[file.Path]++
 			step.Key = fmt.Sprintf("archive %d %s", archivesAt[file.Path], file.Path)
 		}

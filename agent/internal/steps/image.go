@@ -55,9 +55,11 @@ func imageSteps(env *Env) []*Step {
 		return nil
 	}
 	group := newPulls()
+	count := len(config.Applying(wanted))
 	steps := []*Step{{
 		Label:    engine.Label{Phase: servicesPhase, Name: "images"},
-		Summary:  fmt.Sprintf("start to pull %d images in the background", len(wanted)),
+		Summary:  fmt.Sprintf("start to pull %d images in the background", count),
+		Skipped:  count == 0,
 		identity: "images",
 		reason:   bootstrap.ImagePullFailure,
 		run: func(_ context.Context, a *attempt) (engine.Result, error) {
@@ -80,7 +82,7 @@ func imageSteps(env *Env) []*Step {
 			},
 		}
 		group.all = append(group.all, p)
-		steps = append(steps, p.step)
+		steps = append(steps, applying(image.Conditional, p.step))
 	}
 	return steps
 }

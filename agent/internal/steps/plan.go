@@ -84,7 +84,11 @@ func NewPlan(env *Env) Plan {
 // fingerprint is part of the format of the state: were it to change, finished steps would run again.
 func fingerprint(stepsOfPhase []*Step) {
 	seen := map[string]int{}
-	for _, step := range stepsOfPhase {
+	for i, step := range stepsOfPhase {
+		if step.Skipped {
+			step.Key = fmt.Sprintf("skipped %s %d", step.Phase, i) // no record has such a key
+			continue
+		}
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", step.Phase, seen[step.identity], step.identity))
 		seen[step.identity]++
 		step.Fingerprint = hex.EncodeToString(sum[:16])

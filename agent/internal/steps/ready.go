@@ -37,6 +37,7 @@ type wait struct {
 	url      config.Text
 	until    func(context.Context, *attempt) error
 	recover  func(context.Context) error
+	when     config.Conditional
 }
 
 func readySteps(env *Env) []*Step {
@@ -51,13 +52,14 @@ func readySteps(env *Env) []*Step {
 		w.reason = bootstrap.CheckFailed
 		w.getsEnv = check.Run != ""
 		w.url = check.HTTP
+		w.when = check.Conditional
 		waits = append(waits, w)
 	}
 	timeout := cmp.Or(env.Config.Ready.Timeout, defaultReadyTimeout)
 	end := sync.OnceValue(func() time.Time { return time.Now().Add(timeout) })
 	var steps []*Step
 	for _, w := range waits {
-		steps = append(steps, &Step{
+		steps = append(steps, applying(w.when, &Step{
 			Label:     engine.Label{Phase: readyPhase, Name: w.name},
 			Summary:   w.summary,
 			EveryBoot: true,
@@ -70,7 +72,7 @@ func readySteps(env *Env) []*Step {
 				cause := bootstrap.Failf(w.reason, "ready.timeout of %v ran out", timeout)
 				return done(engine.Within(ctx, end(), cause, func(ctx context.Context) error { return w.until(ctx, a) }))
 			},
-		})
+		}))
 	}
 	return steps
 }

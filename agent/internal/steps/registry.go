@@ -18,7 +18,7 @@ var registryKind = kind{steps: registrySteps}
 func registrySteps(env *Env) []*Step {
 	var steps []*Step
 	for _, registry := range env.Config.Host.Registries {
-		steps = append(steps, registryStep(env, registry))
+		steps = append(steps, applying(registry.Conditional, registryStep(env, registry)))
 	}
 	return steps
 }

@@ -52,7 +52,7 @@ func scriptSteps(env *Env) []*Step {
 	var steps []*Step
 	for phase, scripts := range scriptsByPhase(env.Config) {
 		for _, script := range scripts {
-			steps = append(steps, scriptStep(phase, script))
+			steps = append(steps, applying(script.Conditional, scriptStep(phase, script)))
 		}
 	}
 	return steps

@@ -59,6 +59,7 @@ func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 	if err != nil {
 		return Selection{}, err
 	}
+	again = slices.DeleteFunc(again, func(step *Step) bool { return step.Skipped })
 	for _, step := range again {
 		due[step.Key] = true
 	}
@@ -70,6 +71,8 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 	sameValue := record.Value == step.Value
 	applied := record.Done && sameValue
 	switch {
+	case step.Skipped:
+		return false
 	case scope.Work == Update:
 		return step.IsPostupdate() || step.IsResource() && (!applied || scope.Force && step.Forced)
 	case step.IsPostupdate():

@@ -57,6 +57,8 @@ type Step struct {
 	// Summary says what it does, for a dry run.
 	Summary string
 
+	// Skipped is set if its entry does not apply to this node. It is then only there to be listed.
+	Skipped bool
 	// Key is what its record is kept under. For an action it is the Fingerprint.
 	Key         string
 	Fingerprint string
@@ -137,6 +139,14 @@ func (s *Step) DownloadName(index int) string {
 // Names reports whether a user's word means a step: its id, its name or its phase.
 func Names(word, id, name string) bool {
 	return word == id || word == name || strings.HasPrefix(id, word+"/")
+}
+
+// applying returns a step as it is, or if its entry does not apply, one that has only its label and its place.
+func applying(entry config.Conditional, step *Step) *Step {
+	if !entry.Skipped() {
+		return step
+	}
+	return &Step{Label: step.Label, Skipped: true}
 }
 
 // done is the result of a step that either finishes or fails.

@@ -35,10 +35,11 @@ type Preview struct {
 func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *fetch.Client) Preview {
 	p := Preview{spec: s}
 	instance := &config.Instance{Planned: true, Type: s.Type, Zone: s.Zone, Region: region, Tag: s.readTag}
+	instance.TagOrEmpty = func(key string) (string, error) { return s.allTags()[key], nil }
 	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
 		body, err := readInclude(ctx, fetcher, include)
 		if code := retry.Code(err); code == "NoSuchKey" || code == "NoSuchBucket" {
-			return nil, err
+			return nil, config.NotFound(err)
 		}
 		if err != nil {
 			p.Unread = append(p.Unread, err.Error())
@@ -47,7 +48,7 @@ func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *
 		return body, nil
 	}
 	docs, gatherErr := config.WithIncludes(ctx, u.docs, instance, read)
-	p.IsPartial = slices.ContainsFunc(docs, func(doc config.Document) bool { return doc.Unread })
+	p.IsPartial = slices.ContainsFunc(docs, func(doc config.Document) bool { return doc.Unread || doc.Branch != "" })
 	p.Config, p.invalid = config.Merge(docs, instance)
 	if gatherErr != nil {
 		p.invalid = gatherErr

@@ -31,7 +31,11 @@ type azureInstance struct {
 		VMID, Name, VMSize, Location, Zone, UserData string
 		SubscriptionID, ResourceGroupName            string
 		OSProfile                                    struct{ ComputerName string }
-		TagsList                                     []struct{ Name, Value string }
+		Priority                                     string
+		StorageProfile                               struct {
+			ImageReference struct{ ID, Publisher, Offer, SKU, Version string }
+		}
+		TagsList []struct{ Name, Value string }
 	}
 	Network struct {
 		Interface []struct {
@@ -70,6 +74,11 @@ func (a azure) facts(ctx context.Context) (Facts, error) {
 		Hostname: cmp.Or(c.OSProfile.ComputerName, c.Name),
 		Account:  c.SubscriptionID,
 		Group:    c.ResourceGroupName,
+		Image:    c.StorageProfile.ImageReference.ID,
+		Market:   marketOf(c.Priority == "Spot" || c.Priority == "Low"),
+	}
+	if image := c.StorageProfile.ImageReference; image.ID == "" && image.Offer != "" {
+		f.Image = strings.Join([]string{image.Publisher, image.Offer, image.SKU, image.Version}, ":")
 	}
 	if cards := instance.Network.Interface; len(cards) > 0 && len(cards[0].IPv4.IPAddress) > 0 {
 		f.Address = cards[0].IPv4.IPAddress[0].PrivateIPAddress

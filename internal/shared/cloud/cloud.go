@@ -29,9 +29,26 @@ type Facts struct {
 	Hostname string
 	// Name is what the cloud's own tools would call the node.
 	Name string
-	// Account is the project on GCE and the subscription on Azure, and Group the resource group there.
+	// Account is the account on AWS, the project on GCE and the subscription on Azure.
 	Account string
-	Group   string
+	// Group is the resource group on Azure.
+	Group string
+	// Image is what the machine was made from, and Market is Spot or OnDemand. Off a cloud both are empty.
+	Image  string
+	Market string
+}
+
+// The markets.
+const (
+	Spot     = "spot"
+	OnDemand = "on-demand"
+)
+
+func marketOf(isSpot bool) string {
+	if isSpot {
+		return Spot
+	}
+	return OnDemand
 }
 
 // ErrAbsent is an item of metadata that the machine does not have.

@@ -64,10 +64,25 @@ func (e ec2) facts(ctx context.Context) (Facts, error) {
 	if absent(err) {
 		hostname, err = os.Hostname()
 	}
+	if err != nil {
+		return Facts{}, err
+	}
+	lifeCycle, err := e.item(ctx, "instance-life-cycle")
+	if err != nil && !absent(err) {
+		return Facts{}, err
+	}
 	return Facts{
-		ID: identity.InstanceID, Type: identity.InstanceType, Zone: identity.AvailabilityZone, Region: identity.Region,
-		Address: address, Hostname: hostname, Name: identity.InstanceID,
-	}, err
+		ID:       identity.InstanceID,
+		Type:     identity.InstanceType,
+		Zone:     identity.AvailabilityZone,
+		Region:   identity.Region,
+		Address:  address,
+		Hostname: hostname,
+		Name:     identity.InstanceID,
+		Account:  identity.AccountID,
+		Image:    identity.ImageID,
+		Market:   marketOf(strings.TrimSpace(lifeCycle) == "spot"),
+	}, nil
 }
 
 func (e ec2) userData(ctx context.Context) ([]byte, error) {

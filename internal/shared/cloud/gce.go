@@ -20,6 +20,7 @@ func newGCE() gce {
 
 func (g gce) facts(ctx context.Context) (Facts, error) {
 	var f Facts
+	var preemptible string
 	for item, into := range map[string]*string{
 		"id":                      &f.ID,
 		"name":                    &f.Name,
@@ -27,6 +28,8 @@ func (g gce) facts(ctx context.Context) (Facts, error) {
 		"zone":                    &f.Zone,
 		"machine-type":            &f.Type,
 		"network-interfaces/0/ip": &f.Address,
+		"image":                   &f.Image,
+		"scheduling/preemptible":  &preemptible,
 	} {
 		value, err := g.get(ctx, "instance/"+item)
 		if err != nil && (item == "id" || !absent(err)) {
@@ -43,6 +46,8 @@ func (g gce) facts(ctx context.Context) (Facts, error) {
 	}
 	f.Zone = path.Base(f.Zone) // it comes as projects/1/zones/us-central1-a
 	f.Type = path.Base(f.Type)
+	f.Image = f.Image[strings.LastIndex(f.Image, "/")+1:]
+	f.Market = marketOf(strings.EqualFold(preemptible, "true"))
 	f.Region = f.Zone[:max(0, strings.LastIndex(f.Zone, "-"))]
 	return f, nil
 }

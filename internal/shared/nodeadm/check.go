@@ -51,7 +51,7 @@ func Check(cfg *config.Config, inputs ...Input) Verdict {
 				"unless a NodeConfig sets kubelet.config.failSwapOn: false",
 		})
 	}
-	if merged.makesArray() && slices.ContainsFunc(cfg.Host.Storage, takesInstanceStore) {
+	if merged.makesArray() && slices.ContainsFunc(config.Applying(cfg.Host.Storage), takesInstanceStore) {
 		verdict.Findings = append(verdict.Findings, config.Finding{
 			File: nameOfInputWith(inputs, config.InstanceStore),
 			Message: "host.storage takes the instance store, and a NodeConfig's instance.localStorage " +

@@ -46,6 +46,8 @@ func (i *Instance) SetID(id string) {
 		"availabilityZone": "us-east-1d",
 		"region":           "us-east-1",
 		"privateIp":        "10.0.3.7",
+		"imageId":          "ami-0abc",
+		"accountId":        "123456789012",
 	})
 	i.Set("dynamic/instance-identity/document", string(identity))
 	i.Set("meta-data/instance-id", id)
