@@ -31,6 +31,7 @@ const (
 	StepDone    StepState = "done"
 	StepFailed  StepState = "failed"
 	StepSkipped StepState = "skipped" // its when does not match
+	StepWarned  StepState = "warned"  // it has failed, and has onFailure: warn
 )
 
 // Status is the whole of a node's progress. Each one supersedes those before it.
@@ -50,6 +51,9 @@ type Status struct {
 	Started      Time   `json:"started"`
 	Updated      Time   `json:"updated"`
 	Steps        []Step `json:"steps"`
+	// After holds the ids of the steps that each step waits for. The name of a phase stands for the start of that phase.
+	// It is left out where each step waits for the one before it.
+	After map[string][]string `json:"after,omitempty"`
 	// Error is set exactly when State is Failed.
 	Error *Event `json:"error,omitempty"`
 	// Update is the last update, if there was one. The node stays Ready even if it fails.
@@ -89,7 +93,7 @@ type Step struct {
 	DurationMS int64     `json:"duration-ms"`
 }
 
-// Current returns the step that is running or has failed, if there is one.
+// Current returns the step that has failed or the first that is running, if there is one.
 func (s Status) Current() (Step, bool) {
 	for _, step := range s.Steps {
 		if step.State == StepRunning || step.State == StepFailed {

@@ -16,19 +16,25 @@ type Actions struct {
 type Step struct {
 	Definition
 	Conditional
-	Name     string          `key:"name" doc:"Shown in status. A step of the same name in a later layer replaces this one."`
-	Script   Text            `key:"script,source" doc:"The URL or path of the script."`
-	Run      string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
-	Args     []string        `key:"args" doc:"The script's arguments. They are passed unchanged, not through a shell."`
-	SHA256   string          `key:"sha256" doc:"The expected SHA-256 of the script. Required for plain http://."`
-	Env      map[string]Text `key:"env" doc:"Environment variables for this script. They override the top-level env."`
-	Timeout  time.Duration   `key:"timeout" doc:"The time limit of each attempt, after which its process group is killed. Default: none."`
-	Retries  int             `key:"retries" doc:"How many times to retry after a failure or a timeout. Default: 0."`
-	Every    string          `key:"every" oneof:"instance boot" doc:"Run once per instance, or on every boot. Default: instance."`
-	Reboot   bool            `key:"reboot" doc:"Reboot after the script succeeds, then continue with the next step."`
-	Disabled bool            `key:"disabled" doc:"Skip this step, and the step of the same name in an earlier layer."`
+	Name       string          `key:"name" doc:"Shown in status. A step of the same name in a later layer replaces this one."`
+	Script     Text            `key:"script,source" doc:"The URL or path of the script."`
+	Run        string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
+	Args       []string        `key:"args" doc:"The script's arguments. They are passed unchanged, not through a shell."`
+	SHA256     string          `key:"sha256" doc:"The expected SHA-256 of the script. Required for plain http://."`
+	Env        map[string]Text `key:"env" doc:"Environment variables for this script. They override the top-level env."`
+	Timeout    time.Duration   `key:"timeout" doc:"The time limit of each attempt, after which its process group is killed. Default: none."`
+	Retries    int             `key:"retries" doc:"How many times to retry after a failure or a timeout. Default: 0."`
+	RetryDelay *time.Duration  `key:"retryDelay" doc:"The pause between attempts. Default: 2s, doubling up to 30s."`
+	OnFailure  string          `key:"onFailure" oneof:"fail warn" doc:"With warn, a failure gives the step the state warned, and the run goes on. Default: fail."`
+	After      []string        `key:"after,single" doc:"The names of the scripts that it waits for, or cloud-init. Default: all before it in its list, bar those with a before."`
+	Before     string          `key:"before" oneof:"services join postinstall ready" doc:"The phase that waits for it. With ready, only the outcome does. Default: the next phase."`
+	Every      string          `key:"every" oneof:"instance boot" doc:"Run once per instance, or on every boot. Default: instance."`
+	Reboot     bool            `key:"reboot" doc:"Reboot after the script succeeds, then continue with the next step."`
+	Disabled   bool            `key:"disabled" doc:"Skip this step, and the step of the same name in an earlier layer."`
 
+	node  *node
 	unset []string
+	waits []ScriptID
 }
 
 // Unset names the variables that the step's env sets to null, so that it does not get those of the top level.
@@ -44,12 +50,23 @@ func (a *Actions) check(at place) {
 				"these steps run on every update and never reboot, so reboot and every are not allowed")
 		}
 	}
-	for _, steps := range []*[]Step{&a.Preinstall, &a.Postinstall, &a.Postupdate} {
-		*steps = slices.DeleteFunc(*steps, func(s Step) bool { return s.Disabled })
+	for _, s := range a.Postupdate {
+		if s.Before != "" {
+			at.decoder.fail(s.node.get("before"), "before: an update has no later phase")
+		}
+	}
+	for _, s := range a.Postinstall {
+		if s.Before != "" && s.Before != "ready" {
+			at.decoder.fail(s.node.get("before"), "before: only ready comes after postinstall")
+		}
 	}
 }
 
 func (s *Step) check(at place) {
+	s.node = at.node
+	if at.has("after") && s.After == nil {
+		s.After = []string{}
+	}
 	if s.Disabled {
 		checkDisabled(at)
 		return

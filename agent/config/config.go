@@ -72,7 +72,8 @@ func (c *Cluster) check(at place) {
 
 func (c *Config) check(at place) {
 	checkEnv(at, c.Env)
-	c.checkKubernetes(at)
+	checkOrder(at, c)
+	checkKubernetes(at, c)
 	if at.node.get("timeout") != nil && c.Timeout == 0 {
 		at.fail("timeout", "must be longer than 0")
 	}
@@ -80,12 +81,12 @@ func (c *Config) check(at place) {
 	if joinsKubernetes && c.Node.Name != "" && !isDNSName(c.Node.Name) {
 		at.fail("node.name", "%.60q is not a valid Node name: use lower-case letters, digits, - and .", c.Node.Name)
 	}
-	if c.steps() > maxSteps {
+	if countSteps(c) > maxSteps {
 		at.fail("actions", "the config has more steps than the limit of %d", maxSteps)
 	}
 }
 
-func (c *Config) steps() int {
+func countSteps(c *Config) int {
 	scripts := len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
 	host := len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries)
 	services := len(c.Services.Units) + len(c.Services.Images)

@@ -11,15 +11,16 @@ import (
 // Join says how the node joins its cluster. Exactly one of Kubeadm, EKS and Command is set.
 type Join struct {
 	Definition
-	Kubeadm  *Kubeadm          `key:"kubeadm" doc:"Join with the image's kubeadm."`
-	EKS      *EKS              `key:"eks" doc:"Join with the AMI's nodeadm. With {}, its own units read the NodeConfig in the user data."`
-	Command  []string          `key:"command" doc:"Join with any other program, given as argv."`
-	Env      map[string]Text   `key:"env" doc:"Environment variables for the join program. They override the top-level env."`
-	Labels   map[string]string `key:"labels" doc:"Set at registration. A command gets them as NODEBOOT_NODE_LABELS."`
-	Taints   []Taint           `key:"taints" doc:"KEY[=VALUE]:EFFECT, set at registration. A command gets them as NODEBOOT_NODE_TAINTS."`
-	Reserved Reserved          `key:"reserved" doc:"CPU and memory that the kubelet reserves, and pods cannot use."`
-	Timeout  time.Duration     `key:"timeout" doc:"The time limit of each attempt. Default: 5m."`
-	Retries  int               `key:"retries" doc:"How many times to retry after a failure. Default: 0."`
+	Kubeadm    *Kubeadm          `key:"kubeadm" doc:"Join with the image's kubeadm."`
+	EKS        *EKS              `key:"eks" doc:"Join with the AMI's nodeadm. With {}, its own units read the NodeConfig in the user data."`
+	Command    []string          `key:"command" doc:"Join with any other program, given as argv."`
+	Env        map[string]Text   `key:"env" doc:"Environment variables for the join program. They override the top-level env."`
+	Labels     map[string]string `key:"labels" doc:"Set at registration. A command gets them as NODEBOOT_NODE_LABELS."`
+	Taints     []Taint           `key:"taints" doc:"KEY[=VALUE]:EFFECT, set at registration. A command gets them as NODEBOOT_NODE_TAINTS."`
+	Reserved   Reserved          `key:"reserved" doc:"CPU and memory that the kubelet reserves, and pods cannot use."`
+	Timeout    time.Duration     `key:"timeout" doc:"The time limit of each attempt. Default: 5m."`
+	Retries    int               `key:"retries" doc:"How many times to retry after a failure. Default: 0."`
+	RetryDelay *time.Duration    `key:"retryDelay" doc:"The pause between attempts. Default: 2s, doubling up to 30s."`
 }
 
 // Kubeadm is a join by bootstrap token.

@@ -71,7 +71,7 @@ type PodCheck struct {
 var kubeletKubeconfigs = []Path{"/etc/kubernetes/kubelet.conf", "/var/lib/kubelet/kubeconfig"}
 
 // checkKubernetes refuses work for which the config has no credentials.
-func (c *Config) checkKubernetes(at place) {
+func checkKubernetes(at place, c *Config) {
 	const why = "need kubernetes.credentials other than the kubelet's, which are not allowed to create them"
 	credentials := c.Kubernetes.Credentials
 	if credentials == nil && !at.decoder.isFinal() {

@@ -48,7 +48,7 @@ func (j *job) begin(ctx context.Context) error {
 			s.sys.Log.Warn(warning.String())
 		}
 	}
-	s.observer.SetPlan(rowsOf(j.steps, j.selection), inForce.Digest())
+	s.observer.SetPlan(shownPlan(j.steps, j.selection), inForce.Digest())
 	j.execution = newExecution(j)
 	// Format 1 did not mark the downloads that a power cut may have emptied.
 	mayBeEmpty := j.before.Format1 != nil && j.before.State == bootstrap.Running && j.before.Boot != s.boot
@@ -78,10 +78,11 @@ func (j *job) begin(ctx context.Context) error {
 	return steps.Prepare(ctx, j.env)
 }
 
-// rowsOf returns the steps as a Status lists them before any has started.
-func rowsOf(plan steps.Plan, selection steps.Selection) []bootstrap.Step {
+// shownPlan returns the steps as a Status lists them before any has started.
+func shownPlan(plan steps.Plan, selection steps.Selection) status.Plan {
+	shown := plan.Shown(selection)
 	var rows []bootstrap.Step
-	for _, step := range plan.Shown(selection) {
+	for _, step := range shown {
 		var progress engine.Progress
 		if record := selection.Records[step.Key]; !record.Done || selection.IsDone(step) {
 			progress = progressOf(record)
@@ -92,7 +93,7 @@ func rowsOf(plan steps.Plan, selection steps.Selection) []bootstrap.Step {
 		}
 		rows = append(rows, row)
 	}
-	return rows
+	return status.Plan{Steps: rows, After: shown.ShownGraph()}
 }
 
 // save writes the job's record, with some records of steps. The first time, it starts to publish the Status.
@@ -132,7 +133,8 @@ func (j *job) beginFailure(ctx context.Context, loadErr error) {
 		return
 	}
 	if j.decision == lifecycle.Update {
-		s.observer.SetPlan(s.lastStatus().Steps, j.change.inForce.Digest())
+		last := s.lastStatus()
+		s.observer.SetPlan(status.Plan{Steps: last.Steps, After: last.After}, j.change.inForce.Digest())
 		_ = j.save(ctx, j.records)
 		return
 	}

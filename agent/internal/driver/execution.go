@@ -72,7 +72,7 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 		}
 		e.engine.Wait()
 		selection = e.selectAgain()
-		e.session.observer.SetPlan(rowsOf(e.plan, selection), e.env.Digest())
+		e.session.observer.SetPlan(shownPlan(e.plan, selection), e.env.Digest())
 	}
 }
 

@@ -31,6 +31,7 @@ func newRecorder(e *execution) *recorder {
 func progressOf(record state.Step) engine.Progress {
 	return engine.Progress{
 		Done:     record.Done,
+		Warned:   record.Warned,
 		Starts:   record.Starts,
 		Attempts: record.Attempts,
 		Started:  record.Started,
@@ -52,6 +53,10 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 	record := step.Record()
 	record.Boot = r.session.boot
 	record.Done = progress.Done
+	record.Warned = progress.Warned
+	if progress.Done {
+		record.Outputs = progress.Outputs
+	}
 	record.Unsynced = progress.Done && !step.EveryBoot
 	record.Redo = !progress.Done && r.session.journal.Step(step.Key).Redo
 	record.Starts = progress.Starts
@@ -62,17 +67,14 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 	return state.Change{Steps: []state.Step{record}}
 }
 
-// Starting implements engine.Journal.
+// Starting implements engine.Journal. It holds no lock while it syncs, so that steps that start together share a sync.
 func (r *recorder) Starting(id string, progress engine.Progress) error {
-	r.recordMu.Lock()
-	defer r.recordMu.Unlock()
-	change := r.change(id, progress)
 	if r.steps[id].Joins {
-		record := r.session.journal.Record()
-		record.JoinStarted = true
-		change.Record = &record
+		if err := r.editRecord(func(record *state.Record) { record.JoinStarted = true }); err != nil {
+			return err
+		}
 	}
-	return r.session.journal.AppendSync(change)
+	return r.session.journal.AppendSync(r.change(id, progress))
 }
 
 // Running implements engine.Journal.

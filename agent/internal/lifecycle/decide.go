@@ -61,7 +61,7 @@ func Decide(record state.Record, request Request, boot string) Decision {
 	switch {
 	case request == Tick || request == TickInService:
 		return decideTick(record, request, sameBoot)
-	case record.RebootDue && sameBoot:
+	case record.RebootDue && sameBoot && (request == Retry || record.State != bootstrap.Failed):
 		return Reboot
 	case request == Retry:
 		return Fresh

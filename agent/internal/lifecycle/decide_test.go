@@ -66,6 +66,7 @@ func endings(running state.Record, beenReady string) []situation {
 		{"rebooting", beenReady, finished(AskReboot(running, false), bootstrap.Rebooting)},
 		{"warm", beenReady, finished(running, bootstrap.Warm)},
 		{"failed", beenReady, finished(running, bootstrap.Failed)},
+		{"failed with a reboot due", beenReady, finished(AskReboot(running, false), bootstrap.Failed)},
 		{"ready", "yes", finished(running, bootstrap.Ready)},
 	}
 }

@@ -40,6 +40,8 @@ func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot 
 		step.Trace = actions.Trace{}
 		if step.Unsynced && step.Boot != boot {
 			step.Done = false
+			step.Warned = false
+			step.Outputs = nil
 			step.Unsynced = false
 			step.Redo = true
 			// If the sync always ran out of time, a step that asks for a reboot would otherwise do so for ever.

@@ -133,6 +133,10 @@ type Step struct {
 	Boot string `json:"boot,omitempty"`
 
 	Done bool `json:"done,omitempty"`
+	// Warned is set beside Done for a step that has failed, and was allowed to.
+	Warned bool `json:"warned,omitempty"`
+	// Outputs are the values that a finished script has left for later steps.
+	Outputs map[string]string `json:"outputs,omitempty"`
 	// Unsynced is set on a finished step until its writes are known to be on disk.
 	Unsynced bool `json:"unsynced,omitempty"`
 	// Redo is set on a step that had finished, but whose writes a power cut may have lost.

@@ -14,6 +14,7 @@ type board struct {
 	phase  string
 	digest string
 	steps  []bootstrap.Step
+	after  map[string][]string
 	index  map[string]int // of each step, by its id
 	// changed has room for one signal.
 	changed chan struct{}
@@ -31,13 +32,20 @@ func (b *board) change(edit func()) {
 	}
 }
 
-func (b *board) setPlan(steps []bootstrap.Step, digest string) {
-	index := make(map[string]int, len(steps))
-	for i, step := range steps {
+// Plan is the fields Steps and After of a Status.
+type Plan struct {
+	Steps []bootstrap.Step
+	After map[string][]string
+}
+
+func (b *board) setPlan(plan Plan, digest string) {
+	index := make(map[string]int, len(plan.Steps))
+	for i, step := range plan.Steps {
 		index[step.ID] = i
 	}
 	b.change(func() {
-		b.steps = steps
+		b.steps = plan.Steps
+		b.after = plan.After
 		b.index = index
 		b.digest = digest
 	})
@@ -75,6 +83,9 @@ func Row(step engine.Label, progress engine.Progress) bootstrap.Step {
 	if progress.Done {
 		row.State = bootstrap.StepDone
 	}
+	if progress.Done && progress.Warned {
+		row.State = bootstrap.StepWarned
+	}
 	return row
 }
 
@@ -88,5 +99,5 @@ func (b *board) status() bootstrap.Status {
 			steps[i].DurationMS = max(0, time.Since(step.Started.Time).Milliseconds())
 		}
 	}
-	return bootstrap.Status{Phase: b.phase, ConfigDigest: b.digest, Steps: steps}
+	return bootstrap.Status{Phase: b.phase, ConfigDigest: b.digest, Steps: steps, After: b.after}
 }

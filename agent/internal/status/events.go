@@ -91,3 +91,11 @@ func (id identity) errorEvent(err error, phase string) bootstrap.Event {
 	event.Detail.Error.Code = id.redactor.String(failure.Cause.Code)
 	return event
 }
+
+// warningEvent is the error event of a step that was allowed to fail.
+func (id identity) warningEvent(failed *engine.StepError) bootstrap.Event {
+	event := id.errorEvent(failed, failed.Step.Phase)
+	event.Level = "WARNING"
+	event.EventType = id.stepEvent(failed.Step, "warning", "").EventType
+	return event
+}

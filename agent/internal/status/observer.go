@@ -64,7 +64,7 @@ func (o *Observer) SetKubeletName(name string) {
 }
 
 // SetPlan lists the steps, and names the config that is in force.
-func (o *Observer) SetPlan(steps []bootstrap.Step, digest string) { o.board.setPlan(steps, digest) }
+func (o *Observer) SetPlan(plan Plan, digest string) { o.board.setPlan(plan, digest) }
 
 // Observe implements engine.Observer.
 func (o *Observer) Observe(event engine.Event) {
@@ -78,6 +78,10 @@ func (o *Observer) Observe(event engine.Event) {
 		log.Info(event.Step.ID+" "+event.Step.Name, "kind", "step-started", "step", event.Step.ID)
 	case engine.StepEnded:
 		o.stepEnded(event)
+	case engine.Waited:
+		waited := o.identity.Load().stepEvent(event.Step, "waited", "waited for "+event.For)
+		waited.Detail.DurationMS = event.Duration.Milliseconds()
+		o.options.Files.appendEvent(waited)
 	case engine.Retrying:
 		o.retrying(event)
 	case engine.Warning:
@@ -98,10 +102,19 @@ func (o *Observer) Observe(event engine.Event) {
 func (o *Observer) stepEnded(ended engine.StepEnded) {
 	step := ended.Step
 	o.board.setStep(step, ended.Progress, bootstrap.StepPending)
+	millis := ended.Progress.Duration.Milliseconds()
 	if !ended.Progress.Done {
+		o.options.Log.Info(step.ID+" "+step.Name+": not finished", "kind", "step-ended", "step", step.ID)
 		return
 	}
-	millis := ended.Progress.Duration.Milliseconds()
+	if ended.Err != nil {
+		event := o.identity.Load().warningEvent(ended.Err)
+		event.Detail.DurationMS = millis
+		o.options.Files.appendEvent(event)
+		message := fmt.Sprintf("%s: %s; going on, since it has onFailure: warn", event.Detail.Reason, event.Message)
+		o.options.Log.Warn(message, "kind", "step-warned", "step", step.ID)
+		return
+	}
 	message := fmt.Sprintf("%s %s: done in %s", step.ID, step.Name, printable.Millis(millis))
 	o.options.Log.Info(message, "kind", "step-done", "step", step.ID, "duration_ms", millis)
 	event := o.identity.Load().stepEvent(step, "finished", step.Title+" finished")
@@ -113,6 +126,9 @@ func (o *Observer) retrying(retrying engine.Retrying) {
 	what := "retrying"
 	if retrying.Source != "" {
 		what += " " + retrying.Source
+	}
+	if retrying.Pause > 0 {
+		what += " in " + printable.Duration(retrying.Pause)
 	}
 	o.options.Log.Warn(fmt.Sprintf("%s: %v", what, retrying.Err), "step", retrying.Step.ID)
 }
@@ -185,6 +201,7 @@ func (o *Observer) logFailure(event bootstrap.Event) {
 func (o *Observer) Fail(err error) bootstrap.Event {
 	if failed, ok := errors.AsType[*engine.StepError](err); ok {
 		o.board.editStep(failed.Step.ID, func(row *bootstrap.Step) { row.State = bootstrap.StepFailed })
+		o.board.setPhase(failed.Step.Phase) // a later one may have begun beside it
 	}
 	return o.identity.Load().errorEvent(err, o.board.status().Phase)
 }

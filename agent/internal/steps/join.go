@@ -41,7 +41,7 @@ func joinSteps(env *Env) []*Step {
 		Joins:     true,
 		identity:  settings.Identity(),
 		reason:    bootstrap.JoinFailed,
-		retries:   settings.Retries,
+		retry:     retrying(settings.Retries, settings.RetryDelay),
 		getsEnv:   true,
 		variables: settings.Env,
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/internal/node/program"
-	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
 
 // The phases that have steps.
@@ -107,9 +106,11 @@ func lastOfEachKey(steps []*Step) []*Step {
 	return slices.DeleteFunc(steps, func(step *Step) bool { return last[step.Key] != step })
 }
 
+func stepID(phase string, number int) string { return phase + "/" + strconv.Itoa(number) }
+
 func (s *Step) label(number int) {
 	s.Number = number
-	s.ID = s.Phase + "/" + strconv.Itoa(number)
+	s.ID = stepID(s.Phase, number)
 	s.Title = fmt.Sprintf("%s (%s)", s.ID, s.Name)
 	if s.Script {
 		s.Title = fmt.Sprintf("%s script %d (%s)", s.Phase, number, s.Name)
@@ -135,34 +136,6 @@ func (p Plan) withAreas() Plan {
 
 func overlap(some, others []state.Area) bool {
 	return slices.ContainsFunc(some, func(area state.Area) bool { return slices.ContainsFunc(others, area.Overlaps) })
-}
-
-// Fetch gets one of a step's downloads, and sets its Path.
-type Fetch func(ctx context.Context, step *Step, index int) error
-
-// Runnable returns the steps for the engine. Each waits for the one before it.
-func (p Plan) Runnable(env *Env, selection Selection, fetch Fetch) []engine.Step {
-	runnable := make([]engine.Step, len(p))
-	for i, step := range p {
-		step.due = selection.Due[step.Key]
-		runnable[i] = engine.Step{
-			Label:   step.Label,
-			Skip:    !step.due,
-			Retries: step.retries,
-			Recover: step.recover,
-			Run: func(ctx context.Context, handed engine.Attempt) (engine.Result, error) {
-				return runAttempt(ctx, env, step, handed)
-			},
-		}
-		if i > 0 {
-			runnable[i].After = []string{p[i-1].ID}
-		}
-		for index := range step.Downloads {
-			download := func(ctx context.Context) error { return fetch(ctx, step, index) }
-			runnable[i].Downloads = append(runnable[i].Downloads, download)
-		}
-	}
-	return runnable
 }
 
 // Prepare does what must be done before the config phase of a run ends.

@@ -13,6 +13,8 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/cloudinit"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
@@ -28,16 +30,25 @@ func scriptsByPhase(cfg *config.Config) map[string][]config.Step {
 	}
 }
 
-func scriptStep(phase string, script config.Step) *Step {
+func scriptStep(env *Env, phase string, script config.Step) *Step {
 	step := &Step{
 		Label:     engine.Label{Phase: phase, Name: cmp.Or(script.Name, scriptName(script)), Script: true},
 		Summary:   summarize(script),
 		EveryBoot: script.EveryBoot(),
 		identity:  script.Identity(),
 		reason:    bootstrap.ScriptFailed,
-		retries:   script.Retries,
+		retry:     retrying(script.Retries, script.RetryDelay),
+		mayFail:   script.OnFailure == "warn",
 		getsEnv:   true,
 		variables: script.Env,
+	}
+	step.order = scriptOrder{
+		waits:      script.Waits(),
+		before:     script.Before,
+		isExplicit: script.After != nil || script.Before != "",
+	}
+	if script.WaitsForCloudInit() {
+		step.outside = cloudInit(env, step)
 	}
 	if script.Script != "" && !script.Script.IsLocal() {
 		step.Downloads = []*Download{downloadOf(script.Script, script.SHA256)}
@@ -48,11 +59,28 @@ func scriptStep(phase string, script config.Step) *Step {
 	return step
 }
 
+func cloudInit(env *Env, step *Step) *engine.Outside {
+	wait := func(ctx context.Context) error {
+		note := func(message string) { env.Log.Info(step.ID+" "+step.Name+": "+message, "step", step.ID) }
+		err := cloudinit.Await(ctx, program.Runner{Root: env.Root, Note: note})
+		if errors.Is(err, cloudinit.ErrWaitsForUs) {
+			return bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
+				WithHint("Take nodeboot out of runcmd, since its own unit runs it, or cloud-init out of this step's after.")
+		}
+		if err != nil {
+			return bootstrap.AsFailure(err, bootstrap.DeadlineExceeded).
+				WithHint("See what cloud-init is doing with: cloud-init status --long")
+		}
+		return nil
+	}
+	return &engine.Outside{Name: config.CloudInit, Wait: wait}
+}
+
 func scriptSteps(env *Env) []*Step {
 	var steps []*Step
 	for phase, scripts := range scriptsByPhase(env.Config) {
 		for _, script := range scripts {
-			steps = append(steps, applying(script.Conditional, scriptStep(phase, script)))
+			steps = append(steps, applying(script.Conditional, scriptStep(env, phase, script)))
 		}
 	}
 	return steps
@@ -93,6 +121,12 @@ func summarize(script config.Step) string {
 	}
 	if len(script.Args) > 0 {
 		summary += " " + quoted(script.Args)
+	}
+	if script.After != nil {
+		summary += ", after " + cmp.Or(strings.Join(script.After, " and "), "no other script")
+	}
+	if script.Before != "" {
+		summary += ", before " + script.Before
 	}
 	if script.EveryBoot() {
 		summary += ", on every boot"

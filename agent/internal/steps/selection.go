@@ -59,7 +59,6 @@ func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 	if err != nil {
 		return Selection{}, err
 	}
-	again = slices.DeleteFunc(again, func(step *Step) bool { return step.Skipped })
 	for _, step := range again {
 		due[step.Key] = true
 	}
@@ -75,6 +74,8 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 		return false
 	case scope.Work == Update:
 		return step.IsPostupdate() || step.IsResource() && (!applied || scope.Force && step.Forced)
+	case scope.Work == NewConfig && record.Warned && !step.IsPostupdate():
+		return true
 	case step.IsPostupdate():
 		return scope.Work == Maintenance && scope.Updated && record.Redo
 	case step.EveryBoot:
@@ -85,20 +86,22 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 	return !applied
 }
 
-// from returns the steps of a bootstrap from the first one that a word names.
+// from returns the steps of a bootstrap that a word names, and all that wait for those.
 func (p Plan) from(word string) (Plan, error) {
 	if word == "" {
 		return nil, nil
 	}
-	bootstrap := slices.DeleteFunc(slices.Clone(p), (*Step).IsPostupdate)
-	first := slices.IndexFunc(bootstrap, func(step *Step) bool { return Names(word, step.ID, step.Name) })
-	if first < 0 && strings.HasPrefix(word, postupdate) {
+	named := slices.DeleteFunc(slices.Clone(p), func(step *Step) bool {
+		return step.IsPostupdate() || !Names(word, step.ID, step.Name)
+	})
+	if len(named) == 0 && strings.HasPrefix(word, postupdate) {
 		return nil, fmt.Errorf("--from: the bootstrap has no step %q; nodeboot update --force runs those scripts", word)
 	}
-	if first < 0 {
+	if len(named) == 0 {
 		return nil, fmt.Errorf("--from: the bootstrap has no step %q; nodeboot run --retry --dry-run lists them", word)
 	}
-	return bootstrap[first:], nil
+	cannotRun := func(step *Step) bool { return step.IsPostupdate() || step.Skipped }
+	return slices.DeleteFunc(p.withFollowers(named), cannotRun), nil
 }
 
 // staleAreas returns where files may be left that a new node would have from another resource:

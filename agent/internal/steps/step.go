@@ -81,8 +81,13 @@ type Step struct {
 	// identity goes into the Fingerprint.
 	identity string
 	// reason is for an error that has none of its own.
-	reason  bootstrap.Reason
-	retries int
+	reason bootstrap.Reason
+	// order is set for a script.
+	order scriptOrder
+	// These are as in engine.Step.
+	retry   retryFunc
+	outside *engine.Outside
+	mayFail bool
 	// getsEnv marks a step that always runs a program, which is given the config's env.
 	getsEnv bool
 	// variables are its own, over those of env.
@@ -96,6 +101,14 @@ type Step struct {
 	recover func(context.Context) error
 	// due is set before any step runs.
 	due bool
+}
+
+// scriptOrder is where a script stands in the graph.
+type scriptOrder struct {
+	waits  []config.ScriptID
+	before string
+	// isExplicit is set if it has an after or a before.
+	isExplicit bool
 }
 
 type runFunc func(context.Context, *attempt) (engine.Result, error)
@@ -146,7 +159,7 @@ func applying(entry config.Conditional, step *Step) *Step {
 	if !entry.Skipped() {
 		return step
 	}
-	return &Step{Label: step.Label, Skipped: true}
+	return &Step{Label: step.Label, Skipped: true, order: step.order}
 }
 
 // done is the result of a step that either finishes or fails.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/cloudinit"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
@@ -19,7 +20,6 @@ const (
 	// The AMI's first unit reads the user data early in the boot. Its second needs that one, and starts the kubelet.
 	nodeadmConfigUnit = "nodeadm-config.service"
 	nodeadmRun        = "nodeadm-run.service"
-	cloudFinal        = "cloud-final.service"
 
 	// firstWithDropIns is the first release of the AMI that reads nodeadm.d.
 	firstWithDropIns = "v20251023"
@@ -47,15 +47,15 @@ func (j Joiner) AwaitCloudInit(ctx context.Context) error {
 	return j.Systemd(ctx, func(m *systemd.Manager) error {
 		noted := false
 		return retry.Poll(ctx, func() error {
-			unit, err := m.Inspect(ctx, cloudFinal)
-			if err != nil || !unit.Queued || cloudInitWaitsForUs() {
+			unit, err := m.Inspect(ctx, cloudinit.FinalUnit)
+			if err != nil || !unit.Queued || cloudinit.WaitsForUs() {
 				return err
 			}
 			if !noted {
 				noted = true
 				j.Note("waiting for cloud-init to finish")
 			}
-			return errors.New("nodeadm starts after " + cloudFinal + ", which has not finished")
+			return errors.New("nodeadm starts after " + cloudinit.FinalUnit + ", which has not finished")
 		})
 	})
 }

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/cloudinit"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
@@ -105,13 +104,13 @@ func (u amiUnits) start(ctx context.Context) error {
 func (u amiUnits) awaitEarlierJobs(ctx context.Context) (isDeadlocked bool, err error) {
 	const notEnded = "an earlier job for %s has not ended"
 	err = retry.Poll(ctx, func() error {
-		isDeadlocked = cloudInitWaitsForUs()
-		final, err := u.manager.Inspect(ctx, cloudFinal)
+		isDeadlocked = cloudinit.WaitsForUs()
+		final, err := u.manager.Inspect(ctx, cloudinit.FinalUnit)
 		if err != nil {
 			return err
 		}
 		if final.Queued && !isDeadlocked {
-			return fmt.Errorf(notEnded, cloudFinal)
+			return fmt.Errorf(notEnded, cloudinit.FinalUnit)
 		}
 		run, err := u.manager.Inspect(ctx, nodeadmRun)
 		if err != nil {
@@ -124,17 +123,4 @@ func (u amiUnits) awaitEarlierJobs(ctx context.Context) (isDeadlocked bool, err 
 		return nil
 	})
 	return isDeadlocked, err
-}
-
-// cloudInitWaitsForUs reports whether cloud-init has started a nodeboot.
-// Since its release 24.3, all its stages run in one unit, and cloud-final.service only waits for that.
-func cloudInitWaitsForUs() bool {
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	return slices.ContainsFunc(processes, func(process string) bool {
-		if name, _ := os.ReadFile(process + "/comm"); string(name) != "nodeboot\n" {
-			return false
-		}
-		group, _ := os.ReadFile(process + "/cgroup")
-		return strings.Contains(string(group), "/"+cloudFinal) || strings.Contains(string(group), "/cloud-init-main.service")
-	})
 }

@@ -1,7 +1,7 @@
 // Package console shows nodeboot's log to people: as plain lines, or live on a terminal.
 //
-// Both read the attribute "kind" of a record (step-started, step-done, output,
-// failure, ready) and let no control character of a message through.
+// Both read the attribute "kind" of a record (step-started, step-done, step-warned,
+// step-ended, output, failure, ready) and let no control character of a message through.
 package console
 
 import (

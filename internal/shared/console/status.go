@@ -27,6 +27,10 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 			mark = style.Good("✓")
 		case step.State == bootstrap.StepFailed:
 			mark = style.Bad("✗")
+		case step.State == bootstrap.StepWarned:
+			mark = style.Notice("!")
+		case step.State == bootstrap.StepSkipped:
+			mark = style.Faint("-")
 		case step.State == bootstrap.StepRunning && live:
 			mark = style.Notice("▸")
 		case step.Attempts > 0:

@@ -21,10 +21,12 @@ const (
 	// longDownload is how long a download runs before it gets a bar.
 	longDownload = 300 * time.Millisecond
 	maxBars      = 4
+	// maxSpinners keeps the live lines within any screen, or they could not be erased.
+	maxSpinners = 8
 )
 
 // Terminal shows a run as it goes: what has happened scrolls, and beneath it
-// stand the running step and the downloads.
+// stand the running steps and the downloads.
 type Terminal struct {
 	out   *os.File
 	style Style
@@ -32,11 +34,17 @@ type Terminal struct {
 	// writes keeps a terminal that is stopped, as by Ctrl-S, from stopping the run.
 	writes *blocking.Queue
 
-	mu        sync.Mutex
-	running   string
-	since     time.Time
-	downloads map[string]transfer
-	drawn     int // lines to erase before anything else is written
+	mu      sync.Mutex
+	running []runningStep
+	// overlapped is set once steps have run side by side. From then on, each line of output names its step.
+	overlapped bool
+	downloads  map[string]transfer
+	drawn      int // lines to erase before anything else is written
+}
+
+type runningStep struct {
+	id, text string
+	since    time.Time
 }
 
 type transfer struct {
@@ -70,7 +78,7 @@ func NewTerminal(out *os.File) *Terminal {
 func (t *Terminal) Close() {
 	close(t.quit)
 	t.update(func() string {
-		t.running = ""
+		t.running = nil
 		clear(t.downloads)
 		return ""
 	})
@@ -84,18 +92,23 @@ func (t *Terminal) Handler() slog.Handler {
 
 func (t *Terminal) line(record slog.Record) string {
 	text := strings.ReplaceAll(printable.Text(record.Message), "\n", "\n  ")
-	switch kind := Attr(record, "kind"); {
+	kind := Attr(record, "kind")
+	id := Attr(record, "step")
+	if strings.HasPrefix(kind, "step-") {
+		t.running = slices.DeleteFunc(t.running, func(step runningStep) bool { return step.id == id })
+	}
+	switch {
 	case kind == "step-started":
-		t.running = printable.Line(text)
-		t.since = record.Time
+		t.running = append(t.running, runningStep{id: id, text: printable.Line(text), since: record.Time})
+		t.overlapped = t.overlapped || len(t.running) > 1
 		return ""
+	case kind == "output" && t.overlapped:
+		return t.style.Faint("  "+id+" │ ") + text + "\n"
 	case kind == "output":
 		return t.style.Faint("  │ ") + text + "\n"
 	case kind == "step-done", kind == "ready":
-		t.running = ""
 		return t.style.Good("✓ ") + text + "\n"
 	case record.Level >= slog.LevelError:
-		t.running = ""
 		return t.style.Bad("✗ ") + text + "\n"
 	case record.Level >= slog.LevelWarn:
 		return t.style.Notice("! ") + text + "\n"
@@ -146,11 +159,14 @@ func (t *Terminal) liveLines() []string {
 			lines = append(lines, "↓ "+step+" "+d.bar())
 		}
 	}
-	if t.running != "" {
-		spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
-		took := time.Since(t.since)
+	spinner := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
+	for i, step := range t.running {
+		if i == maxSpinners {
+			return append(lines, fmt.Sprintf("  and %d more", len(t.running)-i))
+		}
+		took := time.Since(step.since)
 		frame := spinner[int(took/frameTime)%len(spinner)]
-		lines = append(lines, fmt.Sprintf("%c %s %s", frame, t.running, printable.Duration(took)))
+		lines = append(lines, fmt.Sprintf("%c %s %s", frame, step.text, printable.Duration(took)))
 	}
 	return lines
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -19,12 +20,14 @@ const (
 	downloadGrace = 2 * time.Second
 )
 
-// phase holds the downloads of the steps of one phase.
-type phase struct {
+// batch holds downloads that are awaited together: those of a phase, or of one step that may fail.
+type batch struct {
 	downloads []*download
+	// first, if set, is awaited before.
+	first *batch
 
-	entered sync.Once
-	err     error // set under entered
+	awaited sync.Once
+	failed  *StepError // set under awaited
 }
 
 type download struct {
@@ -36,20 +39,26 @@ type download struct {
 }
 
 // prefetch starts all downloads in the background, those of earlier steps first.
-func (e *Engine) prefetch(ctx context.Context, steps []Step) map[string]*phase {
-	phases := map[string]*phase{}
+// It returns the batch that each step waits for, by its id.
+func (e *Engine) prefetch(ctx context.Context, steps []Step) map[string]*batch {
+	ofPhase := map[string]*batch{}
+	ofStep := map[string]*batch{}
 	var all []*download
 	for _, step := range steps {
 		if step.Skip {
 			continue
 		}
-		if phases[step.Phase] == nil {
-			phases[step.Phase] = new(phase)
+		if ofPhase[step.Phase] == nil {
+			ofPhase[step.Phase] = new(batch)
+		}
+		ofStep[step.ID] = ofPhase[step.Phase]
+		if step.MayFail {
+			ofStep[step.ID] = &batch{first: ofPhase[step.Phase]}
 		}
 		for _, fetch := range step.Downloads {
 			d := &download{step: step.Label, fetch: fetch, ended: make(chan struct{})}
 			all = append(all, d)
-			phases[step.Phase].downloads = append(phases[step.Phase].downloads, d)
+			ofStep[step.ID].downloads = append(ofStep[step.ID].downloads, d)
 		}
 	}
 	e.background.Go(func() {
@@ -64,7 +73,7 @@ func (e *Engine) prefetch(ctx context.Context, steps []Step) map[string]*phase {
 		}
 		_ = workers.Wait() // each download keeps its own error
 	})
-	return phases
+	return ofStep
 }
 
 func (d *download) run(ctx context.Context) error {
@@ -75,10 +84,22 @@ func (d *download) run(ctx context.Context) error {
 }
 
 // await returns when all downloads are there, or when one has failed.
-func (p *phase) await(ctx context.Context, stepsRan bool) error {
+func (b *batch) await(ctx context.Context, stepsRan bool) *StepError {
+	b.awaited.Do(func() {
+		if b.first != nil {
+			b.failed = b.first.await(ctx, stepsRan)
+		}
+		if b.failed == nil {
+			b.failed, _ = errors.AsType[*StepError](awaitAll(ctx, b.downloads, stepsRan))
+		}
+	})
+	return b.failed
+}
+
+func awaitAll(ctx context.Context, downloads []*download, stepsRan bool) error {
 	group, waiting := errgroup.WithContext(ctx)
 	group.SetLimit(4 * maxDownloads)
-	for _, d := range p.downloads {
+	for _, d := range downloads {
 		endedEarly := d.hasEnded()
 		group.Go(func() error {
 			if !d.wait(ctx, waiting) {

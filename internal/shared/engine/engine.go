@@ -2,11 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 )
 
@@ -22,12 +23,10 @@ type Engine struct {
 	background sync.WaitGroup
 }
 
-// ending is how one step ended.
-type ending struct {
-	step   *Step
-	result Result
-	err    error
-}
+var (
+	errOtherStepFailed = errors.New("another step has failed")
+	errNoMoreStarts    = errors.New("no further step starts")
+)
 
 // Run runs the steps, and returns Done, Replan, Paused, Reboot, or Failed with an error.
 //
@@ -38,11 +37,14 @@ func (e *Engine) Run(ctx context.Context, steps []Step) (Result, error) {
 	if err != nil {
 		return Failed, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	phases := e.prefetch(ctx, steps)
-	e.recoverSteps(ctx, steps)
+	work, endWork := context.WithCancelCause(ctx)
+	defer endWork(nil)
+	starts, endStarts := context.WithCancelCause(work)
+	defer endStarts(nil)
+	downloads := e.prefetch(work, steps)
+	e.recoverSteps(work, steps)
 
+	phases := newPhases(steps)
 	endings := make(chan ending)
 	running := 0
 	stepsRan := false
@@ -50,42 +52,30 @@ func (e *Engine) Run(ctx context.Context, steps []Step) (Result, error) {
 	for {
 		for outcome.result == Done && order.hasReady() {
 			step := order.takeReady()
+			if phases.advanceTo(step.Phase) {
+				e.Observer.Observe(PhaseEntered{step.Phase})
+			}
 			running++
-			go func(stepsRan bool) { endings <- e.start(ctx, step, phases[step.Phase], stepsRan) }(stepsRan)
+			next := turn{step: step, downloads: downloads[step.ID], stepsRan: stepsRan}
+			go func() { endings <- e.take(work, starts, next) }()
 		}
 		if running == 0 {
 			return outcome.result, outcome.err
 		}
 		ended := <-endings
+		ended.cutShort = ctx.Err() != nil
 		running--
 		stepsRan = true
-		outcome = combine(outcome, ended)
+		outcome = combine(outcome, ended, steps)
 		switch ended.result {
 		case Done:
 			order.finish(ended.step)
 		case Failed:
-			cancel()
-		default: // no other step starts
+			endWork(errOtherStepFailed)
+		default:
+			endStarts(errNoMoreStarts)
 		}
 	}
-}
-
-// precedence orders the results of a run. Of two, the later one counts.
-var precedence = []Result{Done, Replan, Paused, Reboot, Failed}
-
-// combine adds the ending of a step to the outcome of the run.
-func combine(outcome, ended ending) ending {
-	switch ended.result {
-	case DoneThenReplan:
-		ended.result = Replan
-	case DoneThenReboot:
-		ended.result = Reboot
-	default:
-	}
-	if slices.Index(precedence, ended.result) > slices.Index(precedence, outcome.result) {
-		return ended
-	}
-	return outcome
 }
 
 // Wait returns when the downloads and the steps' background work have ended.
@@ -110,18 +100,39 @@ func (e *Engine) recoverSteps(ctx context.Context, steps []Step) {
 	}
 }
 
-// start waits for the downloads of a step's phase, and then runs the step.
-func (e *Engine) start(ctx context.Context, step *Step, phase *phase, stepsRan bool) ending {
-	phase.entered.Do(func() {
-		e.Observer.Observe(PhaseEntered{step.Phase})
-		phase.err = phase.await(ctx, stepsRan)
-	})
-	if phase.err != nil {
-		return ending{step, Failed, phase.err}
+// turn is a step whose wait for other steps is over.
+type turn struct {
+	step      *Step
+	downloads *batch
+	// stepsRan says that steps have run since the downloads began.
+	stepsRan bool
+}
+
+// take waits for whatever else a step needs, and runs it unless starts has ended by then.
+func (e *Engine) take(work, starts context.Context, t turn) ending {
+	failed := t.downloads.await(work, t.stepsRan)
+	if failed == nil {
+		failed = e.awaitOutside(starts, t.step)
 	}
-	result, err := e.runStep(ctx, step)
-	if err != nil {
-		return ending{step, Failed, &StepError{step.Label, Executing, err}}
+	switch {
+	case errors.Is(context.Cause(starts), errNoMoreStarts):
+		return ending{step: t.step, result: notStarted}
+	case failed == nil:
+		return e.runStep(work, t.step)
+	case failed.Step.ID == t.step.ID && t.step.MayFail && work.Err() == nil:
+		return e.end(work, t.step, Progress{Started: bootstrap.Now()}, Failed, failed)
 	}
-	return ending{step: step, result: result}
+	return ending{step: t.step, result: Failed, err: failed}
+}
+
+func (e *Engine) awaitOutside(ctx context.Context, step *Step) *StepError {
+	if step.Outside == nil {
+		return nil
+	}
+	began := time.Now()
+	if err := step.Outside.Wait(ctx); err != nil {
+		return &StepError{step.Label, Executing, fmt.Errorf("%s waits for %s: %w", step.Title, step.Outside.Name, err)}
+	}
+	e.Observer.Observe(Waited{Step: step.Label, For: step.Outside.Name, Duration: time.Since(began)})
+	return nil
 }

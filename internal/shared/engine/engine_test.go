@@ -20,6 +20,7 @@ type fixture struct {
 	progress map[string]Progress
 	started  []string
 	warnings []string
+	phases   []string
 	endErr   error
 }
 
@@ -53,6 +54,8 @@ func (f *fixture) Observe(event Event) {
 	switch event := event.(type) {
 	case StepStarted:
 		f.started = append(f.started, event.Step.ID)
+	case PhaseEntered:
+		f.phases = append(f.phases, event.Phase)
 	case Warning:
 		f.warnings = append(f.warnings, event.Message)
 	}
@@ -125,8 +128,8 @@ func TestTheFirstFailureEndsTheOtherSteps(t *testing.T) {
 		f := newFixture()
 		_, err := f.run(t.Context(), step("slow", time.Hour, Done), step("bad", time.Second, Failed))
 		wantFailure(t, err, "bad", Executing)
-		if slow := f.Progress("slow"); slow.Done || slow.Duration != time.Second {
-			t.Errorf("the other step has %+v, want it ended after 1s", slow)
+		if slow := f.Progress("slow"); slow.Done || slow.Duration != time.Second || slow.Starts != 0 {
+			t.Errorf("the other step has %+v, want it ended after 1s, which is no start", slow)
 		}
 	})
 }
@@ -173,7 +176,7 @@ func TestRetriesAreOneStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture()
 		flaky := step("a", 0, Failed)
-		flaky.Retries = 4
+		flaky.Retry = func(failures int) (time.Duration, bool) { return time.Second, failures <= 4 }
 		_, err := f.run(t.Context(), flaky)
 		wantFailure(t, err, "a", Executing)
 		if got := f.Progress("a"); got.Starts != 1 || got.Attempts != 5 {

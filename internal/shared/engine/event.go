@@ -8,7 +8,7 @@ type Observer interface{ Observe(Event) }
 // Event is one of the types in this file.
 type Event interface{ isEvent() }
 
-// PhaseEntered comes before the downloads of a phase are awaited.
+// PhaseEntered comes before the downloads of a phase are awaited. Steps of earlier phases may still be running.
 type PhaseEntered struct{ Phase string }
 
 // StepStarted comes before each attempt.
@@ -21,6 +21,15 @@ type StepStarted struct {
 type StepEnded struct {
 	Step     Label
 	Progress Progress
+	// Err is set if the step has ended with a warning.
+	Err *StepError
+}
+
+// Waited says that a step had to wait for something outside the run.
+type Waited struct {
+	Step     Label
+	For      string
+	Duration time.Duration
 }
 
 // Retrying is an error that is followed by another try.
@@ -29,6 +38,8 @@ type Retrying struct {
 	// Source is set if the error is a download's.
 	Source string
 	Err    error
+	// Pause is set if the error is an attempt's.
+	Pause time.Duration
 }
 
 // Warning is a problem that does not fail the step.
@@ -65,6 +76,7 @@ type Downloaded struct {
 func (PhaseEntered) isEvent()     {}
 func (StepStarted) isEvent()      {}
 func (StepEnded) isEvent()        {}
+func (Waited) isEvent()           {}
 func (Retrying) isEvent()         {}
 func (Warning) isEvent()          {}
 func (Output) isEvent()           {}

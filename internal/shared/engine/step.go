@@ -31,14 +31,25 @@ type Step struct {
 	After []string
 	// Skip is set for a step that need not run. It still passes on the wait for those in After.
 	Skip bool
-	// Downloads start in the background. All those of a phase succeed before its first step starts.
+	// Downloads start in the background. All those of a phase succeed before its first step starts,
+	// except that a step that may fail waits for its own.
 	Downloads []func(context.Context) error
+	// Outside, if set, is something that is no step, and that this one waits for too.
+	Outside *Outside
+	// MayFail has the run go on after a failure of this step, which then counts as done with a warning.
+	MayFail bool
 	// Run makes one attempt. Its Result counts only without an error.
 	Run func(context.Context, Attempt) (Result, error)
-	// Retries is how many more attempts follow a failed one.
-	Retries int
+	// Retry, if set, is told how many attempts of this start have failed, and says whether another follows, and when.
+	Retry func(failures int) (pause time.Duration, again bool)
 	// Recover, if set, clears away what an attempt of an earlier process may have left.
 	Recover func(context.Context) error
+}
+
+// Outside is something to wait for.
+type Outside struct {
+	Name string
+	Wait func(context.Context) error
 }
 
 // Result is how a step or a whole run ended.
@@ -69,6 +80,8 @@ type Attempt struct {
 	Emit func(Event)
 	// Track records how to find a process of this attempt, should ours die.
 	Track func(actions.Trace)
+	// SetOutputs gives the values that are recorded with the step, should this attempt finish it.
+	SetOutputs func(map[string]string)
 	// Background starts work that may outlast the step. Its context ends with the run.
 	Background func(func(context.Context))
 }
@@ -76,6 +89,9 @@ type Attempt struct {
 // Progress is how far a step has come.
 type Progress struct {
 	Done bool
+	// Warned is set beside Done for a step that may fail, and has.
+	Warned  bool
+	Outputs map[string]string
 	// Starts counts towards the cap on restarts. Attempts includes retries.
 	Starts   int
 	Attempts int
@@ -105,6 +121,14 @@ const (
 	Downloading Stage = "downloading"
 	Executing   Stage = "executing"
 )
+
+// DownloadError is for Run to return, if a step that downloads as it works has failed to do so.
+type DownloadError struct{ error }
+
+// WhileDownloading marks an error as a DownloadError.
+func WhileDownloading(err error) error { return DownloadError{err} }
+
+func (e DownloadError) Unwrap() error { return e.error }
 
 // StepError is the failure of a step.
 type StepError struct {
