@@ -5,7 +5,6 @@
 package redact
 
 import (
-	"bytes"
 	"cmp"
 	"net/url"
 	"slices"
@@ -18,27 +17,52 @@ const mark = "REDACTED"
 // Redactor remembers secrets. The zero value is ready, and safe for concurrent use.
 type Redactor struct {
 	mu      sync.RWMutex
-	secrets [][]byte
+	secrets matcher
+	// stored holds the secrets from a store, without their other forms.
+	stored matcher
 }
 
-// Add registers a secret. Its URL encodings are hidden too, and so are its
-// longer lines, since a program may print one of them alone.
+// Add registers a secret, in all forms that programs give it. Of one that is JSON, the fields are hidden too.
 func (r *Redactor) Add(secret string) {
 	secret = strings.TrimSpace(secret)
-	forms := []string{secret, url.QueryEscape(secret), url.PathEscape(secret)}
-	for line := range strings.Lines(secret) {
-		line = strings.TrimSpace(line)
-		if len(line) >= 8 {
-			forms = append(forms, line)
-		}
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, form := range forms {
-		known := slices.ContainsFunc(r.secrets, func(s []byte) bool { return string(s) == form })
-		if form != "" && !known {
-			r.secrets = append(r.secrets, []byte(form))
+	forms := formsOf(secret)
+	for _, field := range fieldsOf("", secret) {
+		if field.isWorthHiding() {
+			forms = append(forms, formsOf(strings.TrimSpace(field.value))...)
 		}
+	}
+	for _, form := range forms {
+		r.secrets.add(form)
+	}
+}
+
+// AddStored is Add for a secret from a store, which HoldsStored then knows too.
+func (r *Redactor) AddStored(secret string) {
+	r.Add(secret)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, field := range append(fieldsOf("", secret), field{"secret", strings.TrimSpace(secret)}) {
+		if namesCredential(field.name) && len(field.value) >= minLine {
+			r.stored.add(field.value)
+		}
+	}
+}
+
+// HoldsStored reports whether a text holds a secret from a store.
+// A short one may be there by chance, and does not count.
+func (r *Redactor) HoldsStored(text string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	found, _ := r.stored.find([]byte(text))
+	return len(found) > 0
+}
+
+// AddNamed registers a value if its name says that it is a credential.
+func (r *Redactor) AddNamed(name, value string) {
+	if namesCredential(name) && len(value) >= minLine {
+		r.Add(value)
 	}
 }
 
@@ -60,7 +84,7 @@ func (r *Redactor) AddURL(location string) {
 	}
 	for pair := range strings.SplitSeq(query, "&") {
 		name, value, _ := strings.Cut(pair, "=")
-		if len(value) >= 20 || len(value) >= 6 && namesCredential(name) {
+		if isCredentialParameter(name, value) {
 			r.Add(value)
 			if decoded, err := url.QueryUnescape(value); err == nil {
 				r.Add(decoded)
@@ -69,15 +93,18 @@ func (r *Redactor) AddURL(location string) {
 	}
 }
 
-func namesCredential(name string) bool {
-	return slices.ContainsFunc([]string{"sig", "token", "key", "secret", "pass", "auth", "cred", "code"},
-		func(word string) bool { return strings.Contains(strings.ToLower(name), word) })
+func isCredentialParameter(name, value string) bool {
+	if slices.Contains([]string{"ref", "versionId", "generation"}, name) {
+		return false // a commit or a version is long, and no secret
+	}
+	return len(value) >= 20 || len(value) >= 6 && namesCredential(name)
 }
 
 // String returns text without its secrets.
 func (r *Redactor) String(text string) string {
 	data := []byte(text)
-	return string(replace(nil, data, r.spans(data)))
+	spans, _ := r.spans(data)
+	return string(replace(nil, data, spans))
 }
 
 // URL hides the query and the password of one URL, whatever characters they hold.
@@ -92,20 +119,12 @@ func URL(location string) string {
 type span struct{ start, end int }
 
 // spans finds what to hide in text: in order, and with overlaps joined.
-func (r *Redactor) spans(text []byte) []span {
-	found := urlSpans(text)
+// It also returns where a secret may have begun that runs past the end of text.
+func (r *Redactor) spans(text []byte) (_ []span, unfinished int) {
 	r.mu.RLock()
-	for _, secret := range r.secrets {
-		for at := 0; ; at++ {
-			i := bytes.Index(text[at:], secret)
-			if i < 0 {
-				break
-			}
-			at += i
-			found = append(found, span{at, at + len(secret)})
-		}
-	}
+	found, unfinished := r.secrets.find(text)
 	r.mu.RUnlock()
+	found = append(found, urlSpans(text)...)
 	slices.SortFunc(found, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	joined := found[:0]
 	for _, s := range found {
@@ -115,7 +134,7 @@ func (r *Redactor) spans(text []byte) []span {
 			joined = append(joined, s)
 		}
 	}
-	return joined
+	return joined, unfinished
 }
 
 func replace(out, text []byte, spans []span) []byte {

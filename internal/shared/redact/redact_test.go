@@ -67,11 +67,11 @@ func TestWriterPassesOnAPromptAtOnce(t *testing.T) {
 func TestHowAStreamIsSplitChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var r Redactor
-		secrets := rapid.SliceOfN(rapid.StringMatching(`[ab:/][ab:/ \n?]{0,6}[ab]`), 0, 3).Draw(t, "secrets")
+		secrets := rapid.SliceOfN(rapid.StringMatching(`[ab:/'][ab:/ \n?'\\]{0,10}[ab"]`), 0, 3).Draw(t, "secrets")
 		for _, secret := range secrets {
 			r.Add(secret)
 		}
-		pieces := append([]string{"a", "b", " ", "\n", "://", ":", "/", "?", "@", "."}, secrets...)
+		pieces := append([]string{"a", "b", " ", "\n", "://", ":", "/", "?", "@", ".", "'", `\`, "\r"}, secrets...)
 		text := strings.Join(rapid.SliceOf(rapid.SampledFrom(pieces)).Draw(t, "text"), "")
 
 		var out strings.Builder

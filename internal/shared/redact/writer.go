@@ -24,8 +24,7 @@ func (r *Redactor) Writer(to io.Writer) *Writer {
 
 func (w *Writer) Write(p []byte) (int, error) {
 	w.held = append(w.held, p...)
-	spans := w.redactor.spans(w.held)
-	cut := w.redactor.unfinishedSecret(w.held)
+	spans, cut := w.redactor.spans(w.held)
 	for before := -1; cut != before; { // until it splits neither a URL nor a secret
 		before = cut
 		cut = unfinishedURL(w.held[:cut])
@@ -42,7 +41,8 @@ func (w *Writer) Write(p []byte) (int, error) {
 
 // Close passes on what was held back. It does not close the underlying writer.
 func (w *Writer) Close() error {
-	return w.emit(len(w.held), w.redactor.spans(w.held))
+	spans, _ := w.redactor.spans(w.held)
+	return w.emit(len(w.held), spans)
 }
 
 func (w *Writer) emit(n int, spans []span) error {
@@ -53,21 +53,6 @@ func (w *Writer) emit(n int, spans []span) error {
 	w.held = append(w.held[:0], w.held[n:]...)
 	_, err := w.to.Write(w.out)
 	return err
-}
-
-// unfinishedSecret returns where a secret may have begun that runs past the end of text.
-func (r *Redactor) unfinishedSecret(text []byte) int {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	cut := len(text)
-	for _, secret := range r.secrets {
-		for at := max(0, len(text)-len(secret)+1); at < cut; at++ {
-			if bytes.HasPrefix(secret, text[at:]) {
-				cut = at
-			}
-		}
-	}
-	return cut
 }
 
 // unfinishedURL returns where a URL may have begun that runs past the end of text.
