@@ -4,7 +4,9 @@ import (
 	"os"
 	"os/user"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 )
 
 // Phase is a point in a node's life at which scripts run.
@@ -52,7 +54,7 @@ var shellEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\
 func quote(word string) string { return `"` + shellEscaper.Replace(word) + `"` }
 
 // BaseEnv returns this process's environment as a script should inherit it:
-// with HOME and PATH, and without what systemd meant for this process alone.
+// with HOME, PATH, USER and LOGNAME, and without what systemd meant for this process alone.
 func BaseEnv() []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -61,14 +63,21 @@ func BaseEnv() []string {
 	if os.Getenv("PATH") == "" {
 		env = append(env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 	}
-	if os.Getenv("HOME") == "" {
-		home := "/"
-		if self, err := user.Current(); err == nil {
-			home = self.HomeDir
-		} else if os.Getuid() == 0 {
-			home = "/root"
+	self := currentUser()
+	for _, variable := range [][2]string{{"HOME", self.HomeDir}, {"USER", self.Username}, {"LOGNAME", self.Username}} {
+		if name, value := variable[0], variable[1]; os.Getenv(name) == "" {
+			env = append(env, name+"="+value)
 		}
-		env = append(env, "HOME="+home)
 	}
 	return env
 }
+
+var currentUser = sync.OnceValue(func() *user.User {
+	if self, err := user.Current(); err == nil {
+		return self
+	}
+	if os.Getuid() == 0 {
+		return &user.User{Username: "root", HomeDir: "/root"}
+	}
+	return &user.User{Username: strconv.Itoa(os.Getuid()), HomeDir: "/"}
+})

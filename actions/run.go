@@ -33,6 +33,8 @@ type Command struct {
 	Env []string
 	// Dir is the working directory.
 	Dir string
+	// User, if set, is who the program runs as.
+	User *syscall.Credential
 	// Timeout, unless it is zero, ends the whole process group.
 	Timeout time.Duration
 	// KillAtOnce skips SIGTERM and its grace period when the command is ended.
@@ -109,7 +111,7 @@ func (c Command) start(stdout, stderr *os.File) (*exec.Cmd, error) {
 			Path: path, Args: append(append([]string{path}, args...), c.Args...),
 			Env: append(c.Env[:len(c.Env):len(c.Env)], trace.variable()), Dir: c.Dir,
 			Stdout: stdout, Stderr: stderr,
-			SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+			SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: c.User},
 		}
 		return cmd, cmd.Start()
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -14,16 +15,24 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/indent"
 )
 
-// Install writes a script to path as an executable. A text script loses its
-// BOM and its CRLFs; one with a binary payload is copied as it is.
+// Install writes a script to path as an executable. A text script loses its BOM, its CRLFs
+// and any blanks before "#!"; one with a binary payload is copied as it is.
 func Install(script io.ReadSeeker, path string) error {
 	text, err := isText(decoded(script))
 	if err != nil {
 		return err
 	}
 	if _, err := script.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	var content io.Reader = script
+	if text {
+		content, err = withShebangFirst(bufio.NewReader(decoded(script)))
+	}
+	if err != nil {
 		return err
 	}
 	// A fork while the file is open for writing would make it "text file busy" to run.
@@ -34,9 +43,9 @@ func Install(script io.ReadSeeker, path string) error {
 		return err
 	}
 	if text {
-		err = copyWithoutCRLF(file, decoded(script))
+		err = copyWithoutCRLF(file, content)
 	} else {
-		_, err = io.Copy(file, script)
+		_, err = io.Copy(file, content)
 	}
 	return errors.Join(err, file.Close())
 }
@@ -67,6 +76,18 @@ func NeedsInstall(path string) bool {
 // decoded drops a BOM, and turns the UTF-16 that PowerShell writes into UTF-8.
 func decoded(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// withShebangFirst undoes what a template does to a script: blank lines before its "#!", and an indent.
+func withShebangFirst(script *bufio.Reader) (io.Reader, error) {
+	start, _ := script.Peek(script.Size()) // a shorter script is no error
+	trimmed := bytes.TrimLeft(start, " \t\r\n")
+	if len(trimmed) == len(start) || !bytes.HasPrefix(trimmed, []byte("#!")) {
+		return script, nil
+	}
+	whole, err := io.ReadAll(script)
+	text, _ := indent.Remove(string(whole))
+	return strings.NewReader(strings.TrimLeft(text, " \t\r\n")), err
 }
 
 // isText reports whether r is free of the control characters that no text has.

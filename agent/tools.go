@@ -102,5 +102,9 @@ func Clean(ctx context.Context, options Options) error {
 	if err := steps.Undo(ctx, program.Runner{Root: sys.Root}); err != nil {
 		return err
 	}
-	return errors.Join(sys.Disk.Remove(sys.Root.Path(layout.LogDir)), sys.Disk.Remove(sys.Root.Path(layout.StateDir)))
+	var errs []error
+	for _, dir := range []string{layout.LogDir, layout.WorkDir, layout.StateDir} {
+		errs = append(errs, sys.Disk.Remove(sys.Root.Path(dir)))
+	}
+	return errors.Join(errs...)
 }

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
@@ -56,12 +57,17 @@ type Cause struct {
 	// ExitCode is the negated signal number for a process that a signal ended.
 	ExitCode int `json:"exit_code,omitempty"`
 	// Stderr is the last 4 KiB of a process's standard error, journal or log.
-	Stderr       string `json:"stderr,omitempty"`
+	Stderr string `json:"stderr,omitempty"`
+	// Stdout is the last 4 KiB of its standard output, where it has written nothing to standard error.
+	Stdout       string `json:"stdout,omitempty"`
 	StatusCode   int    `json:"status_code,omitempty"`
 	StatusReason string `json:"status_reason,omitempty"`
 	// Code is the service's error code, such as NoSuchKey.
 	Code string `json:"code,omitempty"`
 }
+
+// Output returns whichever of Stderr and Stdout says something.
+func (c Cause) Output() string { return cmp.Or(c.Stdout, c.Stderr) }
 
 // Line returns the Event as one line of JSON, with its newline.
 func (e Event) Line() []byte {

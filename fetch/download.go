@@ -38,9 +38,10 @@ type download struct {
 	progress     func(done, total int64)
 	retryTimeout time.Duration
 
-	size int64
-	etag string
-	done atomic.Int64
+	size     int64
+	etag     string
+	encoding string
+	done     atomic.Int64
 }
 
 // run returns the SHA-256 of what it wrote.
@@ -65,6 +66,7 @@ func (d *download) start(ctx context.Context, digest hash.Hash, inParts bool) er
 	defer first.body.Close()
 	d.size = first.size
 	d.etag = first.etag
+	d.encoding = first.encoding
 	d.done.Store(0)
 	if d.size > minPart {
 		// Learn of a full disk now, and not after the transfer. Not every filesystem can tell.

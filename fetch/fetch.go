@@ -75,6 +75,8 @@ type Request struct {
 	Progress func(done, total int64)
 	// Scratch skips the sync to disk, for a File that need not survive a power failure.
 	Scratch bool
+	// Accept, if set, sees the start of a File before its digest is checked. Its error refuses the file.
+	Accept func(Preview) error
 }
 
 // File downloads a source to path, which it creates with mode 0600 or
@@ -93,12 +95,19 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 		return err
 	}
 	defer file.Discard()
-	sum, err := retry.Value(ctx, c.options.RetryTimeout, func() ([]byte, error) {
-		d := download{open: open, file: file.File, progress: req.Progress, retryTimeout: c.options.RetryTimeout}
-		return d.run(ctx)
-	})
+	d := download{open: open, file: file.File, progress: req.Progress, retryTimeout: c.options.RetryTimeout}
+	sum, err := retry.Value(ctx, c.options.RetryTimeout, func() ([]byte, error) { return d.run(ctx) })
 	if err != nil {
 		return err
+	}
+	if req.Accept != nil {
+		start, err := io.ReadAll(io.NewSectionReader(file, 0, previewSize))
+		if err != nil {
+			return err
+		}
+		if err := req.Accept(Preview{Start: start, Encoding: d.encoding}); err != nil {
+			return err
+		}
 	}
 	if err := verify(req, sum); err != nil {
 		return err

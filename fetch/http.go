@@ -76,6 +76,7 @@ func get(ctx context.Context, client *http.Client, target string, header http.He
 		etag:         resp.Header.Get("ETag"),
 		modified:     settledDate(resp.Header),
 		servesRanges: resp.Header.Get("Accept-Ranges") == "bytes",
+		encoding:     resp.Header.Get("Content-Encoding"),
 		contentRange: resp.Header.Get("Content-Range"),
 	}, nil
 }

@@ -78,8 +78,12 @@ func (c *s3Client) openWith(get getObject, name, key string) opener {
 			size = *object.ContentLength
 		}
 		return &reply{
-			body: object.Body, size: size, etag: aws.ToString(object.ETag),
-			servesRanges: true, contentRange: aws.ToString(object.ContentRange),
+			body:         object.Body,
+			size:         size,
+			etag:         aws.ToString(object.ETag),
+			servesRanges: true,
+			contentRange: aws.ToString(object.ContentRange),
+			encoding:     aws.ToString(object.ContentEncoding),
 		}, nil
 	}
 }

@@ -32,6 +32,7 @@ type reply struct {
 	etag, modified string
 	servesRanges   bool
 	contentRange   string
+	encoding       string
 }
 
 func (c *Client) opener(req Request) (opener, error) {

@@ -19,9 +19,11 @@ type Step struct {
 	Name       string          `key:"name" doc:"Shown in status. A step of the same name in a later layer replaces this one."`
 	Script     Text            `key:"script,source" doc:"The URL or path of the script."`
 	Run        string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
-	Args       []string        `key:"args" doc:"The script's arguments. They are passed unchanged, not through a shell."`
+	Args       []string        `key:"args,outputs" doc:"The script's arguments. They are passed unchanged, not through a shell."`
 	SHA256     string          `key:"sha256" doc:"The expected SHA-256 of the script. Required for plain http://."`
-	Env        map[string]Text `key:"env" doc:"Environment variables for this script. They override the top-level env."`
+	Env        map[string]Text `key:"env,outputs" doc:"Environment variables for this script. They override the top-level env."`
+	User       string          `key:"user" doc:"Who runs it: USER or USER:GROUP, by name or number. Default: the user that runs nodeboot."`
+	Cwd        Path            `key:"cwd" doc:"Its working directory, which must exist by then. Default: the work directory."`
 	Timeout    time.Duration   `key:"timeout" doc:"The time limit of each attempt, after which its process group is killed. Default: none."`
 	Retries    int             `key:"retries" doc:"How many times to retry after a failure or a timeout. Default: 0."`
 	RetryDelay *time.Duration  `key:"retryDelay" doc:"The pause between attempts. Default: 2s, doubling up to 30s."`
@@ -75,6 +77,7 @@ func (s *Step) check(at place) {
 	at.only("script", "sha256")
 	checkSource(at, "script", s.Script, s.SHA256)
 	checkEnv(at, s.Env)
+	checkAccount(at, "user", s.User)
 	checkInlineScript(at, s.Run)
 	for _, variable := range at.node.get("env").keys() {
 		if _, isSet := s.Env[variable]; !isSet {
@@ -126,6 +129,14 @@ func checkInlineScript(at place, script string) {
 		}
 		const format = "run: $(%s.%.60s) is not expanded here, so the shell runs it as a command: %s"
 		at.decoder.warn(at.node.get("run"), format, p.prefix, p.name, advice)
+	}
+}
+
+var accountName = lazyRegexp(`^([^\s:/-][^:/\n]*(:[^\s:/-][^:/\n]*)?)?$`)
+
+func checkAccount(at place, key, account string) {
+	if !accountName().MatchString(account) {
+		at.fail(key, "%.60q is not USER or USER:GROUP", account)
 	}
 }
 

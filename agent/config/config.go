@@ -29,12 +29,12 @@ type Config struct {
 	Timeout    time.Duration     `key:"timeout,updatable" doc:"The time limit of the whole bootstrap, summed over restarts. Default: 30m."`
 	Update     Update            `key:"update,updatable" doc:"How a ready node applies a changed config."`
 	Env        map[string]Text   `key:"env,updatable" doc:"Environment variables for every script."`
-	Secrets    map[string]Secret `key:"secrets,updatable" doc:"The secrets that $(secret.NAME) can refer to. Each is ssm:NAME, secretsmanager:NAME or file:/PATH."`
+	Secrets    map[string]Secret `key:"secrets,updatable" doc:"The secrets that $(secret.NAME) can refer to. Each is ssm:NAME, secretsmanager:NAME or file:/PATH, with #FIELD for one field of JSON."`
 	Network    Network           `key:"network" doc:"Proxy, hosts and CAs. Applied before includes and scripts are fetched."`
 	Host       Host              `key:"host" doc:"Disks, swap, files and registries. Set up before any script runs."`
 	Actions    Actions           `key:"actions" doc:"The scripts of each phase."`
 	Services   Services          `key:"services" doc:"Units to start and images to pull, after preinstall and before the join."`
-	Join       *Join             `key:"join" doc:"How the node joins its cluster."`
+	Join       *Join             `key:"join,outputs" doc:"How the node joins its cluster."`
 	Kubernetes Kubernetes        `key:"kubernetes" doc:"Credentials for a cluster, and manifests to apply to it."`
 	Ready      Ready             `key:"ready" doc:"When the node counts as ready."`
 	Report     []Reporter        `key:"report,dropinvalid,updatable" doc:"Where the node reports its Status."`
@@ -44,6 +44,7 @@ type Config struct {
 	// tree is the same on all nodes that read the same documents. applying is without what does not apply to this one.
 	tree     *node
 	applying *node
+	deferred map[string]deferredEntry
 	scope    expander
 }
 
@@ -112,9 +113,20 @@ func (c *Config) Warnings() Findings { return c.warnings }
 func (c *Config) Digest() string { return "sha256:" + c.tree.digest() }
 
 // Definition is embedded in everything that becomes a step.
-type Definition struct{ digest string }
+type Definition struct {
+	digest string
+	// deferred is its key in Config.deferred, if it uses outputs.
+	deferred string
+}
 
-func (d *Definition) define(n *node) { d.digest = n.definition() }
+func (d *Definition) define(at place) {
+	d.digest = at.node.definition()
+	if len(outputsIn(at.node)) > 0 {
+		d.deferred = at.node.digest()
+		scope := expander{root: at.decoder.scope.root, instance: at.decoder.scope.instance}
+		at.decoder.deferred[d.deferred] = deferredEntry{at.node, scope}
+	}
+}
 
 // Identity hashes the step as it was written: before expansion, and without the keys
 // that say when and how often it runs, its headers and the queries of its URLs.

@@ -22,6 +22,8 @@ type decoder struct {
 	// inReporter is set within an entry of report. reportersOff says why some of those were left out.
 	inReporter   bool
 	reportersOff Findings
+	// deferred holds the entries that use outputs, by their digests.
+	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
 	unknown map[*node]bool
 }
@@ -30,7 +32,7 @@ type decoder struct {
 type checker interface{ check(at place) }
 
 // definer is a struct that embeds Definition.
-type definer interface{ define(n *node) }
+type definer interface{ define(at place) }
 
 // conditional is a struct that embeds Conditional.
 type conditional interface{ setVerdict(v verdict) }
@@ -53,6 +55,10 @@ func (d *decoder) warn(n *node, format string, args ...any) {
 func (d *decoder) isFinal() bool { return !d.scope.partial }
 
 func (d *decoder) decode(n *node, to reflect.Value, f field) {
+	if f.has(takesOutputs) && !d.scope.mayUseOutputs {
+		d.scope.mayUseOutputs = true
+		defer func() { d.scope.mayUseOutputs = false }()
+	}
 	switch to.Kind() {
 	case reflect.Pointer:
 		to.Set(reflect.New(to.Type().Elem()))
@@ -119,7 +125,7 @@ func checkStruct(at place, to reflect.Value, fields []field) {
 		}
 	}
 	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {
-		step.define(at.node)
+		step.define(at)
 	}
 	if entry, ok := reflect.TypeAssert[conditional](to.Addr()); ok {
 		entry.setVerdict(at.node.verdict)

@@ -26,6 +26,9 @@ type expander struct {
 	instance *Instance
 	// partial is set when an include was not read.
 	partial bool
+	// mayUseOutputs is set within a key that takes them. outputs is nil until they are known.
+	mayUseOutputs bool
+	outputs       OutputFunc
 	// outage is a failure to read a tag, which is no mistake in the config.
 	outage error
 	// resolving holds the names that are being expanded, to detect a cycle.
@@ -35,7 +38,7 @@ type expander struct {
 }
 
 var (
-	reference = lazyRegexp(`\$\$\(|\$\((instance|cluster|node|tag|secret)\.([^()\n]*)(\)|$)`)
+	reference = lazyRegexp(`\$\$\(|\$\((instance|cluster|node|tag|secret|steps)\.([^()\n]*)(\)|$)`)
 
 	errMayChangeHost = errors.New("$(...) is allowed in the path or query of a URL, but not in its scheme, host or bucket")
 	errNoSecretHere  = errors.New("a secret cannot be used here")
@@ -163,6 +166,10 @@ func (x *expander) lookup(prefix, name string, how escaping) (value string, know
 			return "", true, errors.New("it is not declared under secrets")
 		}
 		return secretMark + string(how) + name + secretMark, true, nil
+	}
+	if prefix == "steps" {
+		value, known, err = x.output(name)
+		return how.apply(strings.ReplaceAll(value, secretMark, "")), known, err
 	}
 	name, fallback, hasDefault := strings.Cut(name, ":-")
 	switch {

@@ -23,14 +23,15 @@ type field struct {
 
 // The options of a field.
 const (
-	required    = "required"
-	shorthand   = "short"       // a scalar in place of the struct sets this field
-	single      = "single"      // a value in place of the list is its only item
-	verbatim    = "verbatim"    // $(...) is not expanded
-	isURL       = "url"         // $(...) cannot change the host
-	isSource    = "source"      // a URL or a path, which may be relative to the document
-	dropInvalid = "dropinvalid" // an item with a bad value is dropped, so that the others can be used
-	updatable   = "updatable"   // an update takes a change to it
+	required     = "required"
+	shorthand    = "short"       // a scalar in place of the struct sets this field
+	single       = "single"      // a value in place of the list is its only item
+	verbatim     = "verbatim"    // $(...) is not expanded
+	isURL        = "url"         // $(...) cannot change the host
+	isSource     = "source"      // a URL or a path, which may be relative to the document
+	dropInvalid  = "dropinvalid" // an item with a bad value is dropped, so that the others can be used
+	takesOutputs = "outputs"     // $(steps...) may be used in it
+	updatable    = "updatable"   // an update takes a change to it
 )
 
 func (f field) has(option string) bool { return slices.Contains(f.options, option) }

@@ -59,7 +59,11 @@ func mergeBranch(docs []Document, branch string, instance *Instance) (*Config, *
 var wholeDocument = field{key: "the document"}
 
 func newDecoder(instance *Instance) *decoder {
-	return &decoder{scope: expander{root: &node{kind: mapping}, instance: instance}, unknown: map[*node]bool{}}
+	return &decoder{
+		scope:    expander{root: &node{kind: mapping}, instance: instance},
+		deferred: map[string]deferredEntry{},
+		unknown:  map[*node]bool{},
+	}
 }
 
 func (d *decoder) checkShape(layer *node) {
@@ -84,6 +88,7 @@ func (d *decoder) decodeMerged() *Config {
 	whole.tree = d.scope.root
 	whole.applying = selected.applying()
 	whole.reportersOff = d.reportersOff
+	whole.deferred = d.deferred
 	whole.warnings = d.warnings
 	whole.scope = expander{root: d.scope.root, instance: d.scope.instance}
 	whole.complete(d.scope.instance)

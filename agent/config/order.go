@@ -239,6 +239,7 @@ func checkOrder(at place, c *Config) {
 		o.reportCycle(cycle)
 	} else {
 		o.apply()
+		checkOutputs(o, c)
 	}
 	for _, scripts := range c.Actions.lists() {
 		*scripts = slices.DeleteFunc(*scripts, func(s Step) bool { return s.Disabled })

@@ -10,7 +10,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
-// Secret says where a secret is kept, as STORE:NAME. It never holds the value.
+// Secret says where a secret is kept, as STORE:NAME or STORE:NAME#FIELD. It never holds the value.
 type Secret string
 
 // Split returns the store, which is ssm, secretsmanager or file, and the name in it.
@@ -21,7 +21,10 @@ func (s Secret) Split() (store, name string) {
 
 func (s *Secret) parse(text string) error {
 	store, name := Secret(text).Split()
-	inAWS := (store == "ssm" || store == "secretsmanager") && name != ""
+	inAWS := (store == "ssm" || store == "secretsmanager") && name != "" && name[0] != '#'
+	if inAWS && strings.HasSuffix(name, "#") {
+		return errors.New("the name of a field must follow #")
+	}
 	inFile := store == "file" && path.IsAbs(name)
 	if !inAWS && !inFile {
 		// The text is not quoted, since it may be the value itself.

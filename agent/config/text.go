@@ -58,6 +58,15 @@ func (t Text) String() string {
 // HasSecret reports whether the text refers to a secret.
 func (t Text) HasSecret() bool { return strings.Contains(string(t), secretMark) }
 
+// WholeSecret returns the name of the secret that the text consists of, if there is nothing else in it.
+func (t Text) WholeSecret() (name string, ok bool) {
+	pieces := strings.Split(string(t), secretMark)
+	if len(pieces) != 3 || pieces[0] != "" || pieces[1] == "" || pieces[2] != "" {
+		return "", false
+	}
+	return pieces[1][1:], true
+}
+
 // IsLocal reports whether a source is a path, as against a URL.
 func (t Text) IsLocal() bool { return uri.Scheme(string(t)) == "" }
 

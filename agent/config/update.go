@@ -55,6 +55,9 @@ func (c *Config) UpdatedBy(next *Config) *Config {
 	for _, f := range updatableFields() {
 		to.FieldByIndex(f.index).Set(from.FieldByIndex(f.index))
 	}
+	updated.deferred = map[string]deferredEntry{}
+	maps.Copy(updated.deferred, c.deferred)
+	maps.Copy(updated.deferred, next.deferred)
 	// Keys that stay as they were may still refer to a secret that next has dropped.
 	updated.Secrets = map[string]Secret{}
 	maps.Copy(updated.Secrets, c.Secrets)

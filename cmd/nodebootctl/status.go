@@ -78,7 +78,7 @@ func printSummary(w io.Writer, s fleet.Summary) {
 		reason := console.StyleFor(w).Bad(cell(string(f.Reason)))
 		fmt.Fprintf(w, "  %d × %s at %s\n", f.Count, reason, cell(f.Step))
 		fmt.Fprintf(w, "      such as %s: %s\n", cell(f.Example.InstanceID), cell(f.Example.Message))
-		if stderr := strings.TrimSpace(f.Example.Detail.Error.Stderr); stderr != "" {
+		if stderr := strings.TrimSpace(f.Example.Detail.Error.Output()); stderr != "" {
 			fmt.Fprintf(w, "      │ %s\n", cell(stderr[strings.LastIndex(stderr, "\n")+1:]))
 		}
 	}

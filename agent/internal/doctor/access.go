@@ -23,7 +23,7 @@ func accessChecks(env *steps.Env) []steps.Check {
 	checks := credentialChecks(env)
 	for _, name := range slices.Sorted(maps.Keys(env.Config.Secrets)) {
 		read := func(ctx context.Context) (string, error) {
-			_, err := env.Secret(ctx, name)
+			_, err := env.StoredSecret(ctx, name)
 			return "readable", err
 		}
 		checks = append(checks, steps.Check{Subject: "secret " + name, Reason: bootstrap.SecretUnavailable, Run: read})

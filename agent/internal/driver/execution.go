@@ -63,6 +63,7 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 	e.env.KubeletName = func() string { return e.session.journal.Record().KubeletName }
 	e.env.KeepKubeletName = recorder.keepKubeletName
 	e.env.Invalidate = recorder.invalidate
+	e.env.Outputs = e.plan.Outputs(e.session.journal.Step)
 	e.engine.Journal = recorder
 	e.engine.Observer = e.session.observer
 	for {

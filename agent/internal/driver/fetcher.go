@@ -68,6 +68,7 @@ func (f *fetcher) download(ctx context.Context, step *steps.Step, download *step
 	if err != nil {
 		return err
 	}
+	request.Accept = download.Accept
 	request.Scratch = !step.EveryBoot
 	request.Progress = func(done, total int64) {
 		f.observer.Observe(engine.DownloadProgress{Step: step.Label, Done: done, Total: total})

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ func (s *Snapshot) RecallSecrets(ctx context.Context, secrets state.Secrets, tim
 	for _, location := range secrets.Locations {
 		all.Go(func() {
 			value, _ := s.ReadSecret(ctx, location)
-			s.Redactor.Add(value)
+			s.Redactor.AddStored(strings.TrimPrefix(value, "\ufeff"))
 		})
 	}
 	for _, file := range secrets.Files {

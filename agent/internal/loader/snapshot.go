@@ -11,6 +11,7 @@ import (
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/node/report"
+	"github.com/nodeboot/nodeboot/internal/node/secrets"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
@@ -36,11 +37,20 @@ type Snapshot struct {
 // Digest identifies the config to a controller.
 func (s *Snapshot) Digest() string { return s.Wanted.Digest() }
 
-// Secret reads a declared secret, anew each time, and has it hidden from then on.
-func (s *Snapshot) Secret(ctx context.Context, name string) (string, error) {
+// StoredSecret reads a declared secret, anew each time, and has it hidden from then on.
+func (s *Snapshot) StoredSecret(ctx context.Context, name string) (string, error) {
 	value, err := s.ReadSecret(ctx, s.Config.Secrets[name])
-	s.Redactor.Add(value)
+	s.Redactor.AddStored(strings.TrimPrefix(value, "\ufeff"))
 	return value, err
+}
+
+// Secret is StoredSecret for a value that goes into a text.
+func (s *Snapshot) Secret(ctx context.Context, name string) (string, error) {
+	stored, err := s.StoredSecret(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	return secrets.AsText(s.Config.Secrets[name], stored)
 }
 
 // Reveal returns a value with its secrets.

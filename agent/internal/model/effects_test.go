@@ -11,6 +11,7 @@ import (
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
@@ -25,7 +26,9 @@ type scriptRun struct {
 // effects are scripts and files. None of them syncs what it writes.
 type effects struct{ *process }
 
-func (effects) MakeWorkDir() (string, error) { return root.Path("/work"), nil }
+func (effects) MakeScriptDir(name string) (string, error) { return root.Path("/work", name), nil }
+
+func (effects) GiveTo(account.User, ...string) error { return nil }
 
 func (e effects) InstallScript(text, path string) error {
 	return processDisk(e).Write(path, []byte(text), 0o700)

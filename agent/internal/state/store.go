@@ -221,7 +221,8 @@ func (s *Store) Discard() error {
 	// The journal goes last: while it is there, a crash leads back here.
 	for _, path := range []string{
 		layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.StepLogs,
-		layout.SavedConfig, layout.Outbox, layout.Kubeconfig, layout.Downloads, layout.WorkDir, layout.Journal,
+		layout.SavedConfig, layout.Outbox, layout.Kubeconfig, layout.Downloads,
+		layout.WorkDir, layout.OldWorkDir, layout.Journal,
 	} {
 		if err := s.disk.Remove(s.root.Path(path)); err != nil {
 			return err

@@ -87,6 +87,7 @@ func (id identity) errorEvent(err error, phase string) bootstrap.Event {
 	event.Detail.Hint = id.redactor.String(failure.Hint)
 	event.Detail.Error = failure.Cause
 	event.Detail.Error.Stderr = tail.Of(id.redactor.String(failure.Cause.Stderr))
+	event.Detail.Error.Stdout = tail.Of(id.redactor.String(failure.Cause.Stdout))
 	event.Detail.Error.StatusReason = id.redactor.String(failure.Cause.StatusReason)
 	event.Detail.Error.Code = id.redactor.String(failure.Cause.Code)
 	return event

@@ -194,7 +194,7 @@ func (o *Observer) logFailure(event bootstrap.Event) {
 		"reason", detail.Reason,
 		"phase", detail.Phase,
 		"step", detail.StepID,
-		"stderr", detail.Error.Stderr)
+		"stderr", detail.Error.Output())
 }
 
 // Fail marks the step that an error blames, if it blames one, and returns the event for the error.

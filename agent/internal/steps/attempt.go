@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 
 	"github.com/nodeboot/nodeboot/actions"
@@ -25,6 +26,8 @@ type attempt struct {
 	env  *Env
 	step *Step
 	log  *steplog.Log
+	// join is set by withJoin.
+	join *config.Join
 	// linesShown counts the lines of both of its outputs.
 	linesShown atomic.Int64
 }
@@ -53,13 +56,13 @@ func continuesName(err error) bool {
 	return ok && (failure.Reason == bootstrap.ScriptFailed || failure.Reason == bootstrap.ScriptTimeout)
 }
 
-// exec runs a program for the step. A failure carries the end of its standard error.
+// exec runs a program for the step. A failure carries the end of its standard error, or else of its output.
 func (a *attempt) exec(ctx context.Context, command actions.Command) error {
-	var end tail.Buffer
+	var outEnd, errEnd tail.Buffer
 	outLines := &lineWriter{attempt: a}
 	errLines := &lineWriter{attempt: a}
-	stdout := a.env.Redactor.Writer(io.MultiWriter(outLines, ignoringErrors{a.log}))
-	stderr := a.env.Redactor.Writer(io.MultiWriter(errLines, &end, ignoringErrors{a.log}))
+	stdout := a.env.Redactor.Writer(io.MultiWriter(outLines, &outEnd, ignoringErrors{a.log}))
+	stderr := a.env.Redactor.Writer(io.MultiWriter(errLines, &errEnd, ignoringErrors{a.log}))
 	command.Stdout = stdout
 	command.Stderr = stderr
 	command.Started = a.Track
@@ -80,7 +83,10 @@ func (a *attempt) exec(ctx context.Context, command actions.Command) error {
 	if err == nil {
 		return nil
 	}
-	failure := bootstrap.AsFailure(err, a.step.reason).WithStderr(end.String())
+	failure := bootstrap.AsFailure(err, a.step.reason).WithStderr(errEnd.String())
+	if strings.TrimSpace(failure.Cause.Stderr) == "" {
+		failure.Cause.Stdout = outEnd.String()
+	}
 	if failure.Reason == bootstrap.ScriptFailed && !a.step.Script {
 		failure.Reason = a.step.reason
 		failure.Hint = ""

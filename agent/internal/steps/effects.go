@@ -3,6 +3,7 @@ package steps
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -10,15 +11,19 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // Effects is what scripts and files do to the machine. The model test has a simulated one.
 type Effects interface {
-	// MakeWorkDir makes the private directory that scripts run from.
-	MakeWorkDir() (string, error)
+	// MakeScriptDir makes an empty directory in the work directory. Other users can enter both, and list neither.
+	MakeScriptDir(name string) (string, error)
+	// GiveTo makes files a user's.
+	GiveTo(user account.User, paths ...string) error
 	// InstallScript and InstallScriptFile make a script ready to run at a path.
 	InstallScript(text, path string) error
 	InstallScriptFile(source, path string) error
@@ -43,10 +48,48 @@ func WorkDir(root layout.Root) string {
 	return dir
 }
 
-// MakeWorkDir implements Effects.
-func (m Machine) MakeWorkDir() (string, error) {
-	dir := WorkDir(m.Root)
-	return dir, os.MkdirAll(dir, 0o700)
+// MakeScriptDir implements Effects.
+func (m Machine) MakeScriptDir(name string) (string, error) {
+	work := WorkDir(m.Root)
+	if _, err := os.Stat(work); err != nil {
+		if err := m.makeWorkDir(work); err != nil {
+			return "", err
+		}
+	}
+	dir := filepath.Join(work, name)
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+		return "", err
+	}
+	return dir, os.Chmod(dir, enterOnly)
+}
+
+const enterOnly = 0o711
+
+// makeWorkDir leaves a link where the first release had it, and takes along what scripts have left there.
+func (m Machine) makeWorkDir(work string) error {
+	if err := atomicfile.MakeDirs(filepath.Dir(work), atomicfile.Unchanged); err != nil {
+		return err
+	}
+	if work != m.Root.Path(layout.WorkDir) {
+		return atomicfile.MakeDir(work, enterOnly, atomicfile.Unchanged)
+	}
+	// If any of these fails, scripts only miss the old place.
+	old := m.Root.Path(layout.OldWorkDir)
+	if info, err := os.Lstat(old); err == nil && info.IsDir() {
+		_ = os.Chmod(old, enterOnly)
+		_ = os.Rename(old, work)
+	}
+	_ = os.Symlink(filepath.Join("..", filepath.Base(work)), old)
+	return atomicfile.MakeDir(work, enterOnly, atomicfile.Unchanged)
+}
+
+// GiveTo implements Effects.
+func (Machine) GiveTo(user account.User, paths ...string) error {
+	var errs []error
+	for _, path := range paths {
+		errs = append(errs, os.Lchown(path, user.UID, user.GID))
+	}
+	return errors.Join(errs...)
 }
 
 // InstallScript implements Effects.

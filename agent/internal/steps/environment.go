@@ -15,12 +15,13 @@ import (
 )
 
 // environment returns the variables of a script: ours, the config's, the step's, and what nodeboot tells it.
-func (a *attempt) environment(ctx context.Context, script config.Step) ([]string, error) {
+// login holds those of its user, if that is another.
+func (a *attempt) environment(ctx context.Context, script config.Step, login ...string) ([]string, error) {
 	proxy, err := a.env.Proxy(ctx)
 	if err != nil {
 		return nil, err
 	}
-	variables := slices.Concat(actions.BaseEnv(), proxy.Env())
+	variables := slices.Concat(actions.BaseEnv(), login, proxy.Env())
 	if kubeconfig := a.env.Kubeconfig(); kubeconfig != "" {
 		if _, err := os.Stat(kubeconfig); err == nil {
 			variables = append(variables, "KUBECONFIG="+kubeconfig)

@@ -50,7 +50,7 @@ func fileStep(env *Env, file config.File) *Step {
 	if file.Source == "" {
 		step.Summary = "write it"
 		step.run = func(ctx context.Context, _ *attempt) (engine.Result, error) {
-			content, err := env.Reveal(ctx, file.Content)
+			content, err := contentOf(ctx, env, file)
 			if err != nil {
 				return engine.Failed, err
 			}
@@ -68,4 +68,12 @@ func fileStep(env *Env, file config.File) *Step {
 		return done(env.Effects.InstallFile(ctx, file, download.Path))
 	}
 	return step
+}
+
+// contentOf gives a secret that is the whole file as it is stored, since a key is no key without its last line break.
+func contentOf(ctx context.Context, env *Env, file config.File) (string, error) {
+	if name, isWhole := file.Content.WholeSecret(); isWhole {
+		return env.StoredSecret(ctx, name)
+	}
+	return env.Reveal(ctx, file.Content)
 }

@@ -41,7 +41,7 @@ func joinSteps(env *Env) []*Step {
 		Joins:     true,
 		identity:  settings.Identity(),
 		reason:    bootstrap.JoinFailed,
-		retry:     retrying(settings.Retries, settings.RetryDelay),
+		retry:     joinRetry(env),
 		getsEnv:   true,
 		variables: settings.Env,
 	}
@@ -51,7 +51,7 @@ func joinSteps(env *Env) []*Step {
 		step.Summary = "join " + settings.Kubeadm.Endpoint + " as " + env.Config.Node.Name
 		step.Settings = kubeadmSettings(env.Config)
 		step.Keeps = []state.Area{{Path: "/var/lib/kubelet", Tree: true}, {Path: "/etc/kubernetes", Tree: true}}
-		step.run = withJoinTimeout(joinWithKubeadm)
+		step.run = withJoin(joinWithKubeadm)
 	case settings.EKS != nil:
 		step.Name = "eks"
 		step.Summary = "have nodeadm start the kubelet"
@@ -61,7 +61,7 @@ func joinSteps(env *Env) []*Step {
 	default:
 		step.Name = "command"
 		step.Summary = "run " + quoted(settings.Command)
-		step.run = withJoinTimeout(joinWithCommand)
+		step.run = withJoin(joinWithCommand)
 	}
 	if env.NodeKubeconfig() == "" {
 		return []*Step{step}
@@ -80,7 +80,7 @@ func registeredStep(env *Env) *Step {
 	if env.Config.Join.EKS != nil {
 		step.Settings = registrationSettings(env.Config.Join)
 	}
-	step.run = withJoinTimeout(func(ctx context.Context, a *attempt) error {
+	step.run = withJoin(func(ctx context.Context, a *attempt) error {
 		err := asNode(ctx, a, func(ctx context.Context, client *kube.Client, name string) error {
 			return client.AwaitNode(ctx, name)
 		})
@@ -125,9 +125,26 @@ func reservationText(r config.Reservation) string {
 	return fmt.Sprintln(r.CPU, int64(r.Memory.Size), r.Memory.Ratio, int64(r.Memory.Min), int64(r.Memory.Max))
 }
 
-func withJoinTimeout(work func(context.Context, *attempt) error) runFunc {
+// joinRetry reads its keys only after a failure, since they may be outputs.
+func joinRetry(env *Env) retryFunc {
+	return func(failures int) (time.Duration, bool) {
+		settings, _ := withOutputs(env, *env.Config.Join) // the attempt has failed with this error
+		return retrying(settings.Retries, settings.RetryDelay)(failures)
+	}
+}
+
+// withJoin gives work the join's settings with their outputs, and holds it to join.timeout.
+func withJoin(work func(context.Context, *attempt) error) runFunc {
 	return func(ctx context.Context, a *attempt) (engine.Result, error) {
-		timeout := cmp.Or(a.env.Config.Join.Timeout, defaultJoinTimeout)
+		settings, err := withOutputs(a.env, *a.env.Config.Join)
+		if err != nil {
+			return engine.Failed, err
+		}
+		if settings.Kubeadm != nil && settings.UsesOutputs() && !settings.Kubeadm.Token.HasSecret() {
+			a.env.Redactor.Add(string(settings.Kubeadm.Token))
+		}
+		a.join = &settings
+		timeout := cmp.Or(settings.Timeout, defaultJoinTimeout)
 		cause := bootstrap.Failf(bootstrap.JoinFailed, "join.timeout of %v ran out", timeout)
 		return done(engine.Within(ctx, time.Now().Add(timeout), cause, func(ctx context.Context) error {
 			return work(ctx, a)
@@ -148,7 +165,7 @@ func joinEKS(ctx context.Context, a *attempt) (engine.Result, error) {
 	if err := a.joiner().AwaitCloudInit(ctx); err != nil {
 		return engine.Failed, err
 	}
-	return withJoinTimeout(func(ctx context.Context, a *attempt) error { return a.joiner().WithEKS(ctx) })(ctx, a)
+	return withJoin(func(ctx context.Context, a *attempt) error { return a.joiner().WithEKS(ctx) })(ctx, a)
 }
 
 // joinWithCommand runs the user's own program, which like a script is not confined to a root.
@@ -169,7 +186,7 @@ func joinWithCommand(ctx context.Context, a *attempt) error {
 }
 
 func (a *attempt) joiner() join.Joiner {
-	settings := cmp.Or(a.env.Config.Join, new(config.Join))
+	settings := cmp.Or(a.join, a.env.Config.Join, new(config.Join))
 	return join.Joiner{
 		Join:       *settings,
 		Runner:     a.runner(settings.Env),
@@ -200,13 +217,14 @@ func prepareJoin(ctx context.Context, env *Env) error {
 
 func joinChecks(env *Env) []Check {
 	settings := cmp.Or(env.Config.Join, new(config.Join))
-	namesCluster := len(kubeconfigChecks(env)) > 0
+	// The API server has a check of its own, or is not known before a script has run.
+	skipsServer := len(kubeconfigChecks(env)) > 0 || settings.UsesOutputs()
 	switch {
-	case settings.Kubeadm != nil && namesCluster:
+	case settings.Kubeadm != nil && skipsServer:
 		return needPrograms(env, "kubeadm")
 	case settings.Kubeadm != nil:
 		return append(needPrograms(env, "kubeadm"), needToken(env, *settings.Kubeadm))
-	case settings.EKS != nil && namesCluster:
+	case settings.EKS != nil && skipsServer:
 		return needPrograms(env, "nodeadm")
 	case settings.EKS != nil:
 		return append(needPrograms(env, "nodeadm"), needEndpoint(env, settings.EKS.Endpoint)...)

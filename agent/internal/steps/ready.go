@@ -115,7 +115,10 @@ func checkWait(env *Env, check config.Check) wait {
 		return poll(unit, "wait until "+unit+" is active", try)
 	}
 	script := config.Step{Run: check.Run}
-	try := func(ctx context.Context, a *attempt) error { return runScript(ctx, a, script) }
+	try := func(ctx context.Context, a *attempt) error {
+		_, err := runScript(ctx, a, script)
+		return err
+	}
 	return poll("run", summarize(script)+", until it succeeds", try)
 }
 

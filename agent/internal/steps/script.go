@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/agent/config"
-	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/node/cloudinit"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
@@ -32,15 +32,16 @@ func scriptsByPhase(cfg *config.Config) map[string][]config.Step {
 
 func scriptStep(env *Env, phase string, script config.Step) *Step {
 	step := &Step{
-		Label:     engine.Label{Phase: phase, Name: cmp.Or(script.Name, scriptName(script)), Script: true},
-		Summary:   summarize(script),
-		EveryBoot: script.EveryBoot(),
-		identity:  script.Identity(),
-		reason:    bootstrap.ScriptFailed,
-		retry:     retrying(script.Retries, script.RetryDelay),
-		mayFail:   script.OnFailure == "warn",
-		getsEnv:   true,
-		variables: script.Env,
+		Label:      engine.Label{Phase: phase, Name: cmp.Or(script.Name, scriptName(script)), Script: true},
+		Summary:    summarize(script),
+		EveryBoot:  script.EveryBoot(),
+		identity:   script.Identity(),
+		reason:     bootstrap.ScriptFailed,
+		retry:      retrying(script.Retries, script.RetryDelay),
+		mayFail:    script.OnFailure == "warn",
+		getsEnv:    true,
+		variables:  script.Env,
+		scriptName: script.Name,
 	}
 	step.order = scriptOrder{
 		waits:      script.Waits(),
@@ -52,9 +53,10 @@ func scriptStep(env *Env, phase string, script config.Step) *Step {
 	}
 	if script.Script != "" && !script.Script.IsLocal() {
 		step.Downloads = []*Download{downloadOf(script.Script, script.SHA256)}
+		step.Downloads[0].Accept = fetch.AcceptScript
 	}
 	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
-		return resultOf(step, script, runScript(ctx, a, script))
+		return attemptScript(ctx, a, script)
 	}
 	return step
 }
@@ -86,19 +88,49 @@ func scriptSteps(env *Env) []*Step {
 	return steps
 }
 
-// resultOf reads a wish for a reboot out of how a script ended.
-func resultOf(step *Step, script config.Step, err error) (engine.Result, error) {
-	exit, exited := errors.AsType[*actions.ExitError](err)
-	switch {
-	case err == nil && script.Reboot:
-		return engine.DoneThenReboot, nil
-	case !exited || exit.Code != actions.ExitReboot:
-		return done(err)
-	case step.EveryBoot || step.IsPostupdate():
-		const message = "it exited with code %d to ask for a reboot, which only a step that runs once may do"
-		return engine.Failed, bootstrap.Failf(bootstrap.RebootRefused, message, exit.Code)
+// attemptScript runs a script, and reads a wish for a reboot out of how it has ended.
+func attemptScript(ctx context.Context, a *attempt, script config.Step) (engine.Result, error) {
+	script, err := withOutputs(a.env, script)
+	if err != nil {
+		return engine.Failed, err
 	}
-	return engine.Reboot, nil
+	mayReboot := !a.step.EveryBoot && !a.step.IsPostupdate()
+	scheduledBefore := scheduledReboot(a.env)
+	outputs, err := runScript(ctx, a, script)
+	if exit, exited := errors.AsType[*actions.ExitError](err); exited && exit.Code == actions.ExitReboot {
+		if mayReboot {
+			return engine.Reboot, nil
+		}
+		const message = "it exited with code %d to ask for a reboot, which only a step that runs once may do"
+		err = bootstrap.Failf(bootstrap.RebootRefused, message, exit.Code)
+	}
+	if err != nil {
+		return engine.Failed, err
+	}
+	a.SetOutputs(outputs)
+	scheduled := scheduledReboot(a.env)
+	hasScheduled := scheduled != "" && scheduled != scheduledBefore
+	switch {
+	case hasScheduled && mayReboot:
+		a.note("a reboot has been scheduled, so nodeboot does it before the next step")
+		_, _ = a.runner(nil).Output(ctx, "shutdown", "-c") // else it may cut off the steps beside this one
+		return engine.DoneThenReboot, nil
+	case hasScheduled:
+		a.Emit(engine.Warning{Step: a.step.Label, Message: "a reboot has been scheduled, which this step cannot wait for"})
+	case script.Reboot:
+		return engine.DoneThenReboot, nil
+	}
+	return engine.Done, nil
+}
+
+// scheduledReboot returns logind's note of a reboot, as "shutdown -r +1" leaves it, or "".
+func scheduledReboot(env *Env) string {
+	note, _ := env.Disk.Read(env.Root.Path("/run/systemd/shutdown/scheduled"))
+	lines := strings.Split(string(note), "\n")
+	if slices.Contains(lines, "MODE=reboot") || slices.Contains(lines, "MODE=kexec") {
+		return string(note)
+	}
+	return ""
 }
 
 // scriptName names a step that has no name: after its file, and never after inline text, which may hold anything.
@@ -122,6 +154,9 @@ func summarize(script config.Step) string {
 	if len(script.Args) > 0 {
 		summary += " " + quoted(script.Args)
 	}
+	if script.User != "" {
+		summary += ", as " + script.User
+	}
 	if script.After != nil {
 		summary += ", after " + cmp.Or(strings.Join(script.After, " and "), "no other script")
 	}
@@ -138,54 +173,3 @@ func summarize(script config.Step) string {
 }
 
 func quoted(words []string) string { return strings.Trim(fmt.Sprintf("%q", words), "[]") }
-
-func runScript(ctx context.Context, a *attempt, script config.Step) error {
-	variables, err := a.environment(ctx, script)
-	if err != nil {
-		return err
-	}
-	dir, err := a.env.Effects.MakeWorkDir()
-	if err != nil {
-		return state.Failure(err)
-	}
-	installed := filepath.Join(dir, strings.ReplaceAll(a.step.ID, "/", "-"))
-	remove := func() { _ = a.env.Disk.Remove(installed) } // installing reports one that is in the way
-	remove()
-	defer remove()
-	program, err := install(ctx, a, script, installed)
-	if err != nil {
-		return err
-	}
-	command := actions.Command{Path: program, Args: script.Args, Env: variables, Dir: dir, Timeout: script.Timeout}
-	err = a.exec(ctx, command)
-	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok && failure.Cause.ExitCode != 0 {
-		failure.Hint = "See its output with: nodeboot logs " + a.step.ID
-	}
-	return err
-}
-
-// install makes a script ready to run, at the path given unless it can run where it is, and returns where it is.
-func install(ctx context.Context, a *attempt, script config.Step, at string) (string, error) {
-	effects := a.env.Effects
-	if script.Script == "" {
-		return at, state.Failure(effects.InstallScript(script.Run, at))
-	}
-	if len(a.step.Downloads) > 0 {
-		return at, state.Failure(effects.InstallScriptFile(a.step.Downloads[0].Path, at))
-	}
-	// A local script is looked for only now, since an earlier step may have made it.
-	request, err := a.env.Request(ctx, config.Source{Source: script.Script, SHA256: script.SHA256})
-	if err != nil {
-		return "", err
-	}
-	if request.SHA256 == "" && !actions.NeedsInstall(request.Source) {
-		return request.Source, nil
-	}
-	verified := at + ".copy"
-	defer func() { _ = a.env.Disk.Remove(verified) }()
-	request.Scratch = true
-	if err := a.env.Fetcher.File(ctx, request, verified); err != nil {
-		return "", err
-	}
-	return at, state.Failure(effects.InstallScriptFile(verified, at))
-}

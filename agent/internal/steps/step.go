@@ -20,6 +20,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
 
@@ -47,6 +48,8 @@ type Env struct {
 	// KubeletName returns the record's, and KeepKubeletName changes it.
 	KubeletName     func() string
 	KeepKubeletName func(name string) error
+	// Outputs looks up what finished scripts have left.
+	Outputs config.OutputFunc
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
 	Invalidate func(area state.Area) (bool, error)
 }
@@ -82,6 +85,8 @@ type Step struct {
 	identity string
 	// reason is for an error that has none of its own.
 	reason bootstrap.Reason
+	// scriptName is the name that the config gives a script, if any.
+	scriptName string
 	// order is set for a script.
 	order scriptOrder
 	// These are as in engine.Step.
@@ -116,6 +121,8 @@ type runFunc func(context.Context, *attempt) (engine.Result, error)
 // Download is a source that a step needs.
 type Download struct {
 	Source config.Source
+	// Accept is as in fetch.Request.
+	Accept func(fetch.Preview) error
 	// Path is set before the step runs. The file there is complete and verified.
 	Path string
 }

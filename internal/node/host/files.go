@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/archive"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
@@ -28,14 +25,14 @@ const (
 // WriteFile puts content in place atomically, with its mode and owner.
 func (h Host) WriteFile(ctx context.Context, file config.File, content io.Reader) error {
 	path := h.Root.Path(string(file.Path))
-	return h.Labelling(ctx, path, func() error { return writeAtomically(path, file, content) })
-}
-
-func writeAtomically(path string, file config.File, content io.Reader) error {
-	uid, gid, err := lookUpOwner(file.Owner)
+	uid, gid, err := account.Owner(ctx, h.Runner, file.Owner)
 	if err != nil {
 		return err
 	}
+	return h.Labelling(ctx, path, func() error { return writeAtomically(path, file, content, uid, gid) })
+}
+
+func writeAtomically(path string, file config.File, content io.Reader, uid, gid int) error {
 	pending, err := atomicfile.CreateAlone(path, 0o600) // what a kill leaves may hold a secret
 	if err != nil {
 		return err
@@ -60,7 +57,7 @@ func setOwnerAndMode(open *os.File, file config.File, uid, gid int) error {
 
 // InstallFile puts a verified download in place, or unpacks it.
 func (h Host) InstallFile(ctx context.Context, file config.File, download string) error {
-	uid, gid, err := lookUpOwner(file.Owner)
+	uid, gid, err := account.Owner(ctx, h.Runner, file.Owner)
 	if err != nil {
 		return err
 	}
@@ -86,7 +83,7 @@ func linkOrCopy(download, path string, file config.File, uid, gid int) error {
 	defer source.Close()
 	link := filepath.Join(filepath.Dir(path), ".nodeboot-"+filepath.Base(download))
 	if !linkIfLarge(source, link) {
-		return writeAtomically(path, file, source)
+		return writeAtomically(path, file, source, uid, gid)
 	}
 	defer os.Remove(link)
 	if err := errors.Join(setOwnerAndMode(source, file, uid, gid), source.Sync()); err != nil {
@@ -105,33 +102,4 @@ func linkIfLarge(source *os.File, link string) bool {
 		return false
 	}
 	return os.Link(source.Name(), link) == nil
-}
-
-// isName reports whether a user or a group is given by its name, and not by its number or not at all.
-func isName(id string) bool {
-	_, err := strconv.Atoi(id)
-	return id != "" && err != nil
-}
-
-// lookUpOwner reads USER or USER:GROUP. What is not given is -1, but a user name implies that user's group.
-func lookUpOwner(owner string) (uid, gid int, err error) {
-	name, group, _ := strings.Cut(owner, ":")
-	if isName(name) {
-		found, err := user.Lookup(name)
-		if err != nil {
-			return 0, 0, fmt.Errorf("owner: %w", err)
-		}
-		name = found.Uid
-		group = cmp.Or(group, found.Gid)
-	}
-	if isName(group) {
-		found, err := user.LookupGroup(group)
-		if err != nil {
-			return 0, 0, fmt.Errorf("owner: %w", err)
-		}
-		group = found.Gid
-	}
-	uid, _ = strconv.Atoi(cmp.Or(name, "-1"))
-	gid, _ = strconv.Atoi(cmp.Or(group, "-1"))
-	return uid, gid, nil
 }

@@ -50,7 +50,7 @@ func (p *pipelineLog) Send(ctx context.Context, status bootstrap.Status) error {
 	case status.Error != nil:
 		detail := status.Error.Detail
 		entry.Status = "FAILURE"
-		entry.Text = fmt.Sprintf("%s: %s\n%s%s", detail.Reason, status.Error.Message, detail.Error.Stderr, detail.Hint)
+		entry.Text = fmt.Sprintf("%s: %s\n%s%s", detail.Reason, status.Error.Message, detail.Error.Output(), detail.Hint)
 	case status.State == bootstrap.Ready:
 		entry.Status = "SUCCESS"
 		entry.Text = "the node is ready"

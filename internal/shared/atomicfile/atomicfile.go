@@ -26,7 +26,7 @@ type File struct {
 // need be. The caller must defer Discard.
 func Create(path string, mode fs.FileMode) (*File, error) {
 	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+	if err := MakeDirs(dir, Unchanged); err != nil {
 		return nil, err
 	}
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))

@@ -57,7 +57,7 @@ func WriteFailure(w io.Writer, event bootstrap.Event) {
 	detail := event.Detail
 	reason := StyleFor(w).Bad(printable.Line(string(detail.Reason)))
 	fmt.Fprintf(w, "%s\n%s\n", reason, printable.Indent(event.Message, "  "))
-	if output := strings.TrimSpace(printable.Text(detail.Error.Stderr)); output != "" {
+	if output := strings.TrimSpace(printable.Text(detail.Error.Output())); output != "" {
 		lines := strings.Split(output, "\n")
 		lines = lines[max(0, len(lines)-shownLines):]
 		fmt.Fprintf(w, "\nThe end of its output\n%s\n", printable.Indent(strings.Join(lines, "\n"), "  │ "))
