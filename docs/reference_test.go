@@ -111,8 +111,8 @@ const legend = `
 | mode | File permissions in octal, such as ~0644~. |
 | path | An absolute path on the node, without ~..~. |
 | URL | A URL. The key's description says which kind. |
-| location | An ~s3://~, ~gs://~, ~https://~ or ~http://~ URL, or a path. It may be relative to the document. |
-| secret | Where a secret is stored: ~ssm:NAME~, ~secretsmanager:NAME~ or ~file:/PATH~. |
+| location | An ~s3://~, ~gs://~, ~https://~, ~http://~ or ~git::~ URL, or a path. It may be relative to the document. |
+| secret | Where a secret is stored: ~ssm:NAME~, ~secretsmanager:NAME~ or ~file:/PATH~, and ~#FIELD~ for one of JSON. |
 | taint | ~KEY[=VALUE]:EFFECT~, with the effect ~NoSchedule~, ~PreferNoSchedule~ or ~NoExecute~. |
 | unit | The name of a systemd unit. Without a suffix, it is a ~.service~. |
 | condition | A mapping from facts to patterns. See [conditions](mixed-fleet.md#conditions). |
@@ -262,9 +262,9 @@ func (p *referencePage) typeOf(k key) string {
 		return "location"
 	case k.has("url"):
 		return "URL"
-	case k.has("single") && k.typ.Kind() == reflect.Slice:
+	case k.has("single") && k.name != "when":
 		item := k.typ
-		for item.Kind() == reflect.Slice {
+		for item.Kind() == reflect.Slice || item.Kind() == reflect.Pointer {
 			item = item.Elem()
 		}
 		return p.nameOf(item) + " or " + p.nameOf(k.typ)

@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"net/http"
 	"os"
-	"strings"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -27,19 +26,15 @@ const (
 	bufferSize       = 256 << 10
 )
 
-// errNoRanges starts a download over in one piece. The source has changed, or
-// its server ignores ranges, or servers behind one name disagree on its ETag.
-var errNoRanges = errors.New("the server does not serve ranges of one version")
-
 // download is one attempt to fill a file with one version of a source.
 type download struct {
 	open         opener
 	file         *os.File
 	progress     func(done, total int64)
 	retryTimeout time.Duration
+	maxSize      int64
 
 	size     int64
-	etag     string
 	encoding string
 	done     atomic.Int64
 }
@@ -65,21 +60,53 @@ func (d *download) start(ctx context.Context, digest hash.Hash, inParts bool) er
 	}
 	defer first.body.Close()
 	d.size = first.size
-	d.etag = first.etag
 	d.encoding = first.encoding
 	d.done.Store(0)
-	if d.size > minPart {
-		// Learn of a full disk now, and not after the transfer. Not every filesystem can tell.
-		err := unix.Fallocate(int(d.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, d.size)
-		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-			return fmt.Errorf("make room for %d bytes at %s: %w", d.size, d.file.Name(), err)
-		}
+	if d.maxSize > 0 && (d.size < 0 || d.size > d.maxSize) {
+		return fmt.Errorf("it may be %w of %d bytes", ErrTooLarge, d.maxSize)
 	}
-	if inParts && d.size > 2*minPart && first.servesRanges && strings.HasPrefix(d.etag, `"`) {
+	if err := d.makeRoom(); err != nil {
+		return err
+	}
+	if inParts && first.isWorthRanges() {
 		return d.parts(ctx, first, digest)
 	}
 	_, err = d.copy(0, io.TeeReader(first.body, digest))
 	return err
+}
+
+// makeRoom learns of a full disk now, and not after the transfer.
+func (d *download) makeRoom() error {
+	if d.size <= minPart {
+		return nil
+	}
+	dir := filepath.Dir(d.file.Name())
+	if err := checkRoom(dir, d.size); err != nil {
+		return err
+	}
+	err := unix.Fallocate(int(d.file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, d.size) // not every filesystem can
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) {
+		return noRoom(dir, d.size)
+	}
+	return nil
+}
+
+// checkRoom compares a size with the free space where a path is, or would be.
+func checkRoom(path string, size int64) error {
+	const beyondAnyDisk = 1 << 46 // for a filesystem that does not know its size
+	var filesystem unix.Statfs_t
+	for errors.Is(unix.Statfs(path, &filesystem), unix.ENOENT) && path != filepath.Dir(path) {
+		path = filepath.Dir(path)
+	}
+	isFull := filesystem.Blocks > 0 && size/filesystem.Bsize > int64(filesystem.Bfree)
+	if isFull || size > beyondAnyDisk {
+		return noRoom(path, size)
+	}
+	return nil
+}
+
+func noRoom(dir string, size int64) error {
+	return fmt.Errorf("make room for %d bytes in %s: %w", size, dir, unix.ENOSPC)
 }
 
 // parts fetches ranges in parallel, and hashes each from the page cache as soon as those before it are there.
@@ -92,6 +119,7 @@ func (d *download) parts(ctx context.Context, first *reply, digest hash.Hash) er
 	group, ctx := errgroup.WithContext(ctx)
 	stopClosing := context.AfterFunc(ctx, func() { _ = first.body.Close() })
 	defer stopClosing()
+	source := version{open: d.open, size: d.size, etag: first.etag, retryTimeout: d.retryTimeout}
 	var next atomic.Int64
 	worker := func() error {
 		for {
@@ -103,7 +131,7 @@ func (d *download) parts(ctx context.Context, first *reply, digest hash.Hash) er
 			if i == 0 {
 				body = first.body
 			}
-			if err := d.part(ctx, body, i*length, min((i+1)*length, d.size)); err != nil {
+			if err := source.part(ctx, body, i*length, min((i+1)*length, d.size), d.copy); err != nil {
 				return err
 			}
 			close(arrived[i])
@@ -133,60 +161,6 @@ func (d *download) hashParts(ctx context.Context, digest hash.Hash, arrived []ch
 		}
 	}
 	return nil
-}
-
-// part fetches the bytes from at to end, and resumes after an interrupted transfer.
-// body, if not nil, is a reply that already starts at that offset.
-func (d *download) part(ctx context.Context, body io.ReadCloser, at, end int64) error {
-	for at < end {
-		before := at
-		err := retry.Do(ctx, d.retryTimeout, func() error {
-			n, err := d.copyRange(ctx, body, at, end)
-			body = nil
-			at += n
-			if at > before && retry.IsTransient(err) {
-				return nil // progress restarts the retry timeout
-			}
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// copyRange makes one attempt to fetch a range, and returns how much it wrote. It opens body if nil, and closes it.
-func (d *download) copyRange(ctx context.Context, body io.ReadCloser, at, end int64) (n int64, err error) {
-	if body == nil {
-		body, err = d.openRange(ctx, at, end)
-		if err != nil {
-			return 0, err
-		}
-	}
-	defer body.Close()
-	n, err = d.copy(at, io.LimitReader(body, end-at))
-	if err == nil && at+n < end {
-		return n, io.ErrUnexpectedEOF
-	}
-	return n, err
-}
-
-func (d *download) openRange(ctx context.Context, at, end int64) (io.ReadCloser, error) {
-	reply, err := d.open(ctx, condition{span: fmt.Sprintf("bytes=%d-%d", at, end-1), etag: d.etag})
-	switch status := retry.Status(err); {
-	case status == http.StatusPreconditionFailed || status == http.StatusRequestedRangeNotSatisfiable:
-		return nil, errNoRanges
-	case err != nil:
-		return nil, err
-	}
-	otherVersion := reply.etag != "" && reply.etag != d.etag
-	otherRange := reply.contentRange != fmt.Sprintf("bytes %d-%d/%d", at, end-1, d.size)
-	if otherVersion || otherRange {
-		_ = reply.body.Close()
-		return nil, errNoRanges
-	}
-	return reply.body, nil
 }
 
 // copy writes body into the file from at on, and returns how much it wrote.

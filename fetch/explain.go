@@ -26,6 +26,10 @@ func explain(source string, err error) error {
 	switch denied := failure.Reason == bootstrap.DownloadDenied; {
 	case untrusted:
 		failure.Hint = "Add the server's CA to network.trust, or to the image's trust store."
+	case denied && uri.IsGit(source):
+		failure.Hint = "Give the credentials in headers or in the URL, as $(secret.NAME). For ssh://, root needs a key."
+	case denied && uri.Scheme(source) == "s3" && strings.Contains(source, "?versionId="):
+		failure.Hint = "Allow s3:GetObjectVersion on this object to the machine's role."
 	case denied && uri.Scheme(source) == "s3":
 		failure.Hint = "Allow s3:GetObject on this object to the machine's role. " +
 			"Without s3:ListBucket, S3 also answers 403 for a key that does not exist."

@@ -1,7 +1,7 @@
 // Package fetch turns a URL into a verified local file.
 //
-// It reads s3://, gs://, https:// and http:// URLs, and local paths. A URL is sent as
-// it is written, transient errors are retried, and a partial file is never left
+// It reads s3://, gs://, https://, http:// and git:: URLs, and local paths. A URL is
+// sent as it is written, transient errors are retried, and a partial file is never left
 // at the path. Each error wraps a *bootstrap.Failure, and shows no query or password.
 package fetch
 
@@ -75,6 +75,10 @@ type Request struct {
 	Progress func(done, total int64)
 	// Scratch skips the sync to disk, for a File that need not survive a power failure.
 	Scratch bool
+	// Header is sent with each request for an https:// or http:// source, and not on to another host.
+	Header http.Header
+	// MaxSize, if set, refuses a File that is larger or of unknown size, with ErrTooLarge, before its transfer.
+	MaxSize int64
 	// Accept, if set, sees the start of a File before its digest is checked. Its error refuses the file.
 	Accept func(Preview) error
 }
@@ -95,7 +99,13 @@ func (c *Client) file(ctx context.Context, req Request, path string) error {
 		return err
 	}
 	defer file.Discard()
-	d := download{open: open, file: file.File, progress: req.Progress, retryTimeout: c.options.RetryTimeout}
+	d := download{
+		open:         open,
+		file:         file.File,
+		progress:     req.Progress,
+		retryTimeout: c.options.RetryTimeout,
+		maxSize:      req.MaxSize,
+	}
 	sum, err := retry.Value(ctx, c.options.RetryTimeout, func() ([]byte, error) { return d.run(ctx) })
 	if err != nil {
 		return err
@@ -141,7 +151,7 @@ type Document struct {
 	Modified string `json:"modified,omitempty"`
 }
 
-// ErrTooLarge is wrapped by the error for a Document that is past its limit.
+// ErrTooLarge is wrapped by the error for a Document or a File that is past its limit.
 var ErrTooLarge = errors.New("larger than the limit")
 
 // Document fetches a source of at most limit bytes. If known is an earlier

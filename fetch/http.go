@@ -1,10 +1,14 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
@@ -21,12 +25,14 @@ func (c *Client) httpOpener(req Request) (opener, error) {
 	if target.Scheme == "http" && req.SHA256 == "" {
 		return nil, errors.New("plain http:// needs a sha256")
 	}
-	if isAzureBlob(target) {
+	if isAzureBlob(target) && len(req.Header) == 0 {
 		return c.azureOpener(req, target), nil
 	}
 	client := c.client(req)
 	return func(ctx context.Context, cond condition) (*reply, error) {
-		return get(ctx, client, target.String(), http.Header{}, cond)
+		header := http.Header{}
+		maps.Copy(header, req.Header)
+		return get(ctx, client, target.String(), header, cond)
 	}, nil
 }
 
@@ -34,6 +40,12 @@ func (c *Client) httpOpener(req Request) (opener, error) {
 func (c *Client) client(req Request) *http.Client {
 	checkRedirect := func(next *http.Request, via []*http.Request) error {
 		next.Header.Del("Referer") // it would hand our query to another server
+		isElsewhere := func(r *http.Request) bool { return originOf(r.URL) != originOf(next.URL) }
+		if slices.ContainsFunc(via, isElsewhere) { // Go itself drops only a few, and none for a subdomain or a port
+			for name := range req.Header {
+				next.Header.Del(name)
+			}
+		}
 		if len(via) > maxRedirects {
 			return errors.New("too many redirects")
 		}
@@ -43,6 +55,11 @@ func (c *Client) client(req Request) *http.Client {
 		return nil
 	}
 	return &http.Client{Transport: c.options.Transport, CheckRedirect: checkRedirect}
+}
+
+func originOf(u *url.URL) string {
+	port := cmp.Or(u.Port(), map[string]string{"https": "443", "http": "80"}[u.Scheme])
+	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), port)
 }
 
 func get(ctx context.Context, client *http.Client, target string, header http.Header, cond condition) (*reply, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // s3Client sets up S3 on first use, since most of a short run would otherwise go to that.
@@ -39,6 +40,7 @@ func (c *s3Client) connect(ctx context.Context) (*bucket.Client, error) {
 }
 
 func (c *s3Client) opener(source string) (opener, error) {
+	source, versionID := uri.CutVersion(source, "versionId")
 	name, key, err := bucket.Parse(source)
 	if err != nil {
 		return nil, err
@@ -50,22 +52,24 @@ func (c *s3Client) opener(source string) (opener, error) {
 	hasNoCredentials := func(err error) bool {
 		return bootstrap.AsFailure(err, "").Reason == bootstrap.CredentialsUnavailable
 	}
-	signed := c.openWith((*bucket.Client).Get, name, key)
-	anonymous := c.openWith((*bucket.Client).GetAnonymously, name, key)
+	object := s3.GetObjectInput{Bucket: &name, Key: &key, VersionId: transport.Optional(versionID)}
+	signed := c.openWith((*bucket.Client).Get, object)
+	anonymous := c.openWith((*bucket.Client).GetAnonymously, object)
 	return orAnonymous(signed, anonymous, hasNoCredentials), nil
 }
 
 type getObject func(*bucket.Client, context.Context, *s3.GetObjectInput) (*s3.GetObjectOutput, error)
 
-func (c *s3Client) openWith(get getObject, name, key string) opener {
+func (c *s3Client) openWith(get getObject, which s3.GetObjectInput) opener {
 	return func(ctx context.Context, cond condition) (*reply, error) {
 		client, err := c.connect(ctx)
 		if err != nil {
 			return nil, err
 		}
 		object, err := get(client, ctx, &s3.GetObjectInput{
-			Bucket:      &name,
-			Key:         &key,
+			Bucket:      which.Bucket,
+			Key:         which.Key,
+			VersionId:   which.VersionId,
 			Range:       transport.Optional(cond.span),
 			IfMatch:     transport.Optional(cond.etag),
 			IfNoneMatch: transport.Optional(cond.unlessETag),

@@ -40,6 +40,9 @@ func (c *Client) opener(req Request) (opener, error) {
 		open opener
 		err  error
 	)
+	if uri.IsGit(req.Source) {
+		return c.gitOpener(req)
+	}
 	switch scheme := uri.Scheme(req.Source); scheme {
 	case "":
 		return localOpener(req.Source), nil

@@ -10,12 +10,14 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // This file reads Google Cloud Storage and Azure Blob Storage, which are HTTPS with a bearer token.
 
 func (c *Client) gcsOpener(req Request) (opener, error) {
-	bucket, object, _ := strings.Cut(req.Source[len("gs://"):], "/")
+	source, generation := uri.CutVersion(req.Source, "generation")
+	bucket, object, _ := strings.Cut(source[len("gs://"):], "/")
 	if bucket == "" || object == "" {
 		return nil, errors.New("it names no object: write gs://BUCKET/OBJECT")
 	}
@@ -24,6 +26,9 @@ func (c *Client) gcsOpener(req Request) (opener, error) {
 		base = "http://" + base
 	}
 	target := strings.TrimSuffix(base, "/") + (&url.URL{Path: "/" + bucket + "/" + object}).EscapedPath()
+	if generation != "" {
+		target += "?generation=" + url.QueryEscape(generation)
+	}
 	return c.bearerOpener(req, target, c.options.GoogleToken, http.Header{}), nil
 }
 

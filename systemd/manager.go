@@ -48,6 +48,8 @@ type Unit struct {
 	Queued bool
 	// Stale is set if its files have changed since systemd read them.
 	Stale bool
+	// ActiveSince is set for a unit that is active.
+	ActiveSince time.Time
 }
 
 // IsWanted reports whether the unit runs, or is about to.
@@ -63,6 +65,13 @@ func (m *Manager) Inspect(ctx context.Context, name string) (Unit, error) {
 	unit := Unit{Exists: u.LoadState != "not-found", Active: u.ActiveState, Sub: u.SubState, Queued: u.JobId != 0}
 	if stale, err := m.conn.GetUnitPropertyContext(ctx, name, "NeedDaemonReload"); err == nil {
 		unit.Stale, _ = stale.Value.Value().(bool)
+	}
+	if unit.Active != "active" {
+		return unit, nil
+	}
+	if since, err := m.conn.GetUnitPropertyContext(ctx, name, "ActiveEnterTimestamp"); err == nil {
+		microseconds, _ := since.Value.Value().(uint64)
+		unit.ActiveSince = time.UnixMicro(int64(microseconds))
 	}
 	return unit, nil
 }

@@ -25,6 +25,12 @@ func (m *Manager) Refresh(ctx context.Context, name string) error {
 	return unless(m.await(ctx, m.conn.TryRestartUnitContext, name, "restart"), "NoSuchUnit")
 }
 
+// Restart stops and starts a unit, even one that has failed too often, and waits for that.
+func (m *Manager) Restart(ctx context.Context, name string) error {
+	_ = m.conn.ResetFailedUnitContext(ctx, name) // the restart reports what is wrong
+	return m.await(ctx, m.conn.RestartUnitContext, name, "restart")
+}
+
 // StartLater queues the start of a unit, and does not wait for it.
 func (m *Manager) StartLater(ctx context.Context, name string) error {
 	_, err := m.conn.StartUnitContext(ctx, name, "replace", nil)

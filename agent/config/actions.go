@@ -20,8 +20,9 @@ type Step struct {
 	Script     Text            `key:"script,source" doc:"The URL or path of the script."`
 	Run        string          `key:"run,verbatim" doc:"An inline script, instead of script. $(...) is left to the shell."`
 	Args       []string        `key:"args,outputs" doc:"The script's arguments. They are passed unchanged, not through a shell."`
-	SHA256     string          `key:"sha256" doc:"The expected SHA-256 of the script. Required for plain http://."`
+	SHA256     string          `key:"sha256,digest" doc:"The expected SHA-256 of the script. Required for plain http://."`
 	Env        map[string]Text `key:"env,outputs" doc:"Environment variables for this script. They override the top-level env."`
+	Headers    *Headers        `key:"headers" doc:"HTTP headers for the request, such as Authorization."`
 	User       string          `key:"user" doc:"Who runs it: USER or USER:GROUP, by name or number. Default: the user that runs nodeboot."`
 	Cwd        Path            `key:"cwd" doc:"Its working directory, which must exist by then. Default: the work directory."`
 	Timeout    time.Duration   `key:"timeout" doc:"The time limit of each attempt, after which its process group is killed. Default: none."`
@@ -74,8 +75,8 @@ func (s *Step) check(at place) {
 		return
 	}
 	at.exactlyOne("script", "run")
-	at.only("script", "sha256")
-	checkSource(at, "script", s.Script, s.SHA256)
+	at.only("script", "sha256", "headers")
+	checkSource(at, "script", Source{s.Script, s.SHA256, s.Headers})
 	checkEnv(at, s.Env)
 	checkAccount(at, "user", s.User)
 	checkInlineScript(at, s.Run)

@@ -235,6 +235,9 @@ func (d *decoder) decodeScalar(n *node, to reflect.Value, f field) {
 	if !known {
 		d.unknown[n] = true
 	}
+	if f.has(isDigest) {
+		text = bareDigest(text)
+	}
 	if len(f.oneOf) > 0 && !slices.Contains(f.oneOf, text) {
 		d.fail(n, "%s: %.60q is not one of %s", f.key, text, strings.Join(f.oneOf, ", "))
 		return

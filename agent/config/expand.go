@@ -140,7 +140,7 @@ func (x *expander) valueOf(p placeholder, text string, isLocation bool) (value s
 
 // escapingAt says how a value is escaped at an offset in a location. It is not ok where it could change the host.
 func escapingAt(location string, offset int) (how escaping, ok bool) {
-	before := location[:offset]
+	before := strings.TrimPrefix(location[:offset], uri.GitPrefix)
 	scheme := uri.Scheme(before)
 	if scheme == "" {
 		afterSlash := strings.Contains(before, "/") && !strings.HasSuffix(before, ":/")
@@ -148,7 +148,7 @@ func escapingAt(location string, offset int) (how escaping, ok bool) {
 	}
 	rest := before[len(scheme)+len("://"):]
 	switch {
-	case !strings.HasPrefix(scheme, "http"):
+	case !strings.HasPrefix(scheme, "http") && !uri.IsGit(location):
 		return plain, strings.Contains(rest, "/")
 	case strings.Contains(rest, "?"):
 		return inQuery, true

@@ -31,6 +31,7 @@ const (
 	isSource     = "source"      // a URL or a path, which may be relative to the document
 	dropInvalid  = "dropinvalid" // an item with a bad value is dropped, so that the others can be used
 	takesOutputs = "outputs"     // $(steps...) may be used in it
+	isDigest     = "digest"      // a SHA-256, which may be written with its prefix
 	updatable    = "updatable"   // an update takes a change to it
 )
 

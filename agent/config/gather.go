@@ -199,7 +199,7 @@ func (g *gatherer) read(
 	if needsInstance {
 		return unread, nil
 	}
-	data, err := g.fetch(ctx, known, Source{Source: source.Source, SHA256: source.SHA256})
+	data, err := g.fetch(ctx, known, Source{source.Source, source.SHA256, source.Headers})
 	if source.Optional && errors.Is(err, ErrNotFound) {
 		return nil, nil
 	}

@@ -1,11 +1,7 @@
 package config
 
 import (
-	"fmt"
-	"io/fs"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -110,75 +106,6 @@ func (s *Swap) check(at place) {
 	case at.has("size") || at.has("ratio"):
 		at.fail("device", "a disk given by path is used whole, so size and ratio are not allowed")
 	}
-}
-
-// File is a file to write, or an archive to unpack.
-type File struct {
-	Definition
-	Conditional
-	Path     Path   `key:"path,required" doc:"The destination. With unpack, a directory."`
-	Content  Text   `key:"content" doc:"The text of the file."`
-	Source   Text   `key:"source,source" doc:"Where to fetch the file from, instead of content."`
-	SHA256   string `key:"sha256" doc:"The expected SHA-256 of source."`
-	Mode     Mode   `key:"mode" doc:"The file's permissions. Default: 0644, or 0600 for content with a secret."`
-	Owner    string `key:"owner" doc:"USER or USER:GROUP, by name or number. Default: the user that runs nodeboot."`
-	Unpack   bool   `key:"unpack" doc:"Unpack source, which is a zip or a tar (plain, gz, xz, bz2 or zst)."`
-	MaxSize  Size   `key:"maxSize" doc:"The maximum unpacked size of an archive. Default: 32Gi."`
-	MaxFiles int    `key:"maxFiles" doc:"The maximum number of entries in an archive. Default: 500000."`
-}
-
-func (f *File) check(at place) {
-	present := at.atMostOne("content", "source")
-	if len(present) == 0 {
-		at.missing("content", "source")
-	} else if at.has("source") {
-		at.require("source")
-	}
-	at.only("source", "sha256", "unpack")
-	at.only("unpack", "maxSize", "maxFiles")
-	checkSource(at, "source", f.Source, f.SHA256)
-	if f.Unpack && f.Mode != "" {
-		at.fail("mode", "an archive keeps its own modes")
-	}
-}
-
-// Path is a clean absolute path.
-type Path string
-
-func (p *Path) parse(text string) error {
-	if !path.IsAbs(text) || strings.ContainsAny(text, "\n\r") || slices.Contains(strings.Split(text, "/"), "..") {
-		return fmt.Errorf("%.80q must be an absolute path without .. or line breaks", text)
-	}
-	*p = Path(path.Clean(text))
-	return nil
-}
-
-// Mode is permissions in octal. It is empty where none are given.
-type Mode string
-
-func (m *Mode) parse(text string) error {
-	digits := strings.TrimPrefix(text, "0o")
-	if _, err := strconv.ParseUint(digits, 8, 12); err != nil {
-		return fmt.Errorf("%.20q is not a mode in octal, such as 0644", text)
-	}
-	*m = Mode(digits)
-	return nil
-}
-
-// Or returns the mode, or a default.
-func (m Mode) Or(fallback fs.FileMode) fs.FileMode {
-	bits, err := strconv.ParseUint(string(m), 8, 12)
-	if err != nil {
-		return fallback
-	}
-	mode := fs.FileMode(bits).Perm()
-	special := map[uint64]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}
-	for bit, flag := range special {
-		if bits&bit != 0 {
-			mode |= flag
-		}
-	}
-	return mode
 }
 
 // Registry is a container registry with a CA of its own.

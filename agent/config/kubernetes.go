@@ -48,12 +48,13 @@ type AKSCluster struct {
 // Manifest is a source of Kubernetes objects.
 type Manifest struct {
 	Definition
-	Source Text   `key:"source,required,short,source" doc:"A URL or a path. It may contain several YAML documents."`
-	SHA256 string `key:"sha256" doc:"The expected SHA-256 of source. Change it to make an update apply the manifest again."`
-	Expand bool   `key:"expand" doc:"Expand $(...) in its string values."`
+	Source  Text     `key:"source,required,short,source" doc:"A URL or a path. It may contain several YAML documents."`
+	SHA256  string   `key:"sha256,digest" doc:"The expected SHA-256 of source. Change it to make an update apply the manifest again."`
+	Headers *Headers `key:"headers" doc:"HTTP headers for the request, such as Authorization."`
+	Expand  bool     `key:"expand" doc:"Expand $(...) in its string values."`
 }
 
-func (m *Manifest) check(at place) { checkSource(at, "source", m.Source, m.SHA256) }
+func (m *Manifest) check(at place) { checkSource(at, "source", Source{m.Source, m.SHA256, m.Headers}) }
 
 // PodCheck is a pod that must run to completion on this node.
 type PodCheck struct {

@@ -61,15 +61,16 @@ func (h *HostEntry) check(at place) {
 // Certificate is one or more CAs in PEM.
 type Certificate struct {
 	Definition
-	Source  Text   `key:"source,short,source" doc:"A URL or a path."`
-	SHA256  string `key:"sha256" doc:"The expected SHA-256 of source."`
-	Content string `key:"content" doc:"The certificates in PEM, instead of source."`
+	Source  Text     `key:"source,short,source" doc:"A URL or a path."`
+	SHA256  string   `key:"sha256,digest" doc:"The expected SHA-256 of source."`
+	Headers *Headers `key:"headers" doc:"HTTP headers for the request, such as Authorization."`
+	Content string   `key:"content" doc:"The certificates in PEM, instead of source."`
 }
 
 func (c *Certificate) check(at place) {
 	at.exactlyOne("source", "content")
-	at.only("source", "sha256")
-	checkSource(at, "source", c.Source, c.SHA256)
+	at.only("source", "sha256", "headers")
+	checkSource(at, "source", Source{c.Source, c.SHA256, c.Headers})
 	if c.Content != "" && !strings.Contains(c.Content, "-----BEGIN CERTIFICATE-----") {
 		at.fail("content", "is not a certificate in PEM")
 	}

@@ -88,6 +88,9 @@ type deferredEntry struct {
 // UsesOutputs reports whether some of the entry's values are placeholders, until WithOutputs.
 func (d Definition) UsesOutputs() bool { return d.deferred != "" }
 
+// OutputsDigest identifies an entry that uses outputs, as it was written. It is "" for any other.
+func (d Definition) OutputsDigest() string { return d.deferred }
+
 // Producers names the scripts whose outputs an entry uses.
 func Producers(c *Config, entry Definition) []string {
 	if !entry.UsesOutputs() {
@@ -128,7 +131,7 @@ func checkOutputs(o *order, c *Config) {
 		}
 	}
 	for _, file := range Applying(c.Host.Files) {
-		if file.UsesOutputs() {
+		if file.UsesOutputs() && file.Phase == "services" {
 			checkUses(o, o.decoder.deferred[file.deferred].node, o.starts["services"])
 		}
 	}

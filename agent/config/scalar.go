@@ -55,7 +55,11 @@ func parseBool(text string) (bool, error) {
 }
 
 func parseCount(text string) (int, error) {
-	n, err := strconv.ParseUint(text, 10, 31)
+	whole, fraction, _ := strings.Cut(text, ".")
+	if strings.Trim(fraction, "0") != "" { // 1.0 is how some tools write 1
+		whole = text
+	}
+	n, err := strconv.ParseUint(whole, 10, 31)
 	if err != nil {
 		return 0, fmt.Errorf("%.60q is not an integer of 0 or more", text)
 	}

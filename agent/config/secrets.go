@@ -36,6 +36,8 @@ func (s *Secret) parse(text string) error {
 
 var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|_pass|(api|access|secret|private)_?key)$`)
 
+var credentialHeader = lazyRegexp(`(?i)\.headers\.[\w-]*(auth|cookie|key)[\w-]*$`)
+
 // Exposed finds the credentials that are written in the config itself, which any reader of the user data can see.
 func (c *Config) Exposed() Findings {
 	var found Findings
@@ -58,14 +60,15 @@ func hasLiteralPassword(url string) bool {
 
 func isLiteralCredential(path string, n *node) bool {
 	isLiteral := n.text != "" && !strings.Contains(n.text, "$(")
-	return isLiteral && !strings.HasPrefix(path, ".secrets.") && credentialName().MatchString(path)
+	isCredential := credentialName().MatchString(path) || credentialHeader().MatchString(path)
+	return isLiteral && isCredential && !strings.HasPrefix(path, ".secrets.")
 }
 
 // URLs lists every value of the config that is a URL, so that its credentials can be hidden.
 func (c *Config) URLs() []string {
 	var urls []string
 	c.tree.walk("", func(_ string, n *node) {
-		scheme := uri.Scheme(n.text)
+		scheme := uri.Scheme(strings.TrimPrefix(n.text, uri.GitPrefix))
 		if (scheme == "http" || scheme == "https") && !strings.Contains(n.text, "\n") {
 			urls = append(urls, n.text)
 		}
@@ -83,6 +86,10 @@ func (c *Config) Literals() []string {
 		}
 		if len(n.text) >= shortest && isLiteralCredential(path, n) {
 			literals = append(literals, n.text, strings.TrimPrefix(n.text, "whsec_"))
+		}
+		_, token, _ := strings.Cut(n.text, " ") // as after Bearer
+		if len(token) >= 8 && credentialHeader().MatchString(path) && isLiteralCredential(path, n) {
+			literals = append(literals, token)
 		}
 	})
 	return literals

@@ -15,25 +15,36 @@ import (
 
 // Source is something to fetch.
 type Source struct {
-	Source Text   `key:"source,required,short,source" doc:"A URL or a path. A relative one is resolved against the location of the document."`
-	SHA256 string `key:"sha256" doc:"The expected SHA-256 of the content. Required for plain http://."`
+	// Source is a URL or an absolute path.
+	Source  Text
+	SHA256  string
+	Headers *Headers
 }
 
 // Include is an entry of include.
 type Include struct {
 	Conditional
-	Source   Text   `key:"source,required,short,source" doc:"A URL or a path. A relative one is resolved against the location of the document."`
-	SHA256   string `key:"sha256" doc:"The expected SHA-256 of the content. Required for plain http://."`
-	Optional bool   `key:"optional" doc:"Go on without it if it does not exist. Any other error still fails."`
+	Source   Text     `key:"source,required,short,source" doc:"A URL or a path. A relative one is resolved against the location of the document."`
+	SHA256   string   `key:"sha256,digest" doc:"The expected SHA-256 of the content. Required for plain http://."`
+	Headers  *Headers `key:"headers" doc:"HTTP headers for the request, such as Authorization."`
+	Optional bool     `key:"optional" doc:"Go on without it if it does not exist. Any other error still fails."`
 }
 
-func (i *Include) check(at place) { checkSource(at, "source", i.Source, i.SHA256) }
+func (i *Include) check(at place) { checkSource(at, "source", Source{i.Source, i.SHA256, i.Headers}) }
 
 var sourceSchemes = []string{"s3", "gs", "https", "http"}
 
-func checkSource(at place, key string, source Text, sum string) {
-	if at.node.get("sha256") != nil && !isSHA256(sum) {
-		at.fail("sha256", "must be 64 hexadecimal digits")
+func checkSource(at place, key string, whole Source) {
+	source := whole.Source
+	if at.node.get("sha256") != nil && !isSHA256(whole.SHA256) {
+		at.fail("sha256", "must be 64 hexadecimal digits%s", guessDigest(whole.SHA256))
+	}
+	checkHeaders(at, whole)
+	if source.IsGit() {
+		if _, err := uri.ParseGit(source.masked()); err != nil {
+			at.fail(key, "%v", err)
+		}
+		return
 	}
 	scheme := uri.Scheme(string(source))
 	if scheme == "" {
@@ -41,7 +52,7 @@ func checkSource(at place, key string, source Text, sum string) {
 	}
 	switch {
 	case !slices.Contains(sourceSchemes, scheme):
-		at.fail(key, "%s:// is not one of %s://, or a local path", scheme, strings.Join(sourceSchemes, "://, "))
+		at.fail(key, "%s:// is not one of %s://, git::URL, or a local path", scheme, strings.Join(sourceSchemes, "://, "))
 	case scheme == "http" && !at.has("sha256"):
 		at.fail(key, "plain http:// needs a sha256")
 	case strings.HasPrefix(scheme, "http"):
@@ -54,6 +65,29 @@ func checkSource(at place, key string, source Text, sum string) {
 func isSHA256(text string) bool {
 	digest, err := hex.DecodeString(text)
 	return err == nil && len(digest) == sha256.Size
+}
+
+// guessDigest says what else a value seems to be.
+func guessDigest(text string) string {
+	kinds := map[int]string{32: "an MD5", 40: "a SHA-1", 128: "a SHA-512"}
+	switch _, err := hex.DecodeString(text); {
+	case err == nil && kinds[len(text)] != "":
+		return ", and this is " + kinds[len(text)]
+	case len(text) == 44 && strings.HasSuffix(text, "="):
+		return ", and this is base64"
+	}
+	return ""
+}
+
+// bareDigest takes a digest as registries write it, or as sha256sum does.
+func bareDigest(text string) string {
+	for _, prefix := range []string{"sha256:", "SHA256:", "sha256=", "sha256-"} {
+		text = strings.TrimPrefix(text, prefix)
+	}
+	if words := strings.Fields(text); len(words) > 0 && isSHA256(words[0]) {
+		return words[0]
+	}
+	return text
 }
 
 // namesObject reports whether a URL of an object store has both a bucket and a key.
@@ -98,7 +132,7 @@ func resolve(source string, document Text) (string, error) {
 	base := string(document)
 	scheme := uri.Scheme(base)
 	switch {
-	case source == "" || uri.Scheme(source) != "" || path.IsAbs(source):
+	case source == "" || uri.Scheme(source) != "" || uri.IsGit(source) || path.IsAbs(source):
 		return source, nil
 	case strings.Contains(source, ":/"):
 		return "", errors.New("is neither a URL nor a path: is a slash missing?")
@@ -106,9 +140,22 @@ func resolve(source string, document Text) (string, error) {
 		return "", errors.New("is a relative path, which user data cannot have: give a URL or an absolute path")
 	case scheme == "":
 		return path.Join(path.Dir(base), source), nil
+	case uri.IsGit(base):
+		return resolveInRepository(source, base), nil
 	default:
 		withoutQuery, _, _ := strings.Cut(base[len(scheme)+len("://"):], "?")
 		host, documentPath, _ := strings.Cut(withoutQuery, "/")
 		return scheme + "://" + host + path.Join("/", path.Dir(documentPath), source), nil
 	}
+}
+
+// resolveInRepository keeps the repository and the ref of the document.
+func resolveInRepository(source, document string) string {
+	location, query, hasQuery := strings.Cut(document, "?")
+	pathStart := strings.LastIndex(location, "//") + len("//")
+	resolved := location[:pathStart] + path.Join(path.Dir(location[pathStart:]), source)
+	if hasQuery {
+		resolved += "?" + query
+	}
+	return resolved
 }

@@ -68,7 +68,10 @@ func (t Text) WholeSecret() (name string, ok bool) {
 }
 
 // IsLocal reports whether a source is a path, as against a URL.
-func (t Text) IsLocal() bool { return uri.Scheme(string(t)) == "" }
+func (t Text) IsLocal() bool { return uri.Scheme(string(t)) == "" && !t.IsGit() }
+
+// IsGit reports whether a source starts with git::.
+func (t Text) IsGit() bool { return uri.IsGit(string(t)) }
 
 // masked is the text with a stand-in for each secret, for checks of its form.
 func (t Text) masked() string {

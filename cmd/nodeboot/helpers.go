@@ -13,14 +13,25 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/git"
 	"github.com/nodeboot/nodeboot/internal/shared/managed"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
-// helperCommands are what units and kubeconfigs call. They are hidden from people, and must keep working all the same.
+// helperCommands are what units, kubeconfigs and nodeboot itself call. They are hidden, and must keep working.
 func helperCommands(options *agent.Options) []*cobra.Command {
-	return []*cobra.Command{listenCommand(options), tokenCommand(options), mayStartCommand(options)}
+	return []*cobra.Command{listenCommand(options), tokenCommand(options), mayStartCommand(options), gitCommand()}
+}
+
+func gitCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    git.HelperCommand + " SOURCE DIR",
+		Short:  "Check out a git:: source",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		RunE:   func(cmd *cobra.Command, args []string) error { return git.Get(cmd.Context(), args[0], args[1]) },
+	}
 }
 
 func listenCommand(options *agent.Options) *cobra.Command {

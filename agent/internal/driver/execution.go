@@ -63,6 +63,8 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 	e.env.KubeletName = func() string { return e.session.journal.Record().KubeletName }
 	e.env.KeepKubeletName = recorder.keepKubeletName
 	e.env.Invalidate = recorder.invalidate
+	e.env.Mark = recorder.mark
+	e.env.IsMarked = func(key string) bool { return e.session.journal.Record().Marked[key] == e.session.boot }
 	e.env.Outputs = e.plan.Outputs(e.session.journal.Step)
 	e.engine.Journal = recorder
 	e.engine.Observer = e.session.observer
@@ -83,6 +85,7 @@ func (e *execution) selectAgain() steps.Selection {
 	if scope.Work == steps.NewConfig {
 		scope = steps.Scope{Work: steps.SameConfig, Boot: scope.Boot}
 	}
+	scope.Marked = e.session.journal.Record().MarkedOn(scope.Boot)
 	selection, _ := e.plan.Select(e.session.journal.Steps(), scope) // only --from has errors
 	return selection
 }

@@ -3,13 +3,11 @@ package driver
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
 // fetcher gets the downloads of steps.
@@ -40,9 +38,7 @@ func (f *fetcher) fetch(ctx context.Context, step *steps.Step, index int) error 
 	}
 	path := f.files.downloadPath(name)
 	if !f.present[name] {
-		if err := f.download(ctx, step, download, path); err != nil {
-			return err
-		}
+		return download.Save(ctx, f.snapshot, step, path, f.observer.Observe)
 	}
 	download.Path = path
 	return nil
@@ -61,27 +57,4 @@ func (f *fetcher) refreshUnused(ctx context.Context) {
 			}
 		}
 	}
-}
-
-func (f *fetcher) download(ctx context.Context, step *steps.Step, download *steps.Download, path string) error {
-	request, err := f.snapshot.Request(ctx, download.Source)
-	if err != nil {
-		return err
-	}
-	request.Accept = download.Accept
-	request.Scratch = !step.EveryBoot
-	request.Progress = func(done, total int64) {
-		f.observer.Observe(engine.DownloadProgress{Step: step.Label, Done: done, Total: total})
-	}
-	request.Progress(0, -1)
-	defer request.Progress(0, 0)
-	ctx = retry.WithNotice(ctx, func(err error) {
-		f.observer.Observe(engine.Retrying{Step: step.Label, Source: request.Source, Err: err})
-	})
-	began := time.Now()
-	if err := f.snapshot.Fetcher.File(ctx, request, path); err != nil {
-		return err
-	}
-	f.observer.Observe(engine.Downloaded{Step: step.Label, Source: request.Source, Duration: time.Since(began)})
-	return nil
 }

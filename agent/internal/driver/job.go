@@ -134,7 +134,7 @@ func (j *job) plan(ctx context.Context) (err error) {
 
 func (j *job) scope() steps.Scope {
 	last := j.record.Update.Last
-	scope := steps.Scope{Work: steps.SameConfig, Boot: j.session.boot}
+	scope := steps.Scope{Work: steps.SameConfig, Boot: j.session.boot, Marked: j.record.MarkedOn(j.session.boot)}
 	switch {
 	case j.decision == lifecycle.Fresh:
 		scope.Work = steps.NewConfig

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -125,6 +126,19 @@ func (r *recorder) keepOnDisk(mountPoint string, onDisk bool) error {
 		maps.Copy(changed, record.OnDisk)
 		changed[mountPoint] = onDisk
 		record.OnDisk = changed
+	})
+}
+
+// mark needs no sync: a power cut ends the boot, and so the mark.
+func (r *recorder) mark(keys []string, hasWork bool) error {
+	return r.editRecord(func(record *state.Record) {
+		marked := map[string]string{}
+		for _, key := range append(record.MarkedOn(r.session.boot), keys...) {
+			if hasWork || !slices.Contains(keys, key) {
+				marked[key] = r.session.boot
+			}
+		}
+		record.Marked = marked
 	})
 }
 

@@ -85,7 +85,9 @@ func (w *workFiles) removeDownloads(matches func(*steps.Step) bool) {
 
 func (w *workFiles) dropDownloads(step *steps.Step) {
 	for _, download := range step.Downloads {
-		w.remove(download.Path)
+		if download.Path != "" {
+			w.remove(download.Path)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"sync"
 	"time"
@@ -36,6 +37,8 @@ type Connections struct {
 type Fetcher interface {
 	File(ctx context.Context, request fetch.Request, path string) error
 	Document(ctx context.Context, request fetch.Request, limit int64, known fetch.Document) (fetch.Document, error)
+	Stream(ctx context.Context, request fetch.Request, dir string, consume func(io.Reader) error) error
+	Checkout(ctx context.Context, request fetch.Request, dir string) (string, error)
 	Size(ctx context.Context, request fetch.Request) (int64, error)
 }
 

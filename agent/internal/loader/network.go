@@ -83,7 +83,7 @@ func (r *reading) certificates(ctx context.Context, s *Snapshot, ca config.Certi
 	}
 	text := []byte(ca.Content)
 	if ca.Source != "" {
-		request, err := s.Request(ctx, config.Source{Source: ca.Source, SHA256: ca.SHA256})
+		request, err := s.Request(ctx, config.Source{Source: ca.Source, SHA256: ca.SHA256, Headers: ca.Headers})
 		if err != nil {
 			return nil, err
 		}

@@ -3,11 +3,14 @@ package loader
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/node/report"
@@ -84,7 +87,22 @@ func (s *Snapshot) Request(ctx context.Context, source config.Source) (fetch.Req
 	if source.Source.IsLocal() {
 		location = s.Root.Find(location)
 	}
-	return fetch.Request{Source: location, SHA256: source.SHA256}, err
+	if err != nil {
+		return fetch.Request{}, err
+	}
+	request := fetch.Request{Source: location, SHA256: source.SHA256, Header: http.Header{}}
+	for name, text := range source.Headers.All() {
+		value, err := s.Reveal(ctx, text)
+		if err != nil {
+			return request, err
+		}
+		value = strings.TrimSpace(value)
+		if strings.ContainsFunc(value, unicode.IsControl) {
+			return request, bootstrap.Failf(bootstrap.SecretUnavailable, "the secret in the header %s is not one line", name)
+		}
+		request.Header.Set(name, value)
+	}
+	return request, nil
 }
 
 // neverProxied is this machine, and the metadata services.
@@ -98,16 +116,16 @@ func (s *Snapshot) Proxy(ctx context.Context) (*transport.Proxy, error) {
 	if settings == nil {
 		return nil, nil
 	}
-	http, err := s.Reveal(ctx, settings.HTTP)
+	forHTTP, err := s.Reveal(ctx, settings.HTTP)
 	if err != nil {
 		return nil, fmt.Errorf("network.proxy: %w", err)
 	}
-	https, err := s.Reveal(ctx, settings.HTTPS)
+	forHTTPS, err := s.Reveal(ctx, settings.HTTPS)
 	if err != nil {
 		return nil, fmt.Errorf("network.proxy: %w", err)
 	}
 	noProxy := strings.Join(slices.Concat(settings.NoProxy, neverProxied), ",")
-	return &transport.Proxy{HTTP: http, HTTPS: https, NoProxy: noProxy}, nil
+	return &transport.Proxy{HTTP: forHTTP, HTTPS: forHTTPS, NoProxy: noProxy}, nil
 }
 
 // Kubeconfig returns the path of the credentials for using the cluster, or "".

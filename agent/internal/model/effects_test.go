@@ -2,16 +2,18 @@ package model
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/actions"
-	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
+	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
@@ -89,27 +91,31 @@ func variable(environment []string, name string) (value string) {
 	return value
 }
 
-func (e effects) WriteFile(_ context.Context, file config.File, content string) error {
+func (e effects) WriteFile(_ context.Context, file host.File, content string) error {
 	e.act(func(m *machine) {
-		if m.fault.writesFile(file) {
+		if m.fault.writesFile(file.File) {
 			m.disk.write(root.Path(string(file.Path)), []byte(content))
 		}
 	})
 	return nil
 }
 
-// InstallFile takes an archive for lines of NAME=CONTENT, and writes one member at a time.
-func (e effects) InstallFile(ctx context.Context, file config.File, download string) error {
+func (e effects) InstallFile(ctx context.Context, file host.File, download string) error {
 	content, err := processDisk(e).Read(download)
 	if err != nil {
 		return err
 	}
-	if !file.Unpack {
-		return e.WriteFile(ctx, file, string(content))
-	}
+	return e.WriteFile(ctx, file, string(content))
+}
+
+func (effects) MakeEntry(context.Context, host.File) error { return errors.ErrUnsupported }
+
+// Unpack takes an archive for lines of NAME=CONTENT, and writes one member at a time.
+func (e effects) Unpack(_ context.Context, file host.File, archive io.Reader) error {
+	content, err := io.ReadAll(archive)
 	for _, member := range strings.Fields(string(content)) {
 		name, text, _ := strings.Cut(member, "=")
 		e.act(func(m *machine) { m.disk.write(root.Path(string(file.Path), name), []byte(text)) })
 	}
-	return nil
+	return err
 }

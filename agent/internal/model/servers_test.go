@@ -72,10 +72,27 @@ func (s servers) File(ctx context.Context, r fetch.Request, path string) error {
 		return context.Cause(ctx)
 	case !exists || s.world().downloadsFail:
 		return errNotFound
+	case r.MaxSize > 0 && r.Source == largeArchive:
+		return fetch.ErrTooLarge
 	case r.Scratch:
 		return processDisk(s).Write(path, []byte(content), 0o600)
 	}
 	return processDisk(s).WriteSync(path, []byte(content), 0o600)
+}
+
+// largeArchive is streamed.
+const largeArchive = "s3://boot/two.tar"
+
+func (s servers) Stream(_ context.Context, r fetch.Request, _ string, consume func(io.Reader) error) error {
+	s.look(func(m *machine) { m.downloads++ })
+	if s.world().downloadsFail {
+		return errNotFound
+	}
+	return consume(strings.NewReader(objects[r.Source]))
+}
+
+func (servers) Checkout(context.Context, fetch.Request, string) (string, error) {
+	return "", errors.ErrUnsupported
 }
 
 // readSecret returns the canary, the secret's name and its rotation. The secret for scripts is never rotated.

@@ -57,10 +57,23 @@ type Record struct {
 	Settings Settings `json:"settings,omitempty"`
 	// OnDisk says for each mount point of host.storage whether it last had a disk, and not a plain directory.
 	OnDisk map[string]bool `json:"on-disk,omitempty"`
+	// Marked holds the keys of steps that have work to do, such as a restart, each with the boot on which that came up.
+	Marked map[string]string `json:"marked,omitempty"`
 	// KubeletName is the name of this machine's Node, where that has turned out not to be the config's node.name.
 	KubeletName string `json:"kubelet-name,omitempty"`
 	// Format1 is set until the steps of a state of format 1 have been given their keys.
 	Format1 *Format1 `json:"format-1,omitempty"`
+}
+
+// MarkedOn returns the keys that were marked on a boot. A later boot has started all units anew.
+func (r Record) MarkedOn(boot string) []string {
+	var keys []string
+	for key, markedOn := range r.Marked {
+		if markedOn == boot {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // Update is what is known of updates since the bootstrap.

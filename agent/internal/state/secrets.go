@@ -51,7 +51,7 @@ func (s Secrets) With(cfg *config.Config) Secrets {
 func (s Secrets) Overwritten(cfg *config.Config) Secrets {
 	content := map[config.Path]config.Text{}
 	for _, file := range config.Applying(cfg.Host.Files) {
-		if !file.Unpack {
+		if !file.IsTree() && !file.Directory {
 			content[file.Path] = file.Content
 		}
 	}

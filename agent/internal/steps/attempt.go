@@ -117,6 +117,8 @@ func (a *attempt) runner(variables map[string]config.Text) program.Runner {
 
 func (a *attempt) host() host.Host { return hostOf(a.env, a.runner(nil)) }
 
+func (a *attempt) units() host.Units { return host.Units{Runner: a.runner(nil)} }
+
 func hostOf(env *Env, runner program.Runner) host.Host {
 	h := host.Host{Runner: runner}
 	if env.Cloud == cloud.AWS {

@@ -43,14 +43,18 @@ func needPrograms(env *Env, names ...string) []Check {
 		if strings.Contains(name, "/") {
 			find = exec.LookPath
 		}
-		checks = append(checks, Check{name, bootstrap.HostSetupFailed, func(context.Context) (string, error) {
-			path, err := find(name)
-			if err != nil {
-				return "", bootstrap.Failf(bootstrap.HostSetupFailed, "%w", err).
-					WithHint("Install it in the image, or in an earlier step.")
-			}
-			return path, nil
-		}})
+		checks = append(checks, needProgram(name, find))
 	}
 	return checks
+}
+
+func needProgram(name string, find func(string) (string, error)) Check {
+	return Check{name, bootstrap.HostSetupFailed, func(context.Context) (string, error) {
+		path, err := find(name)
+		if err != nil {
+			return "", bootstrap.Failf(bootstrap.HostSetupFailed, "%w", err).
+				WithHint("Install it in the image, or in an earlier step.")
+		}
+		return path, nil
+	}}
 }

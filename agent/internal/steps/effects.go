@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
-	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
@@ -28,9 +28,11 @@ type Effects interface {
 	InstallScript(text, path string) error
 	InstallScriptFile(source, path string) error
 	Run(ctx context.Context, command actions.Command) error
-	WriteFile(ctx context.Context, file config.File, content string) error
-	// InstallFile puts a download in place, or unpacks it.
-	InstallFile(ctx context.Context, file config.File, download string) error
+	// These are as in host.Files.
+	WriteFile(ctx context.Context, file host.File, content string) error
+	InstallFile(ctx context.Context, file host.File, download string) error
+	MakeEntry(ctx context.Context, file host.File) error
+	Unpack(ctx context.Context, file host.File, archive io.Reader) error
 }
 
 // Machine is the Effects on this machine.
@@ -104,16 +106,26 @@ func (Machine) InstallScriptFile(source, path string) error { return actions.Ins
 func (Machine) Run(ctx context.Context, command actions.Command) error { return command.Run(ctx) }
 
 // WriteFile implements Effects.
-func (m Machine) WriteFile(ctx context.Context, file config.File, content string) error {
-	return m.host().WriteFile(ctx, file, strings.NewReader(content))
+func (m Machine) WriteFile(ctx context.Context, file host.File, content string) error {
+	return m.files().WriteFile(ctx, file, strings.NewReader(content))
 }
 
 // InstallFile implements Effects.
-func (m Machine) InstallFile(ctx context.Context, file config.File, download string) error {
-	return m.host().InstallFile(ctx, file, download)
+func (m Machine) InstallFile(ctx context.Context, file host.File, download string) error {
+	return m.files().InstallFile(ctx, file, download)
 }
 
-func (m Machine) host() host.Host {
+// MakeEntry implements Effects.
+func (m Machine) MakeEntry(ctx context.Context, file host.File) error {
+	return m.files().MakeEntry(ctx, file)
+}
+
+// Unpack implements Effects.
+func (m Machine) Unpack(ctx context.Context, file host.File, archive io.Reader) error {
+	return m.files().Unpack(ctx, file, archive)
+}
+
+func (m Machine) files() host.Files {
 	warn := func(message string) { m.Log.Warn(message) }
-	return host.Host{Runner: program.Runner{Root: m.Root, Note: warn}}
+	return host.Files{Runner: program.Runner{Root: m.Root, Note: warn}}
 }

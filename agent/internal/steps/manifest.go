@@ -51,8 +51,8 @@ func stageStep(env *Env, manifests []config.Manifest) *Step {
 	for i, manifest := range manifests {
 		step.identity += manifest.Identity()
 		step.Summary += " " + redact.URL(manifest.Source.String())
-		value[strconv.Itoa(i)] = manifestValue(env, manifest)
-		downloads[i] = downloadOf(manifest.Source, manifest.SHA256)
+		downloads[i] = downloadOf(manifest.Source, manifest.SHA256, manifest.Headers)
+		value[strconv.Itoa(i)] = manifestValue(env, manifest, downloads[i])
 		if !manifest.Source.IsLocal() {
 			step.Downloads = append(step.Downloads, downloads[i])
 		}
@@ -72,8 +72,8 @@ func stageStep(env *Env, manifests []config.Manifest) *Step {
 	return step
 }
 
-func manifestValue(env *Env, manifest config.Manifest) string {
-	value := fields{"source": env.located(manifest.Source), "sha256": strings.ToLower(manifest.SHA256)}
+func manifestValue(env *Env, manifest config.Manifest, download *Download) string {
+	value := fields{"source": download.located(env), "sha256": strings.ToLower(manifest.SHA256)}
 	if manifest.Expand { // it may refer to any secret
 		value["expand"] = "true"
 		for _, name := range slices.Sorted(maps.Keys(env.Config.Secrets)) {

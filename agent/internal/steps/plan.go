@@ -47,6 +47,7 @@ var kinds = []kind{
 	fileKind,
 	registryKind,
 	kubeconfigKind,
+	restartKind,
 	scriptKind,
 	unitKind,
 	warmPoolKind,
@@ -62,21 +63,25 @@ type Plan []*Step
 // NewPlan returns the steps of the config in force. It does no I/O.
 func NewPlan(env *Env) Plan {
 	byPhase := map[string][]*Step{}
+	lastOfKey := map[string]*Step{}
 	for _, k := range kinds {
 		for _, step := range k.steps(env) {
 			byPhase[step.Phase] = append(byPhase[step.Phase], step)
+			lastOfKey[step.Key] = step
 		}
 	}
 	var plan Plan
 	for _, phase := range phases {
 		fingerprint(byPhase[phase])
-		for i, step := range lastOfEachKey(byPhase[phase]) {
+		isReplaced := func(step *Step) bool { return step.IsResource() && lastOfKey[step.Key] != step }
+		for i, step := range slices.DeleteFunc(byPhase[phase], isReplaced) {
 			step.Name = env.Redactor.String(step.Name)
 			step.label(i + 1)
 			plan = append(plan, step)
 		}
 	}
 	plan.chainValues()
+	plan.findInputs()
 	return plan
 }
 
@@ -95,15 +100,6 @@ func fingerprint(stepsOfPhase []*Step) {
 			step.Key = step.Fingerprint
 		}
 	}
-}
-
-// lastOfEachKey drops the resources that a later one with the same key replaces.
-func lastOfEachKey(steps []*Step) []*Step {
-	last := make(map[string]*Step, len(steps))
-	for _, step := range steps {
-		last[step.Key] = step
-	}
-	return slices.DeleteFunc(steps, func(step *Step) bool { return last[step.Key] != step })
 }
 
 func stepID(phase string, number int) string { return phase + "/" + strconv.Itoa(number) }
@@ -125,6 +121,25 @@ func (p Plan) chainValues() {
 		for _, earlier := range writers[:i] {
 			if overlap(step.Areas, earlier.Areas) {
 				step.Value = fields{"value": step.Value, "over": earlier.Key + " " + earlier.Value}.digest()
+			}
+		}
+	}
+}
+
+func (p Plan) findInputs() {
+	for _, step := range p {
+		for _, name := range step.producers {
+			if producer := p.script(name); producer != nil {
+				step.inputs = append(step.inputs, producer)
+				step.EveryBoot = step.EveryBoot || producer.EveryBoot
+			}
+		}
+		if step.serves == "" {
+			continue
+		}
+		for _, file := range p {
+			if slices.Contains(file.restarts, step.serves) && (file.Phase == step.Phase || step.Phase == readyPhase) {
+				step.inputs = append(step.inputs, file)
 			}
 		}
 	}

@@ -96,10 +96,12 @@ func TestTheGoldenConfigHasEveryKind(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	first, _, _ := strings.Cut(string(text), "\n---\n")
-	cfg := parse(t, first)
 	for i, k := range kinds {
-		if len(k.steps(envOf(cfg, cfg))) == 0 {
+		hasKind := func(document string) bool {
+			cfg := parse(t, document)
+			return len(k.steps(envOf(cfg, cfg))) > 0
+		}
+		if !slices.ContainsFunc(strings.Split(string(text), "\n---\n"), hasKind) {
 			t.Errorf("testdata/every-kind.yaml has no step of kinds[%d]", i)
 		}
 	}

@@ -25,7 +25,8 @@ func registrySteps(env *Env) []*Step {
 
 func registryStep(env *Env, registry config.Registry) *Step {
 	ca := registry.CA
-	value := fields{"content": ca.Content, "source": env.located(ca.Source), "sha256": strings.ToLower(ca.SHA256)}
+	download := downloadOf(ca.Source, ca.SHA256, ca.Headers)
+	value := fields{"content": ca.Content, "source": download.located(env), "sha256": strings.ToLower(ca.SHA256)}
 	step := &Step{
 		Label:    engine.Label{Phase: hostPhase, Name: "registry " + registry.Host},
 		Summary:  "give containerd and Docker its CA",
@@ -42,7 +43,7 @@ func registryStep(env *Env, registry config.Registry) *Step {
 		step.Areas = append(step.Areas, state.Area{Path: path})
 	}
 	if ca.Source != "" {
-		step.Downloads = []*Download{downloadOf(ca.Source, ca.SHA256)}
+		step.Downloads = []*Download{download}
 	}
 	return step
 }

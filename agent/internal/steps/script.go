@@ -52,8 +52,8 @@ func scriptStep(env *Env, phase string, script config.Step) *Step {
 		step.outside = cloudInit(env, step)
 	}
 	if script.Script != "" && !script.Script.IsLocal() {
-		step.Downloads = []*Download{downloadOf(script.Script, script.SHA256)}
-		step.Downloads[0].Accept = fetch.AcceptScript
+		step.Downloads = []*Download{downloadOf(script.Script, script.SHA256, script.Headers)}
+		step.Downloads[0].accept = fetch.AcceptScript
 	}
 	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
 		return attemptScript(ctx, a, script)

@@ -34,6 +34,8 @@ type Scope struct {
 	Force bool
 	// Updated says that the last update has succeeded, for Maintenance.
 	Updated bool
+	// Marked holds the keys of the steps that a change on this boot has left work for.
+	Marked []string
 }
 
 // Selection is what will run.
@@ -48,10 +50,11 @@ type Selection struct {
 func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 	due := map[string]bool{}
 	for _, step := range p {
-		if isDue(step, records[step.Key], scope) {
+		if isDue(step, records[step.Key], scope) || slices.Contains(scope.Marked, step.Key) {
 			due[step.Key] = true
 		}
 	}
+	p.addDependents(due)
 	if scope.Work == SameConfig || scope.Work == Maintenance {
 		return Selection{due, records}, nil
 	}
@@ -62,7 +65,9 @@ func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 	for _, step := range again {
 		due[step.Key] = true
 	}
+	p.addDependents(due)
 	p.addOverlaps(due, p.staleAreas(records))
+	p.addDependents(due)
 	return Selection{due, p.recordsFor(due, records, again)}, nil
 }
 
@@ -121,6 +126,15 @@ func (p Plan) staleAreas(records state.Steps) []state.Area {
 		}
 	}
 	return stale
+}
+
+// addDependents makes due the steps that have an input that is.
+func (p Plan) addDependents(due map[string]bool) {
+	for _, step := range p {
+		if slices.ContainsFunc(step.inputs, func(input *Step) bool { return due[input.Key] }) {
+			due[step.Key] = true
+		}
+	}
 }
 
 // addOverlaps makes due the resources that write into a stale area, or over one that is due.

@@ -20,7 +20,6 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
 
@@ -48,6 +47,9 @@ type Env struct {
 	// KubeletName returns the record's, and KeepKubeletName changes it.
 	KubeletName     func() string
 	KeepKubeletName func(name string) error
+	// Mark records whether the steps with some keys have work to do. IsMarked holds for this boot only.
+	Mark     func(keys []string, hasWork bool) error
+	IsMarked func(key string) bool
 	// Outputs looks up what finished scripts have left.
 	Outputs config.OutputFunc
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
@@ -85,6 +87,13 @@ type Step struct {
 	identity string
 	// reason is for an error that has none of its own.
 	reason bootstrap.Reason
+	// producers names the scripts whose outputs a file uses, and restarts the units that it is for.
+	producers []string
+	restarts  []config.Unit
+	// serves is the unit that a step restarts or checks.
+	serves config.Unit
+	// inputs are the earlier steps that make this one due whenever they are. The plan finds them from the above.
+	inputs []*Step
 	// scriptName is the name that the config gives a script, if any.
 	scriptName string
 	// order is set for a script.
@@ -117,19 +126,6 @@ type scriptOrder struct {
 }
 
 type runFunc func(context.Context, *attempt) (engine.Result, error)
-
-// Download is a source that a step needs.
-type Download struct {
-	Source config.Source
-	// Accept is as in fetch.Request.
-	Accept func(fetch.Preview) error
-	// Path is set before the step runs. The file there is complete and verified.
-	Path string
-}
-
-func downloadOf(source config.Text, sha256 string) *Download {
-	return &Download{Source: config.Source{Source: source, SHA256: sha256}}
-}
 
 // IsResource reports whether the step is a resource, and not an action.
 func (s *Step) IsResource() bool { return s.Value != "" }

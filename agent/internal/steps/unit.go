@@ -20,7 +20,7 @@ func unitSteps(env *Env) []*Step {
 			identity: name,
 			reason:   bootstrap.UnitFailed,
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
-				return done(a.host().StartUnit(ctx, name))
+				return done(a.units().StartUnit(ctx, name))
 			},
 		})
 	}

@@ -59,7 +59,7 @@ func (u *UserData) Preview(ctx context.Context, s Spec, region string, fetcher *
 
 func readInclude(ctx context.Context, fetcher *fetch.Client, include config.Source) ([]byte, error) {
 	const timeout = 10 * time.Second
-	if include.Source.IsLocal() || include.Source.HasSecret() {
+	if include.Source.IsLocal() || include.Source.HasSecret() || include.Source.IsGit() || include.Headers != nil {
 		return nil, fmt.Errorf("%s: only the node can read it", redact.URL(include.Source.String()))
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)

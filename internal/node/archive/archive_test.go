@@ -13,10 +13,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
+
+var archived = time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC)
 
 // Entries are written as "NAME MODE CONTENT", "NAME -> TARGET", "NAME => HARD-LINKED" or "NAME/ MODE".
 func tarOf(entries ...string) []byte {
@@ -25,7 +30,7 @@ func tarOf(entries ...string) []byte {
 	for _, e := range entries {
 		words := append(strings.Fields(e), "")
 		typeflags := map[string]byte{"->": tar.TypeSymlink, "=>": tar.TypeLink, "fifo": tar.TypeFifo}
-		h := &tar.Header{Name: words[0], Typeflag: typeflags[words[1]]}
+		h := &tar.Header{Name: words[0], Typeflag: typeflags[words[1]], ModTime: archived}
 		_, _ = fmt.Sscanf(words[1], "%o", &h.Mode)
 		if h.Typeflag == 0 {
 			h.Size = int64(len(words[2]))
@@ -66,14 +71,14 @@ func gzipped(data []byte) []byte {
 	return compressed(data, func(w io.Writer) (*gzip.Writer, error) { return gzip.NewWriter(w), nil })
 }
 
+var small = Options{MaxSize: 1000, MaxFiles: 10, Owner: atomicfile.Unchanged}
+
 // unpack unpacks into "in", beside a file "secret", and lists all that is there afterwards.
 func unpack(t *testing.T, archives ...[]byte) (listing string, err error) {
 	top := t.TempDir()
-	file := filepath.Join(t.TempDir(), "archive")
 	_ = os.WriteFile(top+"/secret", []byte("s"), 0o600)
 	for _, archive := range archives {
-		_ = os.WriteFile(file, archive, 0o600)
-		err = Unpack(t.Context(), file, top+"/in", Options{MaxSize: 1000, MaxFiles: 10, UID: -1, GID: -1})
+		err = Unpack(t.Context(), bytes.NewReader(archive), top+"/in", small)
 	}
 	_ = filepath.Walk(top, func(path string, info fs.FileInfo, _ error) error {
 		if name, _ := filepath.Rel(top, path); name != "." && name != "in" {

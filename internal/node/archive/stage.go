@@ -5,21 +5,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
-)
 
-// Entries are staged inside the target, so that each then moves into place with one rename.
-const (
-	scratchName = ".nodeboot-unpack"
-	stageName   = scratchName + "/stage"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
 type entry struct {
@@ -31,160 +25,193 @@ type entry struct {
 	hardLink bool
 }
 
-// unpacker does all its writing through os.Root, which follows no link out of its directory.
-type unpacker struct {
+// stage holds the entries until all have arrived. Each directory is opened through os.Root, which follows no link out.
+type stage struct {
 	Options
-	root, stage *os.Root
-	size        int64
-	files       int
-	// dirs holds the modes of new directories. They are set last, since one may be read-only.
-	dirs map[string]fs.FileMode
+	scratch string
+	// missing is the way from the top of the stage to the target: the part of its path that does not exist yet.
+	missing string
+	target  *os.Root
+
+	size     int64
+	files    int
+	stripped int
+	// dirs holds the directories by their names. Their modes and times are set last, since their entries change those.
+	dirs map[string]entry
+
+	// parent is the directory of the last entry, which is mostly that of the next one too.
+	parent     *os.File
+	parentName string
+	buffer     []byte
 }
 
-func (u *unpacker) tooLarge() error {
-	return fmt.Errorf("it unpacks to more than the limit of %d bytes (maxSize)", u.MaxSize)
+const stageName = "stage"
+
+func newStage(scratch, missing string, options Options) (*stage, error) {
+	path := filepath.Join(scratch, stageName, missing)
+	if err := atomicfile.MakeDirs(path, options.Owner); err != nil {
+		return nil, err
+	}
+	target, err := os.OpenRoot(path)
+	return &stage{
+		Options: options,
+		scratch: scratch,
+		missing: missing,
+		target:  target,
+		dirs:    map[string]entry{},
+		buffer:  make([]byte, 256<<10),
+	}, err
 }
 
-func (u *unpacker) add(e entry, content io.Reader) error {
-	name := path.Clean(e.name)
-	u.files++
-	u.size += min(e.size, u.MaxSize+1)
+func (s *stage) close() {
+	s.forgetParent()
+	_ = s.target.Close()
+}
+
+func (s *stage) forgetParent() {
+	if s.parent != nil {
+		_ = s.parent.Close()
+	}
+	s.parent = nil
+}
+
+func (s *stage) tooLarge() error {
+	return fmt.Errorf("it unpacks to more than the limit of %d bytes (maxSize)", s.MaxSize)
+}
+
+// stripName counts components as tar --strip-components does, to which a leading "." is one too.
+func stripName(name string, count int) (rest string, isLeft bool) {
+	if count == 0 {
+		return path.Clean(name), true
+	}
+	components := strings.FieldsFunc(name, func(r rune) bool { return r == '/' })
+	if len(components) <= count {
+		return "", false
+	}
+	return path.Join(components[count:]...), true
+}
+
+func (s *stage) add(e entry, content io.Reader) error {
+	name, isLeft := stripName(e.name, s.Strip)
+	s.size += min(e.size, s.MaxSize+1)
+	if isLeft {
+		s.files++
+	} else {
+		s.stripped++
+	}
 	switch {
-	case u.files > u.MaxFiles:
-		return fmt.Errorf("the archive has more entries than the limit of %d (maxFiles)", u.MaxFiles)
-	case u.size > u.MaxSize:
-		return u.tooLarge()
+	case s.files+s.stripped > s.MaxFiles:
+		return fmt.Errorf("the archive has more entries than the limit of %d (maxFiles)", s.MaxFiles)
+	case s.size > s.MaxSize:
+		return s.tooLarge()
+	case !isLeft:
+		return nil
 	case !filepath.IsLocal(name) || strings.HasPrefix(name, scratchName):
 		return errors.New("it would land outside the directory")
 	case e.mode.IsDir():
-		if _, err := u.root.Lstat(name); err != nil {
-			u.dirs[name] = e.mode
+		s.dirs[name] = e
+		return s.mkdir(name)
+	}
+	err := s.create(name, e, content)
+	if errors.Is(err, fs.ErrExist) { // of two entries with one name the later wins
+		s.forgetParent()
+		delete(s.dirs, name)
+		if err = s.target.Remove(name); err == nil {
+			err = s.create(name, e, content)
 		}
-		return u.mkdir(name)
 	}
-	if err := u.mkdir(path.Dir(name)); err != nil {
-		return err
-	}
-	// Of two entries with one name the later wins, and it must not be written through the earlier.
-	_ = u.stage.Remove(name)
-	switch {
-	case e.hardLink:
-		return u.stage.Link(path.Clean(e.target), name)
-	case e.mode&fs.ModeSymlink != 0:
-		return errors.Join(u.stage.Symlink(e.target, name), u.stage.Lchown(name, u.UID, u.GID))
-	case !e.mode.IsRegular():
-		return errors.New("it is a device or a pipe")
-	}
-	return u.writeFile(name, e, content)
+	return err
 }
 
-func (u *unpacker) writeFile(name string, e entry, content io.Reader) error {
-	file, err := u.stage.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+// create never writes through an earlier entry of the same name.
+func (s *stage) create(name string, e entry, content io.Reader) error {
+	parent, err := s.openParent(path.Dir(name))
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content) // both readers refuse more than the size that they gave
-	return errors.Join(
-		err,
-		file.Chown(u.UID, u.GID),
-		file.Chmod(e.mode),
-		file.Close(),
-		u.stage.Chtimes(name, e.modified, e.modified),
-	)
+	base := path.Base(name)
+	switch {
+	case e.hardLink:
+		target, _ := stripName(e.target, s.Strip)
+		return s.target.Link(target, name)
+	case e.mode&fs.ModeSymlink != 0:
+		if err = unix.Symlinkat(e.target, parent, base); err == nil {
+			err = unix.Fchownat(parent, base, s.Owner.UID, s.Owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+		}
+	case e.mode.IsRegular():
+		err = s.writeFile(parent, base, e, content)
+	default:
+		err = errors.New("it is a device or a pipe")
+	}
+	if err != nil {
+		return err
+	}
+	modified := unix.Timespec{Sec: e.modified.Unix(), Nsec: int64(e.modified.Nanosecond())}
+	return unix.UtimesNanoAt(parent, base, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func (u *unpacker) mkdir(name string) error {
-	info, err := u.stage.Stat(name)
+func (s *stage) openParent(name string) (fd int, err error) {
+	if s.parent == nil || s.parentName != name {
+		s.forgetParent()
+		if err := s.mkdir(name); err != nil {
+			return 0, err
+		}
+		if s.parent, err = s.target.Open(name); err != nil {
+			return 0, err
+		}
+		s.parentName = name
+	}
+	return int(s.parent.Fd()), nil
+}
+
+func (s *stage) writeFile(parent int, name string, e entry, content io.Reader) error {
+	fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	err = s.fill(file, content)
+	if err == nil && s.Owner != atomicfile.Unchanged {
+		err = file.Chown(s.Owner.UID, s.Owner.GID) // before the mode, since it clears setuid
+	}
+	return errors.Join(err, file.Chmod(e.mode), file.Close())
+}
+
+// fill writes whole buffers. Both formats' readers refuse more than the size that they gave.
+func (s *stage) fill(file *os.File, content io.Reader) error {
+	for {
+		filled := 0
+		var readErr error
+		for filled < len(s.buffer) && readErr == nil {
+			var n int
+			n, readErr = content.Read(s.buffer[filled:])
+			filled += n
+		}
+		if _, err := file.Write(s.buffer[:filled]); err != nil {
+			return err
+		}
+		if errors.Is(readErr, io.EOF) {
+			return nil
+		}
+		if readErr != nil {
+			return readErr
+		}
+	}
+}
+
+func (s *stage) mkdir(name string) error {
+	info, err := s.target.Stat(name)
 	if err == nil && info.IsDir() {
 		return nil
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(errors.New(name+" is no directory within the archive"), err)
 	}
-	if err := u.mkdir(path.Dir(name)); err != nil {
+	if err := s.mkdir(path.Dir(name)); err != nil {
 		return err
 	}
-	if err := u.stage.Mkdir(name, 0o755); err != nil {
+	if err := s.target.Mkdir(name, 0o700); err != nil {
 		return err
 	}
-	return u.stage.Lchown(name, u.UID, u.GID)
-}
-
-// install moves what is staged into place, once it is on disk and known to fit.
-func (u *unpacker) install() error {
-	moves, err := u.moves(".")
-	if err != nil {
-		return err
-	}
-	dir, err := u.root.Open(".")
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := unix.Syncfs(int(dir.Fd())); err != nil {
-		return err
-	}
-	for _, name := range moves {
-		if err := u.root.Rename(path.Join(stageName, name), name); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.dirs))) {
-		if err := u.root.Chmod(name, u.dirs[name]); err != nil {
-			return err
-		}
-	}
-	if u.Installed != nil {
-		u.Installed(u.pathsOf(moves))
-	}
-	return unix.Syncfs(int(dir.Fd()))
-}
-
-func (u *unpacker) pathsOf(names []string) []string {
-	paths := make([]string, len(names))
-	for i, name := range names {
-		paths[i] = filepath.Join(u.root.Name(), name)
-	}
-	return paths
-}
-
-// moves lists what to rename. A directory that is there already is merged into, and keeps its mode.
-func (u *unpacker) moves(dir string) ([]string, error) {
-	entries, err := readDir(u.stage, dir)
-	if err != nil {
-		return nil, err
-	}
-	var moves []string
-	for _, staged := range entries {
-		name := path.Join(dir, staged.Name())
-		present, err := u.root.Lstat(name)
-		exists := err == nil
-		if exists && staged.IsDir() {
-			present, _ = u.root.Stat(name) // a link to a directory within is as good, like /bin on most systems
-		}
-		switch {
-		case !exists || !staged.IsDir() && !present.IsDir():
-			moves = append(moves, name)
-		case present == nil || present.IsDir() != staged.IsDir():
-			return nil, fmt.Errorf(
-				"%s is in the way: only one of it and the archive's entry is a directory here", name)
-		default:
-			inner, err := u.moves(name)
-			if err != nil {
-				return nil, err
-			}
-			moves = append(moves, inner...)
-		}
-	}
-	return moves, nil
-}
-
-// readDir avoids io/fs, which refuses names that are not UTF-8.
-func readDir(root *os.Root, name string) ([]fs.DirEntry, error) {
-	dir, err := root.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	return dir.ReadDir(0)
+	return errors.Join(s.target.Lchown(name, s.Owner.UID, s.Owner.GID), s.target.Chmod(name, 0o755))
 }

@@ -80,7 +80,7 @@ func (OS) WriteSync(path string, data []byte, mode fs.FileMode) error {
 func (OS) Open(path string, mode fs.FileMode) (File, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		if err := atomicfile.MakeDirs(filepath.Dir(path), atomicfile.Unchanged); err != nil {
 			return nil, err
 		}
 		file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE, mode)

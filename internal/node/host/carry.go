@@ -110,7 +110,7 @@ func (s serviceDir) startUnit(ctx context.Context, m *systemd.Manager, name stri
 		return ctx.Err()
 	}
 	if err := m.Start(ctx, name); err != nil {
-		return s.volume.host.withJournal(ctx, name, err)
+		return withJournal(ctx, s.volume.host.Runner, name, err)
 	}
 	return nil
 }

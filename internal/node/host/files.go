@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/archive"
+	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
@@ -22,84 +26,199 @@ const (
 	minLinkSize = 16 << 20
 )
 
-// WriteFile puts content in place atomically, with its mode and owner.
-func (h Host) WriteFile(ctx context.Context, file config.File, content io.Reader) error {
-	path := h.Root.Path(string(file.Path))
-	uid, gid, err := account.Owner(ctx, h.Runner, file.Owner)
-	if err != nil {
-		return err
-	}
-	return h.Labelling(ctx, path, func() error { return writeAtomically(path, file, content, uid, gid) })
+// Files applies the entries of host.files.
+type Files struct{ program.Runner }
+
+// File is an entry of host.files that is to be applied.
+type File struct {
+	config.File
+	// BeforeChange, if set, is called before anything changes, and not if all is as it should be. Its error prevents it.
+	BeforeChange func() error
 }
 
-func writeAtomically(path string, file config.File, content io.Reader, uid, gid int) error {
-	pending, err := atomicfile.CreateAlone(path, 0o600) // what a kill leaves may hold a secret
+// placement is a File with its path and owner on this machine.
+type placement struct {
+	File
+	path  string
+	owner atomicfile.Owner
+}
+
+// place looks up the owner, and labels what put has made.
+func (h Files) place(ctx context.Context, file File, put func(placement) error) error {
+	uid, gid, err := account.Owner(ctx, h.Runner, file.Owner)
+	if err != nil {
+		return bootstrap.Failf(bootstrap.HostSetupFailed, "owner: %w", err).
+			WithHint("Make the account in the image. If a preinstall script makes it, give the file phase: services.")
+	}
+	p := placement{File: file, path: h.Root.Path(string(file.Path)), owner: atomicfile.Owner{UID: uid, GID: gid}}
+	return h.Labelling(ctx, p.path, func() error { return put(p) })
+}
+
+// WriteFile puts content in place atomically, with its mode and owner.
+func (h Files) WriteFile(ctx context.Context, file File, content io.Reader) error {
+	return h.place(ctx, file, func(p placement) error { return p.write(content) })
+}
+
+// InstallFile puts a verified download in place.
+func (h Files) InstallFile(ctx context.Context, file File, download string) error {
+	return h.place(ctx, file, func(p placement) error { return p.linkOrCopy(download) })
+}
+
+// MakeEntry makes the link or the directory that an entry asks for.
+func (h Files) MakeEntry(ctx context.Context, file File) error {
+	if file.Directory {
+		return h.place(ctx, file, placement.makeDirectory)
+	}
+	return h.place(ctx, file, placement.makeLink)
+}
+
+// Unpack lays an archive over a directory, once it has been read to its end without an error.
+func (h Files) Unpack(ctx context.Context, file File, content io.Reader) error {
+	return h.place(ctx, file, func(p placement) error {
+		return archive.Unpack(ctx, content, p.path, archive.Options{
+			MaxSize:      int64(cmp.Or(file.MaxSize, defaultMaxSize)),
+			MaxFiles:     cmp.Or(file.MaxFiles, defaultMaxFiles),
+			Strip:        file.Strip,
+			Owner:        p.owner,
+			Root:         h.Root,
+			BeforeChange: file.BeforeChange,
+			Installed:    func(paths []string) { h.LabelTrees(ctx, paths) },
+		})
+	})
+}
+
+func (p placement) makeParents() error { return atomicfile.MakeDirs(filepath.Dir(p.path), p.owner) }
+
+// beforeReplacing is for when what is to take the path's place is ready under another name.
+func (p placement) beforeReplacing(pending string) error {
+	if info, err := os.Lstat(p.path); err == nil && info.IsDir() {
+		return errors.New("a directory is in the way")
+	}
+	if p.BeforeChange == nil || atomicfile.Same(pending, p.path) {
+		return nil
+	}
+	return p.BeforeChange()
+}
+
+func (p placement) write(content io.Reader) error {
+	if err := p.makeParents(); err != nil {
+		return err
+	}
+	pending, err := atomicfile.CreateAlone(p.path, 0o600) // what a kill leaves may hold a secret
 	if err != nil {
 		return err
 	}
 	defer pending.Discard()
 	_, copyErr := io.Copy(pending.File, content)
-	modeErr := setOwnerAndMode(pending.File, file, uid, gid)
-	if err := errors.Join(copyErr, modeErr); err != nil {
+	if err := errors.Join(copyErr, p.setOwnerAndMode(pending.File)); err != nil {
+		return err
+	}
+	if err := p.beforeReplacing(pending.Name()); err != nil {
 		return err
 	}
 	return pending.Commit()
 }
 
 // setOwnerAndMode sets the owner first, since that clears setuid.
-func setOwnerAndMode(open *os.File, file config.File, uid, gid int) error {
+func (p placement) setOwnerAndMode(open *os.File) error {
 	mode := fs.FileMode(0o644)
-	if file.Content.HasSecret() {
+	if p.Content.HasSecret() {
 		mode = 0o600
 	}
-	return errors.Join(open.Chown(uid, gid), open.Chmod(file.Mode.Or(mode)))
+	return errors.Join(open.Chown(p.owner.UID, p.owner.GID), open.Chmod(p.Mode.Or(mode)))
 }
 
-// InstallFile puts a verified download in place, or unpacks it.
-func (h Host) InstallFile(ctx context.Context, file config.File, download string) error {
-	uid, gid, err := account.Owner(ctx, h.Runner, file.Owner)
-	if err != nil {
-		return err
-	}
-	path := h.Root.Path(string(file.Path))
-	if !file.Unpack {
-		return h.Labelling(ctx, path, func() error { return linkOrCopy(download, path, file, uid, gid) })
-	}
-	options := archive.Options{
-		MaxSize:   int64(cmp.Or(file.MaxSize, defaultMaxSize)),
-		MaxFiles:  cmp.Or(file.MaxFiles, defaultMaxFiles),
-		UID:       uid,
-		GID:       gid,
-		Installed: func(paths []string) { h.LabelTrees(ctx, paths) },
-	}
-	return h.Labelling(ctx, path, func() error { return archive.Unpack(ctx, download, path, options) })
-}
-
-func linkOrCopy(download, path string, file config.File, uid, gid int) error {
+func (p placement) linkOrCopy(download string) error {
 	source, err := os.Open(download)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	link := filepath.Join(filepath.Dir(path), ".nodeboot-"+filepath.Base(download))
-	if !linkIfLarge(source, link) {
-		return writeAtomically(path, file, source, uid, gid)
-	}
-	defer os.Remove(link)
-	if err := errors.Join(setOwnerAndMode(source, file, uid, gid), source.Sync()); err != nil {
+	if err := p.makeParents(); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(link, path), atomicfile.SyncDir(filepath.Dir(path)))
+	link := atomicfile.PendingName(p.path)
+	if !linkIfLarge(source, link) {
+		return p.write(source)
+	}
+	defer os.Remove(link)
+	if err := errors.Join(p.setOwnerAndMode(source), source.Sync()); err != nil {
+		return err
+	}
+	return p.replaceWith(link)
 }
 
 // linkIfLarge makes a hard link to a large file, and reports whether it did.
 func linkIfLarge(source *os.File, link string) bool {
-	// If either of these fails, so does the link, and the caller copies the file.
-	_ = os.MkdirAll(filepath.Dir(link), 0o755)
-	_ = os.Remove(link)
+	_ = os.RemoveAll(link) // if this fails, so does the link, and the caller copies the file
 	info, err := source.Stat()
 	if err != nil || info.Size() < minLinkSize {
 		return false
 	}
 	return os.Link(source.Name(), link) == nil
+}
+
+func (p placement) replaceWith(pending string) error {
+	if err := p.beforeReplacing(pending); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(pending, p.path), atomicfile.SyncDir(filepath.Dir(p.path)))
+}
+
+func (p placement) makeLink() error {
+	pending := atomicfile.PendingName(p.path)
+	if err := errors.Join(p.makeParents(), os.RemoveAll(pending)); err != nil {
+		return err
+	}
+	if err := os.Symlink(p.Link, pending); err != nil {
+		return err
+	}
+	defer os.Remove(pending)
+	if err := os.Lchown(pending, p.owner.UID, p.owner.GID); err != nil {
+		return err
+	}
+	return p.replaceWith(pending)
+}
+
+// makeDirectory gives one that exists only the mode and owner that the entry names.
+func (p placement) makeDirectory() error {
+	entry, err := os.Lstat(p.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := errors.Join(p.makeParents(), p.beforeReplacing("")); err != nil {
+			return err
+		}
+		return atomicfile.MakeDir(p.path, p.Mode.Or(0o755), p.owner)
+	}
+	if err != nil {
+		return err
+	}
+	flags := os.O_RDONLY | syscall.O_DIRECTORY
+	if atomicfile.OwnerOf(entry).UID != os.Geteuid() || entry.IsDir() {
+		flags |= syscall.O_NOFOLLOW // with a link, its maker could have any directory given away
+	}
+	dir, err := os.OpenFile(p.path, flags, 0)
+	if err != nil {
+		return fmt.Errorf("a file or another user's link is in the way: %w", err)
+	}
+	defer dir.Close()
+	return p.changeDirectory(dir)
+}
+
+func (p placement) changeDirectory(dir *os.File) error {
+	info, err := dir.Stat()
+	if err != nil {
+		return err
+	}
+	mode := p.Mode.Or(info.Mode()) | fs.ModeDir
+	has := atomicfile.OwnerOf(info)
+	hasOwner := (p.owner.UID < 0 || p.owner.UID == has.UID) && (p.owner.GID < 0 || p.owner.GID == has.GID)
+	if hasOwner && mode == info.Mode() {
+		return nil
+	}
+	if p.BeforeChange != nil {
+		if err := p.BeforeChange(); err != nil {
+			return err
+		}
+	}
+	return errors.Join(dir.Chown(p.owner.UID, p.owner.GID), dir.Chmod(mode))
 }

@@ -37,6 +37,10 @@ func (h Host) ensure(ctx context.Context, path, content string, mode fs.FileMode
 	return true, h.Labelling(ctx, path, func() error { return atomicfile.Write(path, []byte(content), mode) })
 }
 
+func (h Host) makeDirs(ctx context.Context, path string) error {
+	return h.Labelling(ctx, path, func() error { return atomicfile.MakeDirs(path, atomicfile.Unchanged) })
+}
+
 const (
 	blockStart = "# BEGIN nodeboot: it rewrites the lines up to END\n"
 	blockEnd   = "# END nodeboot\n"
@@ -98,7 +102,7 @@ func (h Host) refresh(ctx context.Context, units ...string) error {
 		}
 		for _, unit := range units {
 			if err := m.Refresh(ctx, unit); err != nil {
-				return h.withJournal(ctx, unit, err)
+				return withJournal(ctx, h.Runner, unit, err)
 			}
 		}
 		return nil

@@ -212,7 +212,7 @@ func mkfsArgs(filesystem, label, uuid string, disks []disk) []string {
 }
 
 func (v volume) makeMountPoint(ctx context.Context) error {
-	return v.host.Labelling(ctx, v.mountPoint, func() error { return os.MkdirAll(v.mountPoint, 0o755) })
+	return v.host.makeDirs(ctx, v.mountPoint)
 }
 
 // mount puts the filesystem on the disks in the place of the directory, with no service at work in that meanwhile.

@@ -14,6 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
 // Swap turns swap space on. It first makes it where there is none. mayBeWorkloads is as in a History.
@@ -108,7 +109,7 @@ func (s swapSpace) turnOn(ctx context.Context, path string) error {
 // allocate makes a file without holes, which is what swap needs.
 func allocate(path string, size int64) error {
 	// If either of these fails, OpenFile reports it.
-	_ = os.MkdirAll(filepath.Dir(path), 0o755)
+	_ = atomicfile.MakeDirs(filepath.Dir(path), atomicfile.Unchanged)
 	_ = os.Remove(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

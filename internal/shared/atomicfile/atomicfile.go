@@ -29,37 +29,51 @@ func Create(path string, mode fs.FileMode) (*File, error) {
 	if err := MakeDirs(dir, Unchanged); err != nil {
 		return nil, err
 	}
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
-	if err != nil {
-		return nil, err
-	}
-	return &File{PendingFile: pending, path: path}, nil
+	return create(path, dir, mode)
 }
 
-// CreateAlone is Create for a caller that is the only one to write the path. The pending
-// file has a fixed place, so that the next call removes what a process that was killed has left.
+// CreateAlone is Create for a caller that is the only one to write the path, whose directory must exist.
+// The pending file has a fixed place, so that the next call removes what a process that was killed has left.
 func CreateAlone(path string, mode fs.FileMode) (*File, error) {
-	sum := sha256.Sum256([]byte(filepath.Base(path)))
-	ownDir := filepath.Join(filepath.Dir(path), fmt.Sprintf(".nodeboot-%x", sum[:8]))
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, err
-	}
+	ownDir := PendingName(path)
 	if err := os.RemoveAll(ownDir); err != nil {
 		return nil, err
 	}
 	if err := os.Mkdir(ownDir, 0o700); err != nil {
 		return nil, err
 	}
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(ownDir), renameio.WithStaticPermissions(mode))
+	file, err := create(path, ownDir, mode)
 	if err != nil {
 		return nil, errors.Join(err, os.Remove(ownDir))
 	}
-	return &File{PendingFile: pending, path: path, ownDir: ownDir}, nil
+	file.ownDir = ownDir
+	return file, nil
+}
+
+// PendingName returns a fixed name beside a path, which is short however long that is.
+func PendingName(path string) string {
+	sum := sha256.Sum256([]byte(filepath.Base(path)))
+	return filepath.Join(filepath.Dir(path), fmt.Sprintf(".nodeboot-%x", sum[:8]))
+}
+
+// create shortens the name that renameio goes by, which makes the pending file's from it by adding to it.
+func create(path, tempDir string, mode fs.FileMode) (*File, error) {
+	const maxName = 200
+	name := filepath.Base(path)
+	shortened := filepath.Join(tempDir, name[:min(len(name), maxName)])
+	pending, err := renameio.NewPendingFile(shortened, renameio.WithTempDir(tempDir), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return nil, err
+	}
+	return &File{PendingFile: pending, path: path}, nil
 }
 
 // Commit puts the file in place, durably.
 func (f *File) Commit() error {
-	if err := f.CloseAtomicallyReplace(); err != nil {
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := f.CommitUnsynced(); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(f.path))
@@ -76,7 +90,7 @@ func (f *File) CommitUnsynced() error {
 
 // Discard removes the file unless it was committed.
 func (f *File) Discard() {
-	_ = f.Cleanup() // after CommitUnsynced there is nothing left to remove
+	_ = f.Cleanup() // after a commit there is nothing left to remove
 	if f.ownDir != "" {
 		_ = os.Remove(f.ownDir)
 	}

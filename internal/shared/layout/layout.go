@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
 
 // The paths, before they are put under a Root.
@@ -98,7 +100,7 @@ func (r Root) MakeOperatorDir(path string) error {
 }
 
 func (r Root) makeDir(path string, mode fs.FileMode) error {
-	if err := os.MkdirAll(filepath.Dir(r.Path(path)), 0o755); err != nil {
+	if err := atomicfile.MakeDirs(filepath.Dir(r.Path(path)), atomicfile.Unchanged); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(r.Path(path), mode); err != nil {

@@ -23,6 +23,14 @@ func (t *Transport) SetProxy(proxy *Proxy) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.proxy = settings.ProxyFunc()
+	t.chosenProxy = proxy
+}
+
+// ProxyEnv returns the variables for the proxy that was set, if any.
+func (t *Transport) ProxyEnv() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.chosenProxy.Env()
 }
 
 // Env returns the variables that make other programs use the proxy. Some read only one case or the other.
@@ -44,13 +52,18 @@ func (t *Transport) SetHosts(hosts map[string]string) {
 	t.hosts = hosts
 }
 
+// AddressOf returns the address that was set for a name, or "".
+func (t *Transport) AddressOf(host string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.hosts[strings.ToLower(host)]
+}
+
 func (t *Transport) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	host, port, _ := net.SplitHostPort(address)
-	t.mu.Lock()
-	if ip, ok := t.hosts[strings.ToLower(host)]; ok {
+	if ip := t.AddressOf(host); ip != "" {
 		address = net.JoinHostPort(ip, port)
 	}
-	t.mu.Unlock()
 	return (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, network, address)
 }
 

@@ -21,15 +21,29 @@ func loadRoots(all bool) *x509.CertPool {
 		}
 	}
 	// Go reads the bundle once for the life of the process, but a script may have added to it.
+	pool.AppendCertsFromPEM(systemBundle())
+	return pool
+}
+
+func systemBundle() []byte {
 	files := bundles
 	if file := os.Getenv("SSL_CERT_FILE"); file != "" {
 		files = []string{file}
 	}
 	for _, file := range files {
 		if pem, err := os.ReadFile(file); err == nil {
-			pool.AppendCertsFromPEM(pem)
-			break
+			return pem
 		}
 	}
-	return pool
+	return nil
+}
+
+// Bundle returns the trusted CAs in PEM, for another program. It is nil if they are only the system's.
+func (t *Transport) Bundle() []byte {
+	t.trustMu.Lock()
+	defer t.trustMu.Unlock()
+	if t.extra == "" && os.Getenv("SSL_CERT_FILE") == "" {
+		return nil
+	}
+	return append(systemBundle(), "\n"+t.extra...)
 }

@@ -34,7 +34,9 @@ type Transport struct {
 
 	mu    sync.Mutex
 	proxy func(*url.URL) (*url.URL, error)
-	hosts map[string]string
+	// chosenProxy is nil where the environment's is used.
+	chosenProxy *Proxy
+	hosts       map[string]string
 	// skew is how far our clock was ahead of the last server that gave its time.
 	skew *time.Duration
 

@@ -52,3 +52,14 @@ join: {eks: {}, labels: {pool: gpu}}
 ---
 apiVersion: nodeboot/v1
 join: {command: [k3s, agent]}
+---
+apiVersion: nodeboot/v1
+host:
+  files:
+    - {path: /etc/a, content: aGk=, encoding: base64, restart: [a]}
+    - {path: /opt/b, source: "https://files.test/b.tar", unpack: true, strip: 1, headers: {Accept: "*/*"}}
+    - {path: /opt/c, source: "git::https://git.test/c.git?ref=v1"}
+    - {path: /opt/d, link: /opt/c}
+    - {path: /opt/e, directory: true}
+    - {path: /opt/f, content: $(steps.size.pods), phase: services}
+actions: {preinstall: [{name: size, run: "true", user: batch, cwd: /data, after: [], onFailure: warn}]}
