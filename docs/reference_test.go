@@ -116,6 +116,7 @@ const legend = `
 | taint | ~KEY[=VALUE]:EFFECT~, with the effect ~NoSchedule~, ~PreferNoSchedule~ or ~NoExecute~. |
 | unit | The name of a systemd unit. Without a suffix, it is a ~.service~. |
 | condition | A mapping from facts to patterns. See [conditions](mixed-fleet.md#conditions). |
+| KubeletConfiguration | A mapping with any of the [kubelet's settings](join.md#the-kubelets-settings). |
 | list of X | A YAML list, each item an X. |
 | map of X | A YAML mapping from names that you choose, each to an X. |
 | mapping | A YAML mapping with the keys of the section that the key links to. |
@@ -146,18 +147,21 @@ var typeNames = map[reflect.Type]string{
 	reflect.TypeFor[config.Unit]():   "unit",
 	reflect.TypeFor[*config.When]():  "condition",
 
-	reflect.TypeFor[[]config.Manifest]():  "stage",
-	reflect.TypeFor[config.Certificate](): "certificate",
-	reflect.TypeFor[config.Check]():       "check",
-	reflect.TypeFor[config.File]():        "file",
-	reflect.TypeFor[config.HostEntry]():   "host entry",
-	reflect.TypeFor[config.Image]():       "image",
-	reflect.TypeFor[config.Manifest]():    "manifest",
-	reflect.TypeFor[config.Registry]():    "registry",
-	reflect.TypeFor[config.Reporter]():    "reporter",
-	reflect.TypeFor[config.Include]():     "include",
-	reflect.TypeFor[config.Step]():        "script",
-	reflect.TypeFor[config.Storage]():     "volume",
+	reflect.TypeFor[[]config.Manifest]():    "stage",
+	reflect.TypeFor[config.Certificate]():   "certificate",
+	reflect.TypeFor[config.Check]():         "check",
+	reflect.TypeFor[config.File]():          "file",
+	reflect.TypeFor[config.HostEntry]():     "host entry",
+	reflect.TypeFor[config.Image]():         "image",
+	reflect.TypeFor[config.Manifest]():      "manifest",
+	reflect.TypeFor[config.Registry]():      "registry",
+	reflect.TypeFor[config.Reporter]():      "reporter",
+	reflect.TypeFor[config.KubeletConfig](): "KubeletConfiguration",
+	reflect.TypeFor[config.Module]():        "module",
+	reflect.TypeFor[config.Mount]():         "mount",
+	reflect.TypeFor[config.Include]():       "include",
+	reflect.TypeFor[config.Step]():          "script",
+	reflect.TypeFor[config.Storage]():       "volume",
 }
 
 func plural(name string) string {

@@ -143,10 +143,12 @@ func checkAccount(at place, key, account string) {
 
 var variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-func checkEnv(at place, env map[string]Text) {
-	for name := range env {
+func checkEnv(at place, env map[string]Text) { checkVariables(at, "env", env) }
+
+func checkVariables(at place, key string, variables map[string]Text) {
+	for name := range variables {
 		if !variableName().MatchString(name) {
-			at.failEntry("env", name, "%.40q is not a valid variable name", name)
+			at.failEntry(key, name, "%.40q is not a valid variable name", name)
 		}
 	}
 }

@@ -31,7 +31,7 @@ type Config struct {
 	Env        map[string]Text   `key:"env,updatable" doc:"Environment variables for every script."`
 	Secrets    map[string]Secret `key:"secrets,updatable" doc:"The secrets that $(secret.NAME) can refer to. Each is ssm:NAME, secretsmanager:NAME or file:/PATH, with #FIELD for one field of JSON."`
 	Network    Network           `key:"network" doc:"Proxy, hosts and CAs. Applied before includes and scripts are fetched."`
-	Host       Host              `key:"host" doc:"Disks, swap, files and registries. Set up before any script runs."`
+	Host       Host              `key:"host" doc:"Disks, mounts, files, the kernel and registries. Set up before any script runs."`
 	Actions    Actions           `key:"actions" doc:"The scripts of each phase."`
 	Services   Services          `key:"services" doc:"Units to start and images to pull, after preinstall and before the join."`
 	Join       *Join             `key:"join,outputs" doc:"How the node joins its cluster."`
@@ -89,7 +89,7 @@ func (c *Config) check(at place) {
 
 func countSteps(c *Config) int {
 	scripts := len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
-	host := len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Registries)
+	host := len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Mounts) + len(c.Host.Registries)
 	services := len(c.Services.Units) + len(c.Services.Images)
 	return scripts + host + services + len(c.Kubernetes.Manifests) + len(c.Ready.Checks)
 }

@@ -31,6 +31,11 @@ type decoder struct {
 // checker is a struct with rules beyond those of its tags.
 type checker interface{ check(at place) }
 
+// nodeDecoder is a type that takes a whole tree.
+type nodeDecoder interface {
+	decodeNode(d *decoder, n *node, f field)
+}
+
 // definer is a struct that embeds Definition.
 type definer interface{ define(at place) }
 
@@ -58,6 +63,10 @@ func (d *decoder) decode(n *node, to reflect.Value, f field) {
 	if f.has(takesOutputs) && !d.scope.mayUseOutputs {
 		d.scope.mayUseOutputs = true
 		defer func() { d.scope.mayUseOutputs = false }()
+	}
+	if own, ok := reflect.TypeAssert[nodeDecoder](to.Addr()); ok {
+		own.decodeNode(d, n, f)
+		return
 	}
 	switch to.Kind() {
 	case reflect.Pointer:
@@ -185,7 +194,7 @@ func (d *decoder) decodeList(n *node, to reflect.Value, f field) {
 		if valid || !f.has(dropInvalid) {
 			to.Set(reflect.Append(to, value))
 		}
-		if d.shapeOnly {
+		if d.shapeOnly && f.key != "modules" {
 			d.checkUniqueName(item, nameLines)
 		}
 	}

@@ -7,10 +7,14 @@ import (
 
 // Host prepares the machine before any script runs.
 type Host struct {
-	Storage    []Storage  `key:"storage" doc:"Blank disks to format and mount."`
-	Swap       *Swap      `key:"swap" doc:"Swap space."`
-	Files      []File     `key:"files,updatable" doc:"Files to write and archives to unpack."`
-	Registries []Registry `key:"registries" doc:"CAs of container registries, for containerd and Docker."`
+	Storage    []Storage       `key:"storage" doc:"Blank disks to format and mount."`
+	Swap       *Swap           `key:"swap" doc:"Swap space."`
+	Files      []File          `key:"files,updatable" doc:"Files to write and archives to unpack."`
+	Mounts     []Mount         `key:"mounts,updatable" doc:"Filesystems that exist already, such as NFS, to mount on every boot."`
+	Modules    []Module        `key:"modules,updatable" doc:"Kernel modules to load on every boot."`
+	Sysctl     map[string]Text `key:"sysctl,updatable" doc:"Kernel parameters to set on every boot, such as net.ipv4.ip_forward."`
+	Registries []Registry      `key:"registries,updatable" doc:"CAs and mirrors of container registries."`
+	Cfnconfig  map[string]Text `key:"cfnconfig,updatable" doc:"Write ParallelCluster's cfnconfig, with these variables added or replaced. {} is enough."`
 }
 
 // The words that choose disks by kind.
@@ -60,6 +64,9 @@ func (h *Host) check(at place) {
 			at.failItem("storage", i, "%s is mounted twice", s.Mount)
 		}
 	}
+	checkMounts(at, h)
+	checkSysctl(at, h.Sysctl)
+	checkVariables(at, "cfnconfig", h.Cfnconfig)
 	if h.Swap == nil || h.Swap.verdict != match {
 		return
 	}
@@ -105,21 +112,5 @@ func (s *Swap) check(at place) {
 		at.fail("device", "must be unused, or a path in /dev")
 	case at.has("size") || at.has("ratio"):
 		at.fail("device", "a disk given by path is used whole, so size and ratio are not allowed")
-	}
-}
-
-// Registry is a container registry with a CA of its own.
-type Registry struct {
-	Definition
-	Conditional
-	Host string      `key:"host,required" doc:"HOST or HOST:PORT, as in image names."`
-	CA   Certificate `key:"ca,required" doc:"The registry's CA."`
-}
-
-var registryHost = lazyRegexp(`^(\w[\w.-]{0,252}(:\d{1,5})?)?$`)
-
-func (r *Registry) check(at place) {
-	if !registryHost().MatchString(r.Host) {
-		at.fail("host", "must be HOST or HOST:PORT, without a scheme")
 	}
 }

@@ -17,6 +17,7 @@ type Join struct {
 	Env        map[string]Text   `key:"env" doc:"Environment variables for the join program. They override the top-level env."`
 	Labels     map[string]string `key:"labels" doc:"Set at registration. A command gets them as NODEBOOT_NODE_LABELS."`
 	Taints     []Taint           `key:"taints" doc:"KEY[=VALUE]:EFFECT, set at registration. A command gets them as NODEBOOT_NODE_TAINTS."`
+	Kubelet    Kubelet           `key:"kubelet" doc:"Settings of the kubelet."`
 	Reserved   Reserved          `key:"reserved" doc:"CPU and memory that the kubelet reserves, and pods cannot use."`
 	Timeout    time.Duration     `key:"timeout" doc:"The time limit of each attempt. Default: 5m."`
 	Retries    int               `key:"retries" doc:"How many times to retry after a failure. Default: 0."`
@@ -68,6 +69,7 @@ func (j *Join) check(at place) {
 	if at.has("command") && at.has("reserved") {
 		at.fail("reserved", "applies only to kubeadm and eks")
 	}
+	checkKubelet(at)
 	checkLabels(at, j.Labels)
 	checkTaints(at, j.Taints)
 }

@@ -171,6 +171,7 @@ func (b *builder) build(from *yaml.Node, depth int) *node {
 		n.entries = b.entries(from, depth+1)
 	default:
 		n.text = from.Value
+		n.quoted = from.Style != 0
 		n.null = from.ShortTag() == "!!null"
 	}
 	return n

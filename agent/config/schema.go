@@ -61,6 +61,8 @@ func schemaOf(t reflect.Type, f field, inList bool) *schema {
 func scalarSchema(t reflect.Type, f field) *schema {
 	const expands = `\$\(` // any value may be written with $(...)
 	switch {
+	case t == reflect.TypeFor[KubeletConfig]():
+		return &schema{Type: []string{"object", "null"}}
 	case len(f.oneOf) > 0:
 		return &schema{AnyOf: []*schema{{Enum: f.oneOf}, {Type: []string{"string"}, Pattern: expands}}}
 	case t == reflect.TypeFor[time.Duration]():

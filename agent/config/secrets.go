@@ -103,7 +103,9 @@ func (c *Config) HandedOut() []string {
 	var names []string
 	c.applying.walk("", func(path string, n *node) {
 		toScripts := strings.Contains(path, ".env.") || strings.HasPrefix(path, ".network.proxy.")
-		if !toScripts && !strings.HasSuffix(path, ".content") {
+		toFiles := strings.HasSuffix(path, ".content") ||
+			strings.HasPrefix(path, ".host.cfnconfig.") || strings.HasPrefix(path, ".host.sysctl.")
+		if !toScripts && !toFiles {
 			return
 		}
 		for _, p := range findPlaceholders(n.text) {

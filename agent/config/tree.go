@@ -22,6 +22,7 @@ type node struct {
 	// text is a scalar as it was typed. null is set for "null", "~" and nothing at all.
 	text    string
 	null    bool
+	quoted  bool
 	entries []entry
 	items   []*node
 

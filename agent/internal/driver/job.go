@@ -104,6 +104,7 @@ func (j *job) load(ctx context.Context) (err error) {
 		JoinStarted: j.record.JoinStarted,
 		JustLoaded:  lifecycle.JustLoaded(j.record, j.decision),
 		Retried:     j.decision == lifecycle.Fresh && j.session.flags.Retry,
+		IsUpdate:    j.decision == lifecycle.Update,
 		EarlierBoot: j.record.EarlierBoot.Time,
 	}
 	return err

@@ -82,7 +82,8 @@ func (p Plan) CheckLaterBoots(ctx context.Context, env *Env) error {
 
 // textsOf returns the texts whose secrets a step reads whenever it runs, by their names for a message.
 func (e *Env) textsOf(step *Step) map[string]config.Text {
-	texts := map[string]config.Text{"its URL": step.url}
+	texts := map[string]config.Text{}
+	maps.Copy(texts, step.reads)
 	if !step.getsEnv {
 		return texts
 	}

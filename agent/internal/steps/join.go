@@ -113,6 +113,7 @@ func kubeadmSettings(cfg *config.Config) state.Settings {
 	}
 	settings := registrationSettings(cfg.Join)
 	settings["join.kubeadm"] = state.Setting{Digest: kubeadm.digest()}
+	settings["join.kubelet"] = state.Setting{Digest: fields{"config": string(cfg.Join.Kubelet.Config)}.digest()}
 	settings["join.reserved"] = state.Setting{Digest: reserved.digest()}
 	settings["node.name"] = state.Setting{Digest: fields{"name": cfg.Node.Name}.digest()}
 	return settings

@@ -44,7 +44,11 @@ type kind struct {
 var kinds = []kind{
 	networkKind,
 	diskKind,
+	cfnconfigKind,
 	fileKind,
+	mountKind,
+	moduleKind,
+	sysctlKind,
 	registryKind,
 	kubeconfigKind,
 	restartKind,
@@ -70,6 +74,7 @@ func NewPlan(env *Env) Plan {
 			lastOfKey[step.Key] = step
 		}
 	}
+	byPhase[hostPhase] = placeMounts(byPhase[hostPhase])
 	var plan Plan
 	for _, phase := range phases {
 		fingerprint(byPhase[phase])

@@ -66,7 +66,7 @@ func readySteps(env *Env) []*Step {
 			identity:  w.identity,
 			reason:    w.reason,
 			getsEnv:   w.getsEnv,
-			url:       w.url,
+			reads:     map[string]config.Text{"its URL": w.url},
 			recover:   w.recover,
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 				cause := bootstrap.Failf(w.reason, "ready.timeout of %v ran out", timeout)

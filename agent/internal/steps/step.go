@@ -11,8 +11,10 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,6 +37,8 @@ type Env struct {
 	JustLoaded bool
 	// Retried says that a person has given --retry. A node that was never ready also loads anew at a mere reboot.
 	Retried bool
+	// IsUpdate says that workloads may be running, and that nobody is watching.
+	IsUpdate bool
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
 	OnDisk map[string]bool
@@ -90,6 +94,8 @@ type Step struct {
 	// producers names the scripts whose outputs a file uses, and restarts the units that it is for.
 	producers []string
 	restarts  []config.Unit
+	// mountPoint is set for an entry of host.mounts.
+	mountPoint string
 	// serves is the unit that a step restarts or checks.
 	serves config.Unit
 	// inputs are the earlier steps that make this one due whenever they are. The plan finds them from the above.
@@ -108,9 +114,9 @@ type Step struct {
 	variables map[string]config.Text
 	// filter, if set, stands between the standard error of its programs and all that keeps it.
 	filter func(io.Writer) io.WriteCloser
-	// url is one that it requests whenever it runs.
-	url config.Text
-	run runFunc
+	// reads are further texts whose secrets it needs whenever it runs, by their names for a message.
+	reads map[string]config.Text
+	run   runFunc
 	// recover, if set, clears away what an attempt that was cut off may have left outside this machine.
 	recover func(context.Context) error
 	// due is set before any step runs.
@@ -193,4 +199,30 @@ func (e *Env) located(text config.Text) string {
 		return "\x00" + string(e.Config.Secrets[name]) + "\x00", nil
 	})
 	return located
+}
+
+// valueOfTexts returns the value of a resource that is a map, even an empty one.
+func (e *Env) valueOfTexts(texts map[string]config.Text) string {
+	value := fields{"count": strconv.Itoa(len(texts))}
+	for name, text := range texts {
+		value["key "+name] = "=" + e.located(text)
+	}
+	return value.digest()
+}
+
+// revealAll also returns the mode for a file that holds the values.
+func (e *Env) revealAll(ctx context.Context, texts map[string]config.Text) (map[string]string, fs.FileMode, error) {
+	values := map[string]string{}
+	mode := fs.FileMode(0o644)
+	for name, text := range texts {
+		value, err := e.Reveal(ctx, text)
+		if err != nil {
+			return nil, 0, fmt.Errorf("%s: %w", name, err)
+		}
+		values[name] = value
+		if text.HasSecret() {
+			mode = 0o600
+		}
+	}
+	return values, mode, nil
 }

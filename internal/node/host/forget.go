@@ -25,7 +25,7 @@ func (h Host) ForgetNetwork(ctx context.Context) error {
 
 // DescribeMounts says what ForgetMounts would remove.
 func DescribeMounts(root layout.Root) []string {
-	if hasBlock(root.Path(fstab)) {
+	if lines, _ := readFstab(root); len(lines) > len(ourMountPoints(root)) {
 		return []string{"the mounts of host.storage from " + fstab + "; their disks and data stay"}
 	}
 	return nil

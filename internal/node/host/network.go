@@ -155,22 +155,3 @@ func (h Host) writeCertificates(
 	}
 	return outdated || len(stale) > 0, nil
 }
-
-// TrustRegistry gives containerd and Docker the CAs of a registry.
-func (h Host) TrustRegistry(ctx context.Context, registry string, certificates []string) error {
-	bundle := strings.Join(certificates, "")
-	for _, path := range RegistryFiles(registry) {
-		if _, err := h.ensure(ctx, path, bundle, 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// RegistryFiles returns the paths that TrustRegistry writes.
-func RegistryFiles(registry string) []string {
-	return []string{
-		filepath.Join("/etc/containerd/certs.d", registry, "ca.crt"),
-		filepath.Join("/etc/docker/certs.d", registry, "ca.crt"),
-	}
-}

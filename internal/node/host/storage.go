@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -17,8 +15,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
-
-const fstab = "/etc/fstab"
 
 // Outcome says what Mount or Swap did. With an error it is 0, which is none of the constants.
 type Outcome int
@@ -118,30 +114,14 @@ func outcomeOf(outcome Outcome, err error) (Outcome, error) {
 
 // isMounted reports whether our filesystem is on the mount point. Any other one there is an error.
 func (v volume) isMounted(ctx context.Context) (bool, error) {
-	mountPoint := v.mountPoint
-	if target, err := filepath.EvalSymlinks(mountPoint); err == nil {
-		mountPoint = target
-	}
-	source := mountSource(mountPoint)
+	source := mountSource(v.host.Root, v.mountPoint)
 	if source == "" {
 		return false, nil
 	}
 	if _, label, err := v.inspector.signature(ctx, source); err == nil && label == v.label {
 		return true, nil
 	}
-	return false, fmt.Errorf("%s is mounted on %s already, and nodeboot did not make it", source, mountPoint)
-}
-
-// mountSource returns the device that was last mounted on a path, or "".
-func mountSource(mountPoint string) string {
-	var source string
-	for line := range strings.Lines(attribute("/proc/self/mounts")) {
-		fields := strings.Fields(line)
-		if len(fields) > 1 && fields[1] == escapeField(mountPoint) {
-			source = fields[0]
-		}
-	}
-	return source
+	return false, fmt.Errorf("%s is mounted on %s already, and nodeboot did not make it", source, v.mountPoint)
 }
 
 // assembleArray assembles our array, unless udev has done that, and returns its path.
@@ -272,28 +252,7 @@ func (v volume) mountAt(ctx context.Context, path string, disks []disk, filesyst
 
 // addToFstab adds the entry for the mount point, or replaces an earlier one.
 func (v volume) addToFstab(ctx context.Context, uuid, filesystem string) error {
-	options := v.options + ",nofail,x-systemd.device-timeout=10s"
-	for _, unit := range nodeServices { // with nofail alone, they could start before the mount
-		options += ",x-systemd.before=" + unit
-	}
-	mountPoint := escapeField(v.mountPoint)
-	entry := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, mountPoint, filesystem, options)
-	changed, err := v.host.editBlock(ctx, fstab, func(lines []string) []string {
-		i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, " "+mountPoint+" ") })
-		if i < 0 {
-			return append(lines, entry)
-		}
-		lines[i] = entry
-		return lines
-	})
-	if err != nil || !changed {
-		return err
-	}
-	// Without a reload, systemd still waits for the old UUID and would unmount the new one.
-	return v.host.refresh(ctx)
-}
-
-// escapeField writes a path as fstab and /proc/self/mounts have it.
-func escapeField(path string) string {
-	return strings.NewReplacer(`\`, `\134`, " ", `\040`, "\t", `\011`).Replace(path)
+	options := v.options + ",nofail,x-systemd.device-timeout=10s" + beforeNodeServices()
+	line := fmt.Sprintf("UUID=%s %s %s %s 0 0", uuid, escapeField(v.mountPoint), filesystem, options)
+	return setFstabLine(ctx, v.host, v.mountPoint, line)
 }

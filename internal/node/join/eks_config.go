@@ -16,8 +16,8 @@ type nodeConfig struct {
 		Cluster map[string]string `json:"cluster,omitempty"`
 		Gates   map[string]bool   `json:"featureGates,omitempty"`
 		Kubelet struct {
-			Config map[string]map[string]string `json:"config,omitempty"`
-			Flags  []string                     `json:"flags,omitempty"`
+			Config map[string]json.RawMessage `json:"config,omitempty"`
+			Flags  []string                   `json:"flags,omitempty"`
 		} `json:"kubelet"`
 	} `json:"spec"`
 }
@@ -44,9 +44,9 @@ func newNodeConfig(j Joiner, others nodeadm.Merged) nodeConfig {
 		flags["register-with-taints"] = Taints(others.TaintsWith(j.Taints))
 	}
 	// A flag would replace all that nodeadm reserves, where the config merges with it. Their own flag outranks both.
-	c.Spec.Kubelet.Config = map[string]map[string]string{}
+	c.Spec.Kubelet.Config = j.Kubelet.Config.Fields()
 	for kind, reserved := range j.reservations() {
-		c.Spec.Kubelet.Config[kind+"Reserved"] = reserved
+		c.Spec.Kubelet.Config[kind+"Reserved"], _ = json.Marshal(reserved) // strings always encode
 		if _, hasFlag := others.Flag(kind + "-reserved"); hasFlag {
 			flags[kind+"-reserved"] = Pairs(reserved)
 		}

@@ -31,7 +31,7 @@ func (u amiUnits) writeDropIn(ctx context.Context, ours nodeConfig) error {
 		return bootstrap.Failf(bootstrap.JoinFailed, "this image has no %s", nodeadmRun).
 			WithHint("Build on an EKS-optimized AMI of Amazon Linux 2023, or name the cluster in join.eks.")
 	case !ours.isEmpty() && !strings.Contains(command, dropInDir):
-		const format = "%s does not read %s, so the node would join without its labels, taints, reservations or name"
+		const format = "%s does not read %s, so the node would join without its labels, taints, settings or name"
 		return bootstrap.Failf(bootstrap.JoinFailed, format+"; AMIs do from release %s",
 			nodeadmRun, dropInDir, firstWithDropIns).
 			WithHint("Build on a later AMI, or set these in the NodeConfig.")

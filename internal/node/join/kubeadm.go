@@ -198,6 +198,9 @@ func (j Joiner) runKubeadm(ctx context.Context, token string) error {
 	if err != nil {
 		return err
 	}
+	if err := writeKubeletPatch(j.Root, j.Kubelet.Config); err != nil {
+		return err
+	}
 	// kubeadm does not clean up on SIGTERM, so waiting for it would only delay the report.
 	command := actions.Command{Path: kubeadm, Args: []string{"join", "--config", path}, KillAtOnce: true}
 	if err := j.Exec(ctx, command); err != nil {

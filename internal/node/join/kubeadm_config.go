@@ -4,7 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // joinConfiguration is kubeadm's JoinConfiguration, as far as nodeboot fills it in.
@@ -14,7 +19,10 @@ type joinConfiguration struct {
 	Discovery  struct {
 		Token tokenDiscovery `json:"bootstrapToken"`
 	} `json:"discovery"`
-	Node nodeRegistration `json:"nodeRegistration"`
+	Node    nodeRegistration `json:"nodeRegistration"`
+	Patches struct {
+		Directory string `json:"directory"`
+	} `json:"patches,omitzero"`
 }
 
 type tokenDiscovery struct {
@@ -53,6 +61,9 @@ func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
 		key, value, effect := taint.Split()
 		config.Node.Taints = append(config.Node.Taints, map[string]string{"key": key, "value": value, "effect": effect})
 	}
+	if j.Kubelet.Config != "" {
+		config.Patches.Directory = j.Root.Path(patchesDir)
+	}
 	flags := j.kubeletFlags()
 	maps.Copy(flags, k.KubeletArgs)
 	if needsV1beta3(kubeadmVersion) {
@@ -64,6 +75,17 @@ func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
 	}
 	text, _ := json.Marshal(config) // strings always encode
 	return text
+}
+
+// patchesDir stays after the join, since kubeadm upgrade node needs it again.
+const patchesDir = "/etc/nodeboot/kubeadm-patches"
+
+// writeKubeletPatch has kubeadm lay join.kubelet.config over the cluster's, which it can since 1.25.
+func writeKubeletPatch(root layout.Root, fragment config.KubeletConfig) error {
+	if fragment == "" {
+		return os.RemoveAll(root.Path(patchesDir))
+	}
+	return atomicfile.Write(root.Path(patchesDir, "kubeletconfiguration+merge.json"), []byte(fragment+"\n"), 0o644)
 }
 
 // kubeletFlags returns the labels and reservations as flags, without their dashes.

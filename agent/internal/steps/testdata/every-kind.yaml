@@ -63,3 +63,15 @@ host:
     - {path: /opt/e, directory: true}
     - {path: /opt/f, content: $(steps.size.pods), phase: services}
 actions: {preinstall: [{name: size, run: "true", user: batch, cwd: /data, after: [], onFailure: warn}]}
+---
+apiVersion: nodeboot/v1
+cluster: {name: batch}
+host:
+  cfnconfig: {cfn_cluster_user: batch}
+  mounts: [{source: "nfs.test:/", path: /home, type: nfs4, options: nfsvers=4.1}]
+  modules: [br_netfilter]
+  sysctl: {net.ipv4.ip_forward: 1}
+  registries: [{host: docker.io, mirrors: ["https://mirror.test"]}]
+join:
+  kubeadm: {endpoint: "api.test:6443", token: aaaaaa.aaaaaaaaaaaaaaaa, unsafeSkipCAVerification: true}
+  kubelet: {config: {maxPods: 58}}

@@ -1,0 +1,44 @@
+package host
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+)
+
+// The file that ParallelCluster's scripts source, and the link by which many find it.
+const (
+	CfnconfigFile = "/etc/parallelcluster/cfnconfig"
+	CfnconfigLink = "/opt/parallelcluster/cfnconfig"
+)
+
+// WriteCfnconfig writes lines of bash, and the link to them.
+func WriteCfnconfig(ctx context.Context, h Host, lines []string, mode fs.FileMode) error {
+	if err := h.writeOwn(ctx, CfnconfigFile, strings.Join(lines, "\n")+"\n", mode); err != nil {
+		return err
+	}
+	link := config.File{Path: CfnconfigLink, Link: h.Root.Path(CfnconfigFile)}
+	return Files{h.Runner}.MakeEntry(ctx, File{File: link})
+}
+
+// ForgetCfnconfig removes both, unless they are ParallelCluster's own.
+func ForgetCfnconfig(root layout.Root) error {
+	if !isOwn(root, CfnconfigFile) {
+		return nil
+	}
+	if target, _ := os.Readlink(root.Path(CfnconfigLink)); target == root.Path(CfnconfigFile) {
+		if err := os.Remove(root.Path(CfnconfigLink)); err != nil {
+			return err
+		}
+	}
+	return removeOwn(root, CfnconfigFile)
+}
+
+// DescribeCfnconfig says what ForgetCfnconfig would remove.
+func DescribeCfnconfig(root layout.Root) []string {
+	return describeOwn(root, CfnconfigFile, "host.cfnconfig")
+}
