@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/doctor"
 	"github.com/nodeboot/nodeboot/agent/internal/driver"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
@@ -15,6 +16,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/node/lock"
 	"github.com/nodeboot/nodeboot/internal/node/program"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
@@ -26,6 +28,29 @@ func Validate(ctx context.Context, options Options, fetchIncludes bool) error {
 		return err
 	}
 	return redacted(sys, loader.Validate(ctx, sys.Node, flags.Sources, fetchIncludes))
+}
+
+// ConfigFor returns what the layers of Options.Config come to on a node with some facts, such as instance.type
+// and tag.pool. It contacts no metadata service. Conditions take a fact that is not given as empty.
+func ConfigFor(ctx context.Context, options Options, facts map[string]string) (*config.Config, error) {
+	instance, err := config.InstanceOf(facts)
+	if err != nil {
+		return nil, driver.Usage(fmt.Errorf("--fact: %w", err))
+	}
+	options.Cloud = string(cloud.None)
+	sys, flags, err := options.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	warned := map[string]bool{}
+	instance.AssumeEmpty = func(name string) {
+		if !warned[name] {
+			warned[name] = true
+			sys.Log.Warn(name + " counts as empty, since no --fact gives it")
+		}
+	}
+	cfg, err := loader.ForInstance(ctx, sys.Node, flags.Sources, instance)
+	return cfg, redacted(sys, err)
 }
 
 // Diagnosis is the result of one check, redacted.

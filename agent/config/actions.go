@@ -146,8 +146,12 @@ var variableName = lazyRegexp(`^[A-Za-z_][A-Za-z0-9_]*$`)
 func checkEnv(at place, env map[string]Text) { checkVariables(at, "env", env) }
 
 func checkVariables(at place, key string, variables map[string]Text) {
-	for name := range variables {
-		if !variableName().MatchString(name) {
+	for name, value := range variables {
+		switch {
+		case variableName().MatchString(name):
+		case value == "": // as in NAME=VALUE, or in {NAME: a,b}, where the name holds the value
+			at.failEntry(key, name, "write NAME: VALUE, with quotes around a value that has a comma")
+		default:
 			at.failEntry(key, name, "%.40q is not a valid variable name", name)
 		}
 	}

@@ -73,6 +73,7 @@ func (c *Cluster) check(at place) {
 
 func (c *Config) check(at place) {
 	checkEnv(at, c.Env)
+	warnOfLostValues(at)
 	checkOrder(at, c)
 	checkKubernetes(at, c)
 	if at.node.get("timeout") != nil && c.Timeout == 0 {

@@ -22,6 +22,8 @@ type decoder struct {
 	// inReporter is set within an entry of report. reportersOff says why some of those were left out.
 	inReporter   bool
 	reportersOff Findings
+	// shown, if set, gets each scalar as Render shows it.
+	shown map[*node]shownScalar
 	// deferred holds the entries that use outputs, by their digests.
 	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
@@ -231,6 +233,9 @@ func (d *decoder) decodeMap(n *node, to reflect.Value, f field) {
 func (d *decoder) decodeScalar(n *node, to reflect.Value, f field) {
 	allowSecrets := to.Type() == reflect.TypeFor[Text]()
 	text, known, err := d.scope.expandField(n, f, allowSecrets)
+	if d.shown != nil {
+		defer func() { d.shown[n] = showScalar(d, n, f, to) }()
+	}
 	if errors.Is(err, ErrNoTag) && d.inReporter {
 		d.reportersOff.add(n.finding("%s: %v", f.key, err))
 		d.badValues++

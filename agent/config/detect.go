@@ -75,6 +75,8 @@ func isBlank(text string) bool {
 	return true
 }
 
+const withoutVersion = "without apiVersion: " + APIVersion
+
 // describe names a document that is not ours, without quoting what may be secret.
 func describe(part userdata.Part, text string) string {
 	start := strings.TrimSpace(text)
@@ -92,7 +94,7 @@ func describe(part userdata.Part, text string) string {
 		return "a document of " + match[1]
 	}
 	if part.ContentType != "" {
-		return fmt.Sprintf("a part of type %.60s without apiVersion: %s", part.ContentType, APIVersion)
+		return fmt.Sprintf("a part of type %.60s %s", part.ContentType, withoutVersion)
 	}
-	return "text without apiVersion: " + APIVersion
+	return "text " + withoutVersion
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"iter"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ type Document struct {
 	// Name and Line say where the document starts, for messages.
 	Name string `json:"name"`
 	Line int    `json:"line"`
+	// Indent is how many columns its lines have lost.
+	Indent int `json:"indent,omitempty"`
 	// Location is the path or URL against which relative sources resolve. User data has none.
 	Location Text   `json:"location,omitempty"`
 	Text     string `json:"text"`
@@ -45,26 +48,77 @@ func Split(name string, location Text, data []byte) (ours []Document, others []s
 			found = append(found, Finding{Message: strings.TrimSpace(line)})
 		}
 	}
+	s := splitter{location: location, found: found}
 	for _, part := range parts {
-		if kind := otherProgram(part.Text); kind != "" {
-			others = addDescription(others, kind)
-			continue
-		}
-		for line, text := range yamlDocuments(part.Text) {
-			doc := Document{Name: part.Name, Line: line, Location: location, Text: text}
-			if !doc.isOurs() {
-				others = addDescription(others, describe(part, text))
-				continue
-			}
-			ours = append(ours, doc)
-			if len(ours) > maxSteps {
-				message := fmt.Sprintf("it has more documents than the limit of %d", maxSteps)
-				return nil, others, Findings{{File: name, Message: message}}
-			}
+		s.add(part)
+		if len(s.ours) > maxSteps {
+			message := fmt.Sprintf("it has more documents than the limit of %d", maxSteps)
+			return nil, s.others, Findings{{File: name, Message: message}}
 		}
 	}
-	return ours, others, found.orNil()
+	if len(s.ours) > 0 {
+		s.found.add(s.strays...)
+	}
+	return s.ours, s.others, s.found.orNil()
 }
+
+// splitter sorts the documents of one input.
+type splitter struct {
+	location Text
+	ours     []Document
+	others   []string
+	found    Findings
+	// strays are about documents that have our keys and no apiVersion. They count only beside one that has it.
+	strays Findings
+}
+
+func (s *splitter) add(part userdata.Part) {
+	text := withoutShebang(part.Text)
+	if kind := otherProgram(text); kind != "" {
+		s.others = addDescription(s.others, kind)
+		return
+	}
+	for line, text := range yamlDocuments(withoutJSONComments(text)) {
+		doc := Document{Name: part.Name, Line: line, Indent: part.Indent, Location: s.location, Text: text}
+		switch {
+		case len(s.ours) > maxSteps:
+			return
+		case doc.isOurs():
+			s.ours = append(s.ours, doc)
+			s.found.add(unrenderedJinja(part, &doc)...)
+		default:
+			s.others = addDescription(s.others, describe(part, text))
+			s.checkStray(part, &doc)
+		}
+	}
+}
+
+// checkStray looks at a document that is not ours, and may have been meant to be.
+func (s *splitter) checkStray(part userdata.Part, doc *Document) {
+	key := firstOwnKey().FindStringIndex(doc.Text)
+	isCloudInits := strings.HasPrefix(part.ContentType, "text/cloud-") || strings.Contains(doc.Text, "#cloud-config")
+	if key == nil || isCloudInits || anyVersion().MatchString(doc.Text) {
+		return
+	}
+	line := doc.Line + strings.Count(doc.Text[:key[0]], "\n")
+	finding := position{doc, line, 1 + doc.Indent}.finding(
+		"this document has keys of nodeboot's, and would be ignored: start it with apiVersion: %s", APIVersion)
+	if strings.Contains(part.ContentType, "nodeboot") {
+		s.found.add(finding)
+	}
+	s.strays.add(finding)
+}
+
+var (
+	anyVersion  = lazyRegexp(`(?m)(^|[{,]\s*)["']?apiVersion["']?:`)
+	firstOwnKey = sync.OnceValue(func() *regexp.Regexp {
+		var keys []string
+		for _, f := range fieldsOf(reflect.TypeFor[document]()) {
+			keys = append(keys, f.key)
+		}
+		return regexp.MustCompile(`(?m)^(\{\s*)?["']?(` + strings.Join(keys, "|") + `)["']?:`)
+	})
+)
 
 // addDescription adds to a short list without duplicates.
 func addDescription(descriptions []string, description string) []string {

@@ -30,6 +30,8 @@ type Instance struct {
 	TagOrEmpty func(key string) (string, error)
 	// Planned marks an instance that is yet to be launched. Its empty facts are not known, and are assumed to be valid.
 	Planned bool
+	// AssumeEmpty, if set, has a condition or a default take a fact that is not known as empty, and is told its name.
+	AssumeEmpty func(name string)
 }
 
 // ErrNoTag is what Instance.Tag returns for a tag that the instance does not have.
@@ -64,6 +66,36 @@ func (in *Instance) facts() map[string]*string {
 var factValues = map[string][]string{
 	"instance.arch":   {"amd64", "arm64"},
 	"instance.market": {"spot", "on-demand"},
+}
+
+// InstanceOf returns an instance that has some facts and tags, by names such as instance.type and tag.pool.
+// It is Planned, so its other facts are not known.
+func InstanceOf(facts map[string]string) (*Instance, error) {
+	in := &Instance{Planned: true}
+	in.Tag = func(key string) (string, error) {
+		if value, isGiven := facts["tag."+key]; isGiven {
+			return value, nil
+		}
+		return "", fmt.Errorf("%w: give it with --fact", ErrNoTag)
+	}
+	fields := in.facts()
+	for _, name := range slices.Sorted(maps.Keys(facts)) {
+		value := facts[name]
+		_, _, isCohort := parseCohorts(value + "-" + value)
+		switch values := factValues[name]; {
+		case strings.HasPrefix(name, "tag.") && name != "tag.":
+		case fields[name] == nil:
+			return nil, fmt.Errorf("%.60q is not a fact: %s", name, adviseFact(name, slices.Sorted(maps.Keys(fields))))
+		case values != nil && !slices.Contains(values, value):
+			return nil, fmt.Errorf("%s is %s", name, strings.Join(values, " or "))
+		case name == "instance.cohort" && !isCohort:
+			return nil, errors.New("instance.cohort is a number from 0 to 99")
+		default:
+			*fields[name] = value
+		}
+	}
+	in.Name = in.ID
+	return in, nil
 }
 
 // defaultName is the node's name where the config gives none. EKS knows a node
@@ -143,6 +175,10 @@ func (x *expander) factOrEmpty(name string) (value string, known bool, err error
 	}
 	value, known, err = x.fact(name)
 	if errors.Is(err, errNotSet) {
+		return "", true, nil
+	}
+	if !known && x.instance != nil && x.instance.AssumeEmpty != nil {
+		x.instance.AssumeEmpty(name)
 		return "", true, nil
 	}
 	return value, known, err

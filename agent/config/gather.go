@@ -210,6 +210,10 @@ func (g *gatherer) read(
 		return nil, fmt.Errorf("%s: %w", item.finding("include"), err)
 	}
 	docs, others, err := Split(name, source.Source, data)
+	lacksVersion := func(other string) bool { return strings.Contains(other, withoutVersion) }
+	if err == nil && len(docs) > 0 && slices.ContainsFunc(others, lacksVersion) {
+		err = Findings{item.finding("include: %s also holds a document %s", name, withoutVersion)}
+	}
 	if err == nil && len(docs) == 0 {
 		holds := cmp.Or(strings.Join(others, " and "), "nothing")
 		err = Findings{item.finding("include: %s holds no document for nodeboot, but %s", name, holds)}

@@ -97,6 +97,9 @@ func kubeletScalar(d *decoder, n *node, key string, want valueType) json.RawMess
 		d.fail(n, "%s: %v", key, err)
 		return marshal(text)
 	}
+	if d.shown != nil && value[0] != '"' {
+		d.shown[n] = shownScalar{text: string(value)}
+	}
 	return value
 }
 

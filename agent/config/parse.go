@@ -123,7 +123,7 @@ type builder struct {
 }
 
 func (b *builder) at(line, column int) position {
-	return position{doc: b.doc, line: b.offset + max(line, 1), column: max(column, 1)}
+	return position{doc: b.doc, line: b.offset + max(line, 1), column: max(column, 1) + b.doc.Indent}
 }
 
 func (b *builder) syntaxFinding(err error, text string) Finding {
@@ -135,12 +135,7 @@ func (b *builder) syntaxFinding(err error, text string) Finding {
 	if start := syntax.ContextMark.Line; start != 0 && start != syntax.Mark.Line {
 		message += fmt.Sprintf(" (%s that starts on line %d)", syntax.ContextMsg, b.offset+start)
 	}
-	if strings.Contains(text, "\n\t") {
-		message += "; the document indents with tabs, where YAML needs spaces"
-	} else if strings.Contains(text, "\u00a0") {
-		message += "; the document has no-break spaces, as from a web page"
-	}
-	return b.at(syntax.Mark.Line, syntax.Mark.Column).finding("not valid YAML: %s", message)
+	return b.at(syntax.Mark.Line, syntax.Mark.Column).finding("not valid YAML: %s", explainSyntax(message, text))
 }
 
 var supportedTags = []string{"!!str", "!!int", "!!bool", "!!float", "!!map", "!!seq"}
@@ -156,7 +151,7 @@ func (b *builder) build(from *yaml.Node, depth int) *node {
 		return n
 	}
 	if from.Style&yaml.TaggedStyle != 0 && !slices.Contains(supportedTags, from.Tag) {
-		b.found.add(n.finding("the tag %s is not supported: was a template left unrendered?", from.Tag))
+		b.found.add(n.finding("%s", explainTag(from.Tag)))
 	}
 	switch from.Kind {
 	case yaml.AliasNode:
@@ -172,6 +167,7 @@ func (b *builder) build(from *yaml.Node, depth int) *node {
 	default:
 		n.text = from.Value
 		n.quoted = from.Style != 0
+		n.onlyAnchor = from.Anchor != "" && from.Value == "" && from.Style == 0
 		n.null = from.ShortTag() == "!!null"
 	}
 	return n

@@ -26,6 +26,8 @@ type node struct {
 	entries []entry
 	items   []*node
 
+	// onlyAnchor is set for "&name" with nothing after it.
+	onlyAnchor bool
 	// verdict is that of the node's own condition, once entries have been selected.
 	verdict verdict
 	// replaces is set on a step whose name an earlier one has had.

@@ -49,6 +49,8 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 		timelineCommand(options),
 		collectCommand(options),
 		validateCommand(options),
+		renderCommand(options),
+		diffCommand(options),
 		schemaCommand(),
 		pclusterCommand(options),
 	)

@@ -10,7 +10,7 @@ import (
 
 // These tests run under a root, with stand-ins for programs and for the kernel. e2e has the real ones.
 
-func (n *trial) notApplied() string {
+func notApplied(n *trial) string {
 	if update := n.status().Update; update != nil {
 		return strings.Join(update.NotApplied, " ")
 	}
@@ -40,7 +40,7 @@ func TestSysctlsAndModulesFollowTheConfigAndCleanUndoesThem(t *testing.T) {
 
 	n.publish("host: {sysctl: {net.ipv4.ip_forward: 1}}")
 	n.exits(0, "update")
-	checkEqual(t, "after an update", n.read(forward)+n.read(filter)+n.read(modulesFile)+n.notApplied(), "1\n2\n")
+	checkEqual(t, "after an update", n.read(forward)+n.read(filter)+n.read(modulesFile)+notApplied(n), "1\n2\n")
 	contains(t, n.exits(0, "clean"), "removed host.sysctl")
 	checkEqual(t, "after clean", n.read(forward)+n.read(sysctlFile), "0\n")
 }
@@ -78,19 +78,19 @@ func TestAnUpdateAddsAMountAndLeavesAChangeToTheNextBoot(t *testing.T) {
 	n.exits(0, "update")
 	n.ran("a:/ c:/x / ext4")
 	contains(t, n.read("/etc/fstab"), "\nb:/ /home auto", `c:/x\040/\040ext4 /new auto`)
-	checkEqual(t, "not applied", n.notApplied(), "host.mounts")
+	checkEqual(t, "not applied", notApplied(n), "host.mounts")
 
 	n.write("trace", "")
 	boot("second")
 	n.ran("b:/ c:/x / ext4")
-	checkEqual(t, "after a reboot", n.notApplied()+n.read("/home/motd"), "hi")
+	checkEqual(t, "after a reboot", notApplied(n)+n.read("/home/motd"), "hi")
 
 	n.publish("env: {A: b}")
 	n.exits(0, "update")
-	checkEqual(t, "after a removal", n.notApplied()+" "+n.read("/etc/fstab"), "host.mounts /dev/root / ext4 defaults 0 1\n")
+	checkEqual(t, "after a removal", notApplied(n)+" "+n.read("/etc/fstab"), "host.mounts /dev/root / ext4 defaults 0 1\n")
 	must(t, os.Remove(n.root.Path("/home/motd")))
 	boot("third")
-	checkEqual(t, "after that reboot", n.notApplied()+n.read("/home/motd"), "hi")
+	checkEqual(t, "after that reboot", notApplied(n)+n.read("/home/motd"), "hi")
 }
 
 func TestAMountThatFailsLeavesNoLine(t *testing.T) {
@@ -151,5 +151,5 @@ override_path = true
 `)
 	n.publish("env: {A: b}")
 	n.exits(0, "update")
-	checkEqual(t, "after their removal", n.mode(file)+n.notApplied(), "missing")
+	checkEqual(t, "after their removal", n.mode(file)+notApplied(n), "missing")
 }

@@ -16,7 +16,7 @@ func timelineCommand(options *agent.Options) *cobra.Command {
 	var svg bool
 	cmd := &cobra.Command{
 		Use:     "timeline",
-		Short:   "Show where the boot's time went, downloads beside steps",
+		Short:   "Show where the boot's time went, its critical path, and which step to shorten",
 		Example: "  nodeboot timeline --svg >boot.svg",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -92,6 +92,7 @@ type Loaded struct {
 // With an error, the Snapshot holds as much as could be read, so that its reporters can be told.
 func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	r := l.newReading(ctx, request)
+	r.followsIncludeLists = true
 	r.addConfigDir(ctx)
 	if request.OnTimeout != nil {
 		early, _ := config.Merge(r.docs, nil) // its mistakes are found in the end

@@ -32,6 +32,8 @@ type reading struct {
 	instance *config.Instance
 	// directOnly ignores the network of the config, whose password and CAs would have to be fetched.
 	directOnly bool
+	// followsIncludeLists has the URLs of cloud-init's #include read.
+	followsIncludeLists bool
 
 	// docs are the top-level documents.
 	docs []config.Document
@@ -127,6 +129,9 @@ func (r *reading) add(ctx context.Context, in input) {
 	}
 	r.inputs = append(r.inputs, nodeadm.Input{Name: in.name, Data: data})
 	docs, others, err := config.Split(in.name, in.location, data)
+	if len(docs) == 0 && err == nil && in.from != fromConfigDir && r.followsIncludeLists {
+		docs, err = r.behindIncludeLists(ctx, in.name, data)
+	}
 	r.docs = append(r.docs, docs...)
 	switch {
 	case len(docs) == 0 && len(others) > 0 && in.from == fromConfigDir: // there it can only have been meant for us
@@ -167,27 +172,30 @@ func (r *reading) addConfigDir(ctx context.Context) {
 	}
 }
 
-// addSource fetches a remote source over the network that the layers before it describe.
 func (r *reading) addSource(ctx context.Context, source state.Source) {
-	location := config.Text(source.Location)
 	if source.Piped {
-		r.add(ctx, input{from: fromPipe, name: "stdin", location: location, data: source.Data})
+		r.add(ctx, input{from: fromPipe, name: "stdin", location: config.Text(source.Location), data: source.Data})
 		return
 	}
-	r.loader.node.Redactor.AddURL(source.Location)
+	r.add(ctx, r.sourceInput(ctx, source.Location))
+}
+
+// sourceInput has a remote source fetched over the network that the layers before it describe.
+func (r *reading) sourceInput(ctx context.Context, location string) input {
+	r.loader.node.Redactor.AddURL(location)
 	fetcher := r.loader.node.Connect(Route{}).Fetcher
-	if !isLocal(source) {
+	if !config.Text(location).IsLocal() {
 		known, _ := config.Merge(r.docs, r.instance) // Load reports what is wrong with the config and its network
 		snapshot, _ := r.connect(ctx, known)
 		fetcher = snapshot.Fetcher
 	}
-	r.add(ctx, input{
+	return input{
 		from:     fromSource,
-		name:     redact.URL(source.Location),
-		location: location,
-		request:  fetch.Request{Source: source.Location},
+		name:     redact.URL(location),
+		location: config.Text(location),
+		request:  fetch.Request{Source: location},
 		fetcher:  fetcher,
-	})
+	}
 }
 
 func (r *reading) fetchInclude(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {

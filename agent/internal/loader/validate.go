@@ -17,6 +17,7 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 	l := New(node, cloud.Facts{}, nil)
 	r := l.newReading(ctx, Request{})
 	r.directOnly = true
+	r.followsIncludeLists = fetchIncludes
 	for _, source := range sources {
 		r.addSource(ctx, source)
 	}

@@ -97,7 +97,12 @@ func (g *pulls) start(a *attempt) {
 			a.Background(func(ctx context.Context) {
 				g.awaitRuntime(ctx, a.env)
 				slots <- struct{}{}
-				p.result <- pullImage(ctx, a.env, p.image)
+				began := time.Now()
+				err := pullImage(ctx, a.env, p.image)
+				if err == nil {
+					a.Emit(engine.Downloaded{Step: p.step.Label, Source: p.image.Image, Duration: time.Since(began)})
+				}
+				p.result <- err
 				<-slots
 			})
 		}

@@ -172,7 +172,12 @@ func (u *UserData) pack(ours string) []byte {
 		userdata.Part{ContentType: "text/part-handler", Text: partHandler},
 		userdata.Part{ContentType: ourType, Text: ours},
 	)
-	sum := sha256.Sum256(fmt.Append(nil, parts))
+	// A release that wrote another boundary would make every launch template differ.
+	var texts []string
+	for _, p := range parts {
+		texts = append(texts, fmt.Sprintf("{%s %s %s %s %v}", p.Name, p.ContentType, p.Headers, p.Text, p.Raw))
+	}
+	sum := sha256.Sum256(fmt.Append(nil, texts))
 	boundary := fmt.Sprintf("nodeboot-%x", sum[:8])
 	data := fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n", boundary)
 	for _, part := range parts {

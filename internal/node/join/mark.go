@@ -129,7 +129,7 @@ func Leave(ctx context.Context, r program.Runner) error {
 	if err := stopKubelet(ctx, r); err != nil {
 		return err
 	}
-	for _, path := range append(slices.Clone(joinFiles), guardFile, markFile) {
+	for _, path := range append(slices.Clone(joinFiles), patchesDir, guardFile, markFile) {
 		if err == nil && !slices.Contains(m.Kept, path) {
 			err = os.RemoveAll(r.Root.Path(path))
 		}

@@ -1,15 +1,13 @@
-// Package timeline shows where the time of a boot went.
+// Package timeline shows where the time of a boot went, and which step to shorten.
 package timeline
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"html"
-	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -26,6 +24,7 @@ var (
 	system   = kind{"▒", "#9aa0a6"}
 	download = kind{"░", "#4c8bf5"}
 	step     = kind{"█", "#2e9e5b"}
+	warned   = kind{"!", "#c9a400"}
 	failed   = kind{"✗", "#d93025"}
 )
 
@@ -34,14 +33,23 @@ type bar struct {
 	label string
 	start time.Time
 	took  time.Duration
+	// stepID is that of the step that it is, or that it is for.
+	stepID   string
+	critical bool
 }
+
+func (b *bar) end() time.Time { return b.start.Add(b.took) }
+
+func (b *bar) isStep() bool { return b.kind != system && b.kind != download }
 
 // Timeline is bars, in the order of their starts.
 type Timeline struct {
-	bars   []bar
+	bars   []*bar
 	origin time.Time
 	whole  time.Duration
 	title  string
+	// advice names what to shorten. It is "" where nothing took time.
+	advice string
 }
 
 // New builds a Timeline from a Status and the lines of events.jsonl. kernel is when the kernel started, or zero.
@@ -52,107 +60,78 @@ func New(status bootstrap.Status, events []byte, kernel time.Time) Timeline {
 	if gap := started.Sub(kernel); gap > 0 && gap < maxBootGap {
 		t.origin = kernel
 		from = "from the kernel's start"
-		t.add(system, "kernel and init", kernel, gap)
+		t.add(bar{kind: system, label: "kernel and init", start: kernel, took: gap, critical: true})
 	} else if gap > 0 && !kernel.IsZero() {
 		from += ", " + printable.Duration(gap) + " after the kernel's"
 	}
-	t.addEvents(events, started)
+	ready := t.addEvents(events, started)
 	t.addSteps(status.Steps, started)
-	slices.SortStableFunc(t.bars, func(a, b bar) int { return a.start.Compare(b.start) })
+	slices.SortStableFunc(t.bars, func(a, b *bar) int { return a.start.Compare(b.start) })
 	t.whole = time.Millisecond
 	for _, b := range t.bars {
-		t.whole = max(t.whole, b.start.Add(b.took).Sub(t.origin))
+		t.whole = max(t.whole, b.end().Sub(t.origin))
 	}
 	t.title = fmt.Sprintf("%s: %s, %s %s",
 		printable.Line(status.NodeName), printable.Line(string(status.State)), printable.Duration(t.whole), from)
+
+	isOfUpdate := func(b *bar) bool { return !ready.IsZero() && b.start.After(ready) }
+	work := newNetwork(status, slices.DeleteFunc(slices.Clone(t.bars), isOfUpdate))
+	work.markCriticalPath()
+	if best, gain := work.bestToShorten(); gain >= time.Millisecond {
+		t.advice = fmt.Sprintf("Shorten %s first: that can save up to %s.", best.label, printable.Duration(gain))
+	}
 	return t
 }
 
 // add skips a bar that starts before the origin, such as one from an earlier boot.
-func (t *Timeline) add(k kind, label string, start time.Time, took time.Duration) {
-	if start.Before(t.origin) {
+func (t *Timeline) add(b bar) {
+	if b.start.Before(t.origin) {
 		return
 	}
-	label = fmt.Sprintf("%.60s", printable.Line(label))
-	t.bars = append(t.bars, bar{kind: k, label: label, start: start, took: max(took, 0)})
+	b.label = fmt.Sprintf("%.60s", printable.Line(b.label))
+	b.took = max(b.took, 0)
+	t.bars = append(t.bars, &b)
 }
 
-// addEvents adds the downloads, and the time that it took to load the config.
-func (t *Timeline) addEvents(events []byte, started time.Time) {
+// addEvents adds the downloads, the waits, and the time that it took to load the config.
+// It returns when the node became ready, if it has.
+func (t *Timeline) addEvents(events []byte, started time.Time) (ready time.Time) {
 	configured := false
 	for line := range bytes.Lines(events) {
 		var e bootstrap.Event
 		if json.Unmarshal(line, &e) != nil || e.Datetime.Before(started) {
 			continue
 		}
+		id := e.Detail.StepID
 		took := time.Duration(e.Detail.DurationMS) * time.Millisecond
-		if strings.HasSuffix(e.EventType, "-downloaded") {
-			t.add(download, "download for "+e.Detail.StepID, e.Datetime.Add(-took), took)
-		} else if !configured && (e.EventType == "bootstrap-started" || e.Detail.Phase == "config") {
+		switch {
+		case strings.HasSuffix(e.EventType, "-downloaded"):
+			t.add(bar{kind: download, label: "download for " + id, start: e.Datetime.Add(-took), took: took, stepID: id})
+		case strings.HasSuffix(e.EventType, "-waited"):
+			label := "the wait for " + strings.TrimPrefix(e.Message, "waited for ")
+			t.add(bar{kind: system, label: label, start: e.Datetime.Add(-took), took: took, stepID: id})
+		case e.EventType == "bootstrap-ready":
+			ready = e.Datetime.Time
+		case !configured && (e.EventType == "bootstrap-started" || e.Detail.Phase == "config"):
 			configured = true
-			t.add(system, "config", started, e.Datetime.Sub(started))
+			t.add(bar{kind: system, label: "config", start: started, took: e.Datetime.Sub(started), critical: true})
 		}
 	}
+	return ready
 }
 
 func (t *Timeline) addSteps(steps []bootstrap.Step, started time.Time) {
+	kinds := map[bootstrap.StepState]kind{bootstrap.StepFailed: failed, bootstrap.StepWarned: warned}
 	for _, s := range steps {
 		if s.Started.Before(started) {
 			continue
 		}
-		k := step
-		if s.State == bootstrap.StepFailed {
-			k = failed
-		}
-		t.add(k, s.ID+" "+s.Name, s.Started.Time, time.Duration(s.DurationMS)*time.Millisecond)
+		t.add(bar{
+			kind:   cmp.Or(kinds[s.State], step),
+			label:  s.ID + " " + s.Name,
+			start:  s.Started.Time,
+			took:   time.Duration(s.DurationMS) * time.Millisecond,
+			stepID: s.ID,
+		})
 	}
-}
-
-// place returns where a bar starts and how long it is, on a scale of some width.
-func (t Timeline) place(b bar, width int) (start, length int) {
-	scale := float64(width) / float64(t.whole)
-	start = min(int(float64(b.start.Sub(t.origin))*scale), width-1)
-	return start, min(max(int(float64(b.took)*scale+0.5), 1), width-start)
-}
-
-// WriteText draws the bars with characters.
-func (t Timeline) WriteText(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "%s\n\n", t.title)
-	for _, b := range t.bars {
-		start, length := t.place(b, 40)
-		drawn := strings.Repeat(" ", start) + strings.Repeat(b.glyph, length)
-		fmt.Fprintf(table, "%s\t%s\t%s\n", b.label, printable.Duration(b.took), drawn)
-	}
-	return table.Flush()
-}
-
-// WriteSVG draws the bars as a picture.
-func (t Timeline) WriteSVG(w io.Writer) error {
-	const left, width, top, row = 340, 580, 60, 22
-	height := top + row*len(t.bars) + 12
-	var svg bytes.Buffer
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="1000" height="%d" `, height)
-	svg.WriteString(`font-family="sans-serif" font-size="12">` + "\n")
-	fmt.Fprintf(&svg, `<rect width="1000" height="%d" fill="white"/>`, height)
-	fmt.Fprintf(&svg, `<text x="12" y="22" font-size="14" font-weight="bold">%s</text>`+"\n",
-		html.EscapeString(t.title))
-	for i := range 5 {
-		x := left + i*width/4
-		tick := printable.Duration(t.whole * time.Duration(i) / 4)
-		fmt.Fprintf(&svg, `<path d="M%d %dV%d" stroke="#e0e0e0"/>`, x, top-6, height-8)
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="middle" fill="#666">%s</text>`+"\n", x, top-12, tick)
-	}
-	for i, b := range t.bars {
-		start, length := t.place(b, width)
-		x := left + start
-		y := top + i*row
-		fmt.Fprintf(&svg, `<text x="12" y="%d">%s</text>`, y+12, html.EscapeString(b.label))
-		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%d" height="16" rx="2" fill="%s"/>`, x, y, length, b.colour)
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" fill="#666">%s</text>`+"\n",
-			x+length+6, y+12, printable.Duration(b.took))
-	}
-	svg.WriteString("</svg>\n")
-	_, err := w.Write(svg.Bytes())
-	return err
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 	"unicode"
+	"unicode/utf8"
 )
 
 // escapes matches the sequences that set colours, move the cursor and set titles.
@@ -65,4 +66,17 @@ func Count(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
+}
+
+// JSON escapes the characters in encoded JSON that a terminal would act on, and that JSON allows as they are.
+func JSON(encoded []byte) []byte {
+	var out []byte
+	for _, r := range string(encoded) {
+		if r > '~' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			out = fmt.Appendf(out, `\u%04x`, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return out
 }

@@ -115,6 +115,28 @@ func URL(location string) string {
 	return new(Redactor).String(location)
 }
 
+// Credentials hides only the password and the credentials in the query of a text that is one URL.
+// Its other parameters stay, and so do references such as $(secret.NAME).
+func Credentials(location string) string {
+	if !strings.Contains(location, "://") || strings.Contains(location, "\n") {
+		return location
+	}
+	base, query, hasQuery := strings.Cut(location, "?")
+	if !strings.Contains(base[:max(0, strings.LastIndex(base, "@"))], "$(") {
+		base = new(Redactor).String(base)
+	}
+	if !hasQuery {
+		return base
+	}
+	pairs := strings.Split(query, "&")
+	for i, pair := range pairs {
+		if name, value, _ := strings.Cut(pair, "="); isCredentialParameter(name, value) && !strings.Contains(value, "$(") {
+			pairs[i] = name + "=" + mark
+		}
+	}
+	return base + "?" + strings.Join(pairs, "&")
+}
+
 // span is a stretch of text to hide.
 type span struct{ start, end int }
 

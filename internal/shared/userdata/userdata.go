@@ -1,5 +1,5 @@
 // Package userdata takes user data apart into its plain-text parts, whatever
-// it was wrapped in: MIME, gzip, base64, UTF-16.
+// it was wrapped in: MIME, cloud-init's archive, gzip, base64, UTF-16, an indent.
 package userdata
 
 import (
@@ -36,6 +36,8 @@ type Part struct {
 	Text string
 	// Raw is Text with its own line ends.
 	Raw []byte
+	// Indent is how many columns each line has lost.
+	Indent int
 }
 
 // Parts returns the parts in order. With an error, it returns those that could be read.
@@ -66,8 +68,18 @@ func (w *walker) content(part Part, data []byte, depth int) {
 		w.fail(part, err)
 		return
 	}
+	data, width := unpaste(data)
+	part.Indent += width
 	if header, body := splitHeader(bytes.TrimLeft(data, " \t\r\n")); header.isMIME() {
 		w.entity(part, header, body, depth+1)
+		return
+	}
+	if header, body := splitHeader(afterShebang(data)); strings.HasPrefix(header.mediaType(), "multipart/") {
+		w.entity(part, header, body, depth+1)
+		return
+	}
+	if members, ok := archiveMembers(part, data); ok {
+		w.archive(part, members, depth+1)
 		return
 	}
 	part.Raw = data
@@ -92,12 +104,10 @@ func (w *walker) entity(part Part, header header, body []byte, depth int) {
 		w.content(part, body, depth) // as cloud-init does when the boundary never comes
 	}
 	for i, piece := range pieces {
-		w.seen++
-		if w.seen > maxParts {
-			w.fail(part, fmt.Errorf("it has more parts than the limit of %d", maxParts))
+		child, ok := w.child(part, i)
+		if !ok {
 			return
 		}
-		child := Part{Name: fmt.Sprintf("%s[%d]", part.Name, i+1)}
 		header, body := splitHeader(piece)
 		if strings.HasPrefix(header.mediaType(), "multipart/") {
 			w.entity(child, header, body, depth+1)
@@ -105,6 +115,16 @@ func (w *walker) entity(part Part, header header, body []byte, depth int) {
 			w.entity(child, header, body, depth)
 		}
 	}
+}
+
+// child returns a part of a container, unless there have been too many.
+func (w *walker) child(container Part, index int) (Part, bool) {
+	w.seen++
+	if w.seen > maxParts {
+		w.fail(container, fmt.Errorf("it has more parts than the limit of %d", maxParts))
+		return Part{}, false
+	}
+	return Part{Name: fmt.Sprintf("%s[%d]", container.Name, index+1), Indent: container.Indent}, true
 }
 
 // unwrap undoes gzip, base64 and UTF-16, in whatever order they were applied.
