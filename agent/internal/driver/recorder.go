@@ -17,12 +17,14 @@ type recorder struct {
 	session   *session
 	execution *execution
 	steps     map[string]*steps.Step
-	// recordMu guards the changes to the node's record while steps run.
+	// recordMu guards the changes to the node's record while steps run, and running.
 	recordMu sync.Mutex
+	running  map[string]bool
 }
 
 func newRecorder(e *execution) *recorder {
 	r := &recorder{session: e.session, execution: e, steps: make(map[string]*steps.Step, len(e.plan))}
+	r.running = map[string]bool{}
 	for _, step := range e.plan {
 		r.steps[step.ID] = step
 	}
@@ -68,12 +70,17 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 	return state.Change{Steps: []state.Step{record}}
 }
 
-// Starting implements engine.Journal. It holds no lock while it syncs, so that steps that start together share a sync.
+// Starting implements engine.Journal.
 func (r *recorder) Starting(id string, progress engine.Progress) error {
-	if r.steps[id].Joins {
-		if err := r.editRecord(func(record *state.Record) { record.JoinStarted = true }); err != nil {
-			return err
-		}
+	r.recordMu.Lock()
+	r.running[id] = true
+	besideOthers := len(r.running) > 1
+	r.recordMu.Unlock()
+	if !r.steps[id].Joins {
+		return r.session.journal.AppendStart(r.change(id, progress), besideOthers)
+	}
+	if err := r.editRecord(func(record *state.Record) { record.JoinStarted = true }); err != nil {
+		return err
 	}
 	return r.session.journal.AppendSync(r.change(id, progress))
 }
@@ -87,6 +94,7 @@ func (r *recorder) Running(id string, progress engine.Progress) {
 func (r *recorder) Ended(id string, progress engine.Progress, result engine.Result) error {
 	r.recordMu.Lock()
 	defer r.recordMu.Unlock()
+	delete(r.running, id)
 	journal := r.session.journal
 	change := r.change(id, progress)
 	if result == engine.Reboot || result == engine.DoneThenReboot {

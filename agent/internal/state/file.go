@@ -18,8 +18,9 @@ import (
 const Format = 2
 
 const (
-	// syncPoll is how long a sync of the journal waits behind a sync of all filesystems.
-	syncPoll = 250 * time.Millisecond
+	// While the disk is busy, a sync of the journal may wait behind gigabytes. These bound the wait for it then.
+	recordWait = 250 * time.Millisecond
+	startWait  = 4 * time.Millisecond
 	// syncTimeout is how long it waits for a disk that is just slow.
 	syncTimeout = 30 * time.Second
 	sectorSize  = 512
@@ -174,7 +175,8 @@ func (f *journalFile) syncExisting() {
 	})
 }
 
-func (f *journalFile) sync() error {
+// sync waits for busyWait at most if the disk is busy: with a sync of all filesystems, or as the caller knows.
+func (f *journalFile) sync(busyWait time.Duration, isBusy bool) error {
 	earlierSyncs := f.syncing.Add(1) - 1
 	done := make(chan error, 1)
 	go func() {
@@ -185,13 +187,13 @@ func (f *journalFile) sync() error {
 	if earlierSyncs > 0 && f.syncingAll.Load() > 0 {
 		return nil
 	}
-	for range syncTimeout / syncPoll {
+	for range syncTimeout / busyWait {
 		select {
 		case err := <-done:
 			return err
-		case <-time.After(syncPoll):
+		case <-time.After(busyWait):
 		}
-		if f.syncingAll.Load() > 0 {
+		if isBusy || f.syncingAll.Load() > 0 {
 			break
 		}
 	}

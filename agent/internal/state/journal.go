@@ -169,7 +169,15 @@ func (j *Journal) AppendSync(change Change) error {
 	if err := j.Append(change); err != nil || j.file == nil {
 		return err
 	}
-	return j.file.sync()
+	return j.file.sync(recordWait, false)
+}
+
+// AppendStart is AppendSync for the start of a step, which must not wait for the writes of the steps beside it.
+func (j *Journal) AppendStart(change Change, besideOthers bool) error {
+	if err := j.Append(change); err != nil || j.file == nil {
+		return err
+	}
+	return j.file.sync(startWait, besideOthers)
 }
 
 // markSynced makes final those of some steps that have not run again since.

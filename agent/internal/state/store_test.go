@@ -183,8 +183,8 @@ func TestALongSyncHoldsUpNoStepAndCoversOnlyEarlierOnes(t *testing.T) {
 		began := time.Now()
 		must(t, store.Journal.AppendSync(Change{Steps: []Step{unsynced("during", "now", 1)}}))
 		must(t, store.Journal.AppendSync(Change{Steps: []Step{unsynced("again", "now", 2)}}))
-		if took := time.Since(began); took != syncPoll {
-			t.Errorf("two records took %v, want %v", took, syncPoll)
+		if took := time.Since(began); took != recordWait {
+			t.Errorf("two records took %v, want %v", took, recordWait)
 		}
 		close(slow.released)
 		must(t, <-synced)
