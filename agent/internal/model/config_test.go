@@ -19,7 +19,7 @@ const (
 	postupdateScript = "postupdate"
 )
 
-var onceScripts = []string{"inline", "fetched", "reboots", "fetched-late"}
+var onceScripts = []string{"inline", "fetched", "reboots", "fetched-late", "side", "slow", "needs-output"}
 
 // objects are what can be downloaded.
 var objects = map[string]string{
@@ -81,7 +81,7 @@ type nodeConfig struct {
 	// included are the files of the include, and own those of the user data above it.
 	included []fileEntry
 	own      []fileEntry
-	scripts  []string
+	scripts  []script
 	dbSecret string
 	// scriptSecret, if set, is where the variable SECRET comes from.
 	scriptSecret string
@@ -93,7 +93,7 @@ type nodeConfig struct {
 
 func randomConfig(random *rand.Rand) *nodeConfig {
 	c := &nodeConfig{version: "v0", dbSecret: "/db-1"}
-	for range 4 {
+	for range 6 {
 		c = c.changed(random, "v0")
 	}
 	return c
@@ -111,7 +111,8 @@ func (c *nodeConfig) changed(random *rand.Rand, version string) *nodeConfig {
 		case 0:
 			next.dbSecret = pick(random, "/db-1", "/db-2")
 		case 1:
-			next.scripts = toggled(next.scripts, pick(random, onceScripts...))
+			next.scripts = toggled(random, next.scripts, pick(random, onceScripts...))
+			next.scripts = toggled(random, next.scripts, pick(random, onceScripts...))
 		case 2, 3:
 			next.own = withChange(random, next.own)
 		default:
@@ -120,13 +121,6 @@ func (c *nodeConfig) changed(random *rand.Rand, version string) *nodeConfig {
 	}
 	next.digest = digestOf(next.include(), next.userData())
 	return &next
-}
-
-func toggled(scripts []string, name string) []string {
-	if i := slices.Index(scripts, name); i >= 0 {
-		return slices.Delete(slices.Clone(scripts), i, i+1)
-	}
-	return append(slices.Clone(scripts), name)
 }
 
 // withChange adds, removes or replaces an entry.
@@ -164,16 +158,13 @@ func (c *nodeConfig) include() string {
 }
 
 func (c *nodeConfig) userData() string {
-	preinstall := []string{"{script: 's3://boot/every-boot', every: boot}"}
+	preinstall := []string{"{name: every-boot, script: 's3://boot/every-boot', every: boot}"}
 	var postinstall []string
-	for _, name := range c.scripts {
-		switch name {
-		case "fetched":
-			preinstall = append(preinstall, "{script: 's3://boot/fetched'}")
-		case "fetched-late":
-			postinstall = append(postinstall, "{script: 's3://boot/fetched-late'}")
-		default:
-			preinstall = append(preinstall, fmt.Sprintf("{run: %s, reboot: %v}", name, name == "reboots"))
+	for _, s := range c.scripts {
+		if s.isLate() {
+			postinstall = append(postinstall, s.String())
+		} else {
+			preinstall = append(preinstall, s.String())
 		}
 	}
 	secrets := "db: 'file:" + c.dbSecret + "'"

@@ -23,6 +23,10 @@ type scriptRun struct {
 	// version is its variable V.
 	version   string
 	succeeded bool
+	ended     bool
+	// At its start: the boot, the variable INPUT, the scripts that were running, and those whose work was there.
+	boot, input   string
+	beside, found []string
 }
 
 // effects are scripts and files. None of them syncs what it writes.
@@ -50,10 +54,12 @@ func (e effects) Run(ctx context.Context, command actions.Command) error {
 	if err != nil || len(text) == 0 {
 		return err // an empty script does nothing, and succeeds
 	}
-	run := scriptRun{name: string(text), version: variable(command.Env, "V")}
+	run := scriptRun{name: string(text), version: variable(command.Env, "V"), input: variable(command.Env, "INPUT")}
 	var printed []byte
+	var index int
 	e.act(func(m *machine) {
-		m.scripts = append(m.scripts, run)
+		index = len(m.scripts)
+		m.scripts = append(m.scripts, withSurroundings(run, m))
 		for _, path := range slices.Sorted(maps.Keys(m.disk.live)) {
 			if strings.HasPrefix(path, root.Path(managedDir)) {
 				printed = fmt.Appendf(printed, "%s\n", m.disk.live[path])
@@ -65,19 +71,42 @@ func (e effects) Run(ctx context.Context, command actions.Command) error {
 	})
 	command.Started(actions.Trace{Mark: run.name})
 	_, _ = command.Stderr.Write(printed)
-	// Some scripts outlast the pause before a sync, and some do not.
-	if err := retry.Sleep(ctx, time.Duration(len(run.name)%3)*200*time.Millisecond); err != nil {
-		return err
+	endsEarly := false
+	e.look(func(m *machine) { endsEarly = m.fault.endsEarly })
+	if endsEarly {
+		return nil
 	}
+	// Some scripts outlast the pause before a sync, and some do not.
+	err = retry.Sleep(ctx, time.Duration(len(run.name)%3)*200*time.Millisecond)
 	e.act(func(m *machine) {
+		m.scripts[index].ended = true
+		if err != nil {
+			return
+		}
 		if m.world.failingScript == run.name {
 			err = &bootstrap.Failure{Reason: bootstrap.ScriptFailed, Err: &actions.ExitError{Code: 1}}
 			return
 		}
 		m.disk.write(outputOf(run.name), []byte(run.version))
-		m.scripts[len(m.scripts)-1].succeeded = true
+		m.disk.write(variable(command.Env, "NODEBOOT_OUTPUT"), []byte("name="+run.name+"\nboot="+m.bootID()))
+		m.scripts[index].succeeded = true
 	})
 	return err
+}
+
+func withSurroundings(run scriptRun, m *machine) scriptRun {
+	run.boot = m.bootID()
+	for _, other := range m.scripts {
+		if !other.ended {
+			run.beside = append(run.beside, other.name)
+		}
+	}
+	for _, name := range append(onceScripts, everyBootScript) {
+		if len(m.disk.live[outputOf(name)]) > 0 {
+			run.found = append(run.found, name)
+		}
+	}
+	return run
 }
 
 func outputOf(script string) string { return root.Path("/out", script) }

@@ -140,7 +140,8 @@ func (h *history) changeWeather() {
 	next := world{config: h.machine.world.config, rotation: h.machine.world.rotation}
 	switch h.random.IntN(10) {
 	case 0, 1:
-		next.failingScript = pick(h.random, postupdateScript, postupdateScript, everyBootScript, "inline", "fetched")
+		next.failingScript = pick(h.random,
+			postupdateScript, postupdateScript, everyBootScript, "inline", "fetched", "side")
 	case 2:
 		next.downloadsFail = true
 	case 3:

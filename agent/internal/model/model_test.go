@@ -62,7 +62,9 @@ func TestTheRulesHoldInEveryHistory(t *testing.T) {
 		t.Logf("%6d %s", counts[event], event)
 	}
 	// Histories in which nothing happens would pass too.
-	for _, event := range []string{"SIGKILL", "power cut", "rollback", "update done", "update failed", "converged"} {
+	for _, event := range []string{
+		"SIGKILL", "power cut", "rollback", "update done", "update failed", "converged", "side by side",
+	} {
 		if !t.Failed() && *histories >= 40 && counts[event] < int(*histories)/2 {
 			t.Errorf("%q came only %d times in %d histories", event, counts[event], *histories)
 		}
@@ -77,7 +79,9 @@ type fault struct {
 	dropsField string
 	// filesRunOnce treats a file like a script: an entry that was ever applied is not applied again.
 	filesRunOnce bool
-	written      *sync.Map
+	// endsEarly has a script count as finished while it is still at work.
+	endsEarly bool
+	written   *sync.Map
 }
 
 func (f fault) fresh() fault {
@@ -105,6 +109,7 @@ func TestTheModelCatchesFaults(t *testing.T) {
 	}{
 		"a file is applied only once":            {fault{filesRunOnce: true}, convergence},
 		"a step is final without a sync":         {fault{skipsSync: true}, durability},
+		"a step does not wait for a script":      {fault{endsEarly: true}, order},
 		"the node forgets that it was ready":     {fault{dropsField: "ever-ready"}, memory},
 		"the last update is forgotten":           {fault{dropsField: "applied"}, failedUpdate},
 		"queued reports are forgotten":           {fault{dropsField: "queued"}, oneTruth},

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// rule is one of the seven.
+// rule is one of the seven, or that of the graph.
 type rule string
 
 const (
@@ -25,6 +25,7 @@ const (
 	mistakes      rule = "5, mistakes of use change nothing"
 	oneTruth      rule = "6, one truth"
 	secretsHidden rule = "7, secrets stay hidden"
+	order         rule = "of the graph: no step starts before those that it waits for"
 )
 
 type violation struct {
@@ -71,6 +72,7 @@ func newKnowledge() knowledge {
 func (c *checker) check(r ran) {
 	c.checkSecrets()
 	c.checkRepeats(r)
+	c.checkOrder()
 	c.learnWhatMayBeInForce(r)
 	if c.known.everReady {
 		c.checkMemory(r)
@@ -124,13 +126,15 @@ func (c *checker) checkScripts(cfg *nodeConfig, shown bootstrap.Status) {
 	if shown.Update != nil {
 		notApplied = shown.Update.NotApplied
 	}
-	for _, name := range cfg.scripts {
+	for _, s := range cfg.scripts {
 		key := "actions.preinstall"
-		if name == "fetched-late" {
+		if s.isLate() {
 			key = "actions.postinstall"
 		}
-		if len(c.machine.disk.live[outputOf(name)]) == 0 && !slices.Contains(notApplied, key) {
-			c.violate(durability, fmt.Sprintf("the node is ready without the output of %s", name))
+		isWarned := func(row bootstrap.Step) bool { return row.Name == s.name && row.State == bootstrap.StepWarned }
+		isExcused := slices.Contains(notApplied, key) || s.warns && slices.ContainsFunc(shown.Steps, isWarned)
+		if len(c.machine.disk.live[outputOf(s.name)]) == 0 && !isExcused {
+			c.violate(durability, fmt.Sprintf("the node is ready without the output of %s", s.name))
 		}
 	}
 	updated := shown.Update != nil && shown.Update.State == bootstrap.UpdateDone
@@ -144,18 +148,20 @@ func (c *checker) checkRepeats(r ran) {
 	if r.flags.From == "preinstall" {
 		clear(c.known.finishedOn)
 	}
-	scripts := c.machine.scripts
-	for i, run := range scripts {
+	for _, run := range c.machine.scripts {
 		if !slices.Contains(onceScripts, run.name) {
 			continue
 		}
 		if boot, finished := c.known.finishedOn[run.name]; finished && (boot == anyBoot || boot == c.machine.boot) {
 			c.violate(durability, run.name+" had finished, and ran again")
 		}
+		if r.flags.From == "" && wasFinal(r.diskBefore, run.name) {
+			c.violate(durability, run.name+" was final, and ran again")
+		}
 		switch {
 		case run.succeeded && r.ended != killed:
 			c.known.finishedOn[run.name] = anyBoot
-		case run.succeeded && i < len(scripts)-1: // the last one may not have been recorded
+		case run.succeeded && c.wasFollowed(run): // else it may not have been recorded
 			c.known.finishedOn[run.name] = c.machine.boot
 		}
 	}
@@ -232,14 +238,16 @@ func (c *checker) checkSecrets() {
 	}
 }
 
-// journal reads the journal of a copy of the machine.
-func (c *checker) journal() *state.Journal {
+func (c *checker) journal() *state.Journal { return c.store().Journal }
+
+// store reads the state of a copy of the machine.
+func (c *checker) store() *state.Store {
 	reader := &process{mu: new(sync.Mutex), machine: c.machine.clone()}
 	store, err := state.Open(processDisk{reader}, root)
 	if err != nil {
 		c.violate(oneTruth, "the state cannot be read: "+err.Error())
 	}
-	return store.Journal
+	return store
 }
 
 func (c *checker) record() state.Record { return c.journal().Record() }
