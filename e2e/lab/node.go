@@ -23,6 +23,8 @@ type Spec struct {
 	UserData string
 	// InstanceID is made up if it is empty.
 	InstanceID string
+	// InstanceType is m5.large if it is empty.
+	InstanceType string
 	// OffCloud leaves the metadata service out, so that nodeboot reads cloud-init's files.
 	OffCloud bool
 	// Files are added to the image. "-> TARGET" makes a link.
@@ -66,19 +68,22 @@ for kv in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_
 done
 exec /lib/systemd/systemd
 `,
-	"etc/containerd/config.toml": `version = 2
+	"etc/containerd/config.toml": ContainerdConfig,
+}
+
+// ContainerdConfig is what containerd needs in a node.
+const ContainerdConfig = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "` + Busybox + `"
 restrict_oom_score_adj = true
 cni.bin_dir = "/usr/lib/cni"
 registry.config_path = "/etc/containerd/certs.d"
-`,
-}
+`
 
 var masked = []string{
 	"apt-daily.timer", "apt-daily-upgrade.timer", "e2scrub_all.timer", "fstrim.timer", "logrotate.timer",
 	"dpkg-db-backup.timer", "e2scrub_reap.service", "systemd-pstore.service", "sys-fs-fuse-connections.mount",
-	"console-getty.service",
+	"console-getty.service", "rpcbind.service", "rpcbind.socket", "nfs-client.target",
 }
 
 // Boot starts a node that lives until the test ends. It returns when systemd runs.
@@ -126,7 +131,7 @@ func (n *Node) seed(spec Spec) {
 	if spec.OffCloud {
 		env += "none"
 	} else {
-		env += "aws AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata(n.tb, n, spec.UserData)
+		env += "aws AWS_EC2_METADATA_SERVICE_ENDPOINT=" + metadata(n.tb, n, spec)
 	}
 	files := maps.Clone(image)
 	files["var/lib/cloud/seed/nocloud/user-data"] = spec.UserData

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -131,18 +132,18 @@ func Get(tb testing.TB, key string) string {
 }
 
 // metadata starts AWS's own mock of the metadata service, in IMDSv2 mode, and returns its URL.
-func metadata(tb testing.TB, n *Node, userData string) string {
+func metadata(tb testing.TB, n *Node, spec Spec) string {
 	tb.Helper()
 	config := WriteFile(tb, filepath.Join(n.dir, "metadata.json"), fmt.Sprintf(`{
 		"metadata": {"values": {"local-hostname": "ip-%s.ec2.internal", "iam-security-credentials":
 			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q,
 			"Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
 		"dynamic": {"values": {"instance-identity-document":
-			{"instanceId": %q, "privateIp": %q, "instanceType": "m5.large",
+			{"instanceId": %q, "privateIp": %q, "instanceType": %q,
 			"region": "us-east-1", "availabilityZone": "us-east-1a"}}},
 		"userdata": {"values": {"userdata": %q}}}`,
-		strings.ReplaceAll(n.IP, ".", "-"), AccessKey, SecretKey, n.ID, n.IP,
-		base64.StdEncoding.EncodeToString([]byte(userData))))
+		strings.ReplaceAll(n.IP, ".", "-"), AccessKey, SecretKey, n.ID, n.IP, cmp.Or(spec.InstanceType, "m5.large"),
+		base64.StdEncoding.EncodeToString([]byte(spec.UserData))))
 	address := Address()
 	_, port, _ := strings.Cut(address, ":")
 	server := Serve(tb, address, nil,
