@@ -19,7 +19,7 @@ apt_get() {
 }
 
 missing=()
-packages=(systemd-container mmdebstrap iproute2 rpm tinyproxy-bin curl time python3)
+packages=(systemd-container mmdebstrap iproute2 rpm tinyproxy-bin curl time python3 git zstd)
 packages+=(qemu-system-x86 qemu-utils qemu-user e2fsprogs)
 for package in "${packages[@]}"; do
 	[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
@@ -63,7 +63,7 @@ conda_install() {
 	built "$name" "$*"
 }
 # kubeadm is in kubernetes-node. Later kubelets are announced to refuse cgroup v1.
-conda_install conda minio-server moto etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+conda_install conda minio-server s5cmd moto etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 conda_install node nodejs=22
 
 azurite=azurite@3.37.0
@@ -85,4 +85,6 @@ debian_install() {
 every_node=systemd,systemd-sysv,dbus,cloud-init,ca-certificates,logrotate,curl,procps,iproute2,e2fsprogs,xfsprogs,fdisk
 debian_install debian12 bookworm "$every_node,btrfs-progs,iptables,containerd,runc,containernetworking-plugins,busybox-static"
 # Debian 13 also boots as a virtual machine, and installs the rpm.
-debian_install debian13 trixie "$every_node,linux-image-cloud-$(dpkg --print-architecture),udev,kmod,zstd,mdadm,rpm"
+debian_install debian13 trixie "$every_node,linux-image-cloud-$(dpkg --print-architecture),udev,kmod,zstd,mdadm,rpm,nfs-common"
+# The NFS server of the virtual machines, apart for the same reason as the registry.
+debian_install nfs bookworm nfs-ganesha,nfs-ganesha-mem

@@ -28,28 +28,36 @@ const cutsPerMachine = 6
 // scripts is how many scripts write a file each, which none of them syncs.
 const scripts = 8
 
-// vmConfig has some disks, then files and scripts on /scratch and on the root disk, and a reboot among them.
+// showKernel prints two parameters, of which the second exists only with its module.
+const showKernel = "sysctl -n vm.swappiness net.bridge.bridge-nf-call-arptables"
+
+// vmConfig has some disks, a mount and settings of the kernel,
+// then files and scripts on /scratch and on the root disk, and a reboot among them.
 func vmConfig(disks string) string {
 	config := header + "report: [{s3: s3://boot/status}]\nhost:\n" + disks + `
+  mounts: [{source: "` + lab.NFSExport + `", path: /shared, type: nfs4, options: nfsvers=4.1}]
+  modules: [br_netfilter]
+  sysctl: {net.bridge.bridge-nf-call-arptables: 0, vm.swappiness: 7}
   files:
     - {path: /scratch/managed, source: s3://boot/numbers}
     - {path: /opt/tools, source: s3://boot/tools.tar.gz, unpack: true}
 actions:
-  postinstall: [{run: cat /proc/sys/kernel/random/boot_id >/opt/after-reboot}]
+  postinstall: [{run: 'cat /proc/sys/kernel/random/boot_id >/opt/after-reboot; ` + showKernel + ` >>/shared/seen'}]
   preinstall:
 `
 	for i := range scripts {
 		config += fmt.Sprintf("    - run: seq 20000 | tee /opt/%d >/scratch/%[1]d; sleep 0.3\n", i)
 	}
-	const cloudConfig = "#cloud-config\nbootcmd: [touch /run/from-cloud-init]"
-	config += "    - {run: 'test -e /run/from-cloud-init; cat /proc/sys/kernel/random/boot_id >/opt/before-reboot', " +
-		"reboot: true}\n"
+	const cloudConfig = "#cloud-config\nbootcmd: ['" + showKernel + " >/run/from-cloud-init']"
+	config += "    - {run: 'test -e /run/from-cloud-init; cat /proc/sys/kernel/random/boot_id >/opt/before-reboot; " +
+		showKernel + " >/shared/seen', reboot: true}\n"
 	return mime(cloudConfig, config)
 }
 
 func newVM(t *testing.T, config string, disks ...lab.Disk) *lab.VM {
 	t.Parallel()
 	vm := lab.NewVM(t, vmConfig(config), disks...)
+	vm.ServeNFS()
 	dir := t.TempDir()
 	lab.Shell(t, `cd "$1"; seq 20000 >numbers; mkdir bin; for i in $(seq 50); do cp numbers bin/$i; done
 		tar czf tools.tar.gz bin`, dir)
@@ -68,8 +76,8 @@ type cut struct {
 }
 
 const (
-	// hostSteps is the number of steps before the scripts: two for disks, and two for files.
-	hostSteps = 4
+	// hostSteps is the number of steps before the scripts: two for disks, two for files, and three others.
+	hostSteps = 7
 	// mostOfAStep is about how long a step takes under emulation, and more for one that formats.
 	mostOfAStep = 1500 * time.Millisecond
 )
@@ -158,6 +166,9 @@ func checkBootstrap(t *testing.T, vm *lab.VM, status bootstrap.Status) {
 	vmPrints(t, vm, countWhole+"whole /opt/[0-9]; whole /scratch/[0-9]; whole /scratch/managed /opt/tools/bin/*",
 		fmt.Sprint(scripts, scripts, 51))
 	vmPrints(t, vm, "sort -u /opt/*-reboot | wc -l; grep -c "+status.BootID+" /proc/sys/kernel/random/boot_id", "2 1")
+	// cloud-init runs before nodeboot, so what it has seen is the work of the files that last.
+	vmPrints(t, vm, "head -n 4 /shared/seen; cat /run/from-cloud-init", "7 0 7 0 7 0")
+	vmPrints(t, vm, "findmnt -no FSTYPE,SOURCE /shared", "nfs4 "+lab.NFSExport)
 	vmPrints(t, vm, "said=$(cloud-init status --wait --long) || echo $said; cat /run/cloud-init/cloud-id", "aws")
 }
 
@@ -200,6 +211,11 @@ func TestVMShort(t *testing.T) {
 	cut{step: hostSteps + 3}.apply(t, vm)
 	checkBootstrap(t, vm, bootTo(t, vm, bootstrap.Ready))
 	checkArray(t, vm)
+	vmPrints(t, vm, "nodeboot doctor | grep -c -e '✓ module' -e '✓ sysctl' -e '✓ mount.nfs4' -e '✓ NFS server'", "5")
+	vm.Run("nodeboot clean")
+	vmPrints(t, vm, showKernel, "60 1")
+	const showLeftovers = "findmnt /shared || grep -rs nodeboot /etc/fstab /etc/sysctl.d /etc/modules-load.d"
+	vmPrints(t, vm, showLeftovers+" || echo gone", "gone")
 }
 
 func TestVMWithAnArrayOfInstanceStore(t *testing.T) {

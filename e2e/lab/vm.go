@@ -202,3 +202,26 @@ func (vm *VM) Run(script string) string {
 	}
 	return strings.TrimSpace(out)
 }
+
+// NFSExport is what ServeNFS serves, as the machine names it.
+const NFSExport = vmHost + ":/export"
+
+// ServeNFS starts NFS-Ganesha for this machine alone. Its files are in memory, and outlast the machine's boots.
+func (vm *VM) ServeNFS() {
+	vm.tb.Helper()
+	const config = `NFS_CORE_PARAM { Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false; }
+		NFSV4 { Graceless = true; Only_Numeric_Owners = true; }
+		MEM { Inode_Size = 1048576; }
+		EXPORT { Export_Id = 1; Path = /export; Pseudo = /export; Access_Type = RW; Squash = None; SecType = sys;
+			FSAL { Name = MEM; } }`
+	const script = `mount -t proc proc "$1/proc"; mount --rbind /dev "$1/dev"
+		for dir in run var/lib/nfs; do mount -t tmpfs tmpfs "$1/$dir"; done
+		echo "$2" >"$1/run/ganesha.conf"; mkdir "$1/run/ganesha"
+		exec chroot "$1" ganesha.nfsd -F -f /run/ganesha.conf -L /dev/stderr`
+	var server *exec.Cmd
+	Must(vm.tb, vm.network.do(func() error {
+		server = Start(vm.tb, nil, "unshare", "--mount", "sh", "-ec", script, "lab", filepath.Join(tools, "nfs"), config)
+		return nil
+	}))
+	vm.tb.Cleanup(func() { Stop(server) })
+}
