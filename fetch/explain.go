@@ -22,26 +22,32 @@ func explain(source string, err error) error {
 	if refusal, ok := errors.AsType[*transport.StatusError](err); ok {
 		failure.Cause = bootstrap.Cause{StatusCode: refusal.Status, StatusReason: refusal.Reason, Code: refusal.Code}
 	}
-	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
-	switch denied := failure.Reason == bootstrap.DownloadDenied; {
-	case untrusted:
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
 		failure.Hint = "Add the server's CA to network.trust, or to the image's trust store."
-	case denied && uri.IsGit(source):
-		failure.Hint = "Give the credentials in headers or in the URL, as $(secret.NAME). For ssh://, root needs a key."
-	case denied && uri.Scheme(source) == "s3" && strings.Contains(source, "?versionId="):
-		failure.Hint = "Allow s3:GetObjectVersion on this object to the machine's role."
-	case denied && uri.Scheme(source) == "s3":
-		failure.Hint = "Allow s3:GetObject on this object to the machine's role. " +
-			"Without s3:ListBucket, S3 also answers 403 for a key that does not exist."
-	case denied && (uri.Scheme(source) == "gs" || strings.Contains(source, ".blob.core.windows.net/")):
-		failure.Hint = "Let the machine's identity read this object: " +
-			"Storage Object Viewer on GCE, Storage Blob Data Reader on Azure."
-	case denied && isUnsignedS3(source):
-		failure.Hint = "An https:// URL is sent unsigned. Write s3://BUCKET/KEY to use the machine's role."
-	case denied && !strings.Contains(source, "?"):
-		failure.Hint += " For an object in S3, write s3://BUCKET/KEY: only that form is signed."
+	} else if failure.Reason == bootstrap.DownloadDenied {
+		failure.Hint = hintForDenial(source, failure.Hint)
 	}
 	return failure
+}
+
+func hintForDenial(source, general string) string {
+	switch {
+	case uri.IsGit(source):
+		return "Give the credentials in headers or in the URL, as $(secret.NAME). For ssh://, root needs a key."
+	case uri.Scheme(source) == "s3" && strings.Contains(source, "?versionId="):
+		return "Allow s3:GetObjectVersion on this object to the machine's role."
+	case uri.Scheme(source) == "s3":
+		return "Allow s3:GetObject on this object to the machine's role. " +
+			"Without s3:ListBucket, S3 also answers 403 for a key that does not exist."
+	case uri.Scheme(source) == "gs" || strings.Contains(source, ".blob.core.windows.net/"):
+		return "Let the machine's identity read this object: " +
+			"Storage Object Viewer on GCE, Storage Blob Data Reader on Azure."
+	case isUnsignedS3(source):
+		return "An https:// URL is sent unsigned. Write s3://BUCKET/KEY to use the machine's role."
+	case !strings.Contains(source, "?"):
+		return general + " For an object in S3, write s3://BUCKET/KEY: only that form is signed."
+	}
+	return general
 }
 
 func isUnsignedS3(source string) bool {

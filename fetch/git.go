@@ -19,7 +19,9 @@ func (c *Client) Checkout(ctx context.Context, req Request, dir string) (string,
 	if err != nil {
 		return "", explain(req.Source, err)
 	}
-	path, err := retry.Value(ctx, c.options.RetryTimeout, func() (string, error) { return git.Checkout(ctx, request, dir) })
+	path, err := retry.Value(ctx, c.options.RetryTimeout, func() (string, error) {
+		return git.Checkout(ctx, request, dir)
+	})
 	return path, explain(req.Source, err)
 }
 

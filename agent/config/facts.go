@@ -188,8 +188,8 @@ func (x *expander) tag(key string, mayBeMissing bool) (value string, known bool,
 	switch {
 	case key == "":
 		return "", true, errors.New("the tag name is empty")
-	case x.instance == nil || x.outage != nil: // Merge returns an outage once
-		return "", false, nil
+	case x.instance == nil || x.outage != nil:
+		return "", false, nil //nolint:nilerr // Merge returns an outage, once
 	}
 	value, err = x.instance.readTag(key, mayBeMissing)
 	if err != nil && !errors.Is(err, ErrNoTag) {

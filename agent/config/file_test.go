@@ -9,9 +9,10 @@ import (
 
 func TestMistakesInFilesAndSources(t *testing.T) {
 	file := func(keys string) string { return "host:\n  files:\n  - {path: /a, " + keys + "}" }
+	const isMD5 = "must be 64 hexadecimal digits, and this is an MD5"
 	checkFindings(t, map[string]string{
 		file("link: /b, content: c"):                         "4:22: link: cannot be combined with content",
-		file("directory: false"):                             "4:5: files: needs content or source or link or directory: true",
+		file("directory: false"):                             "4:5: files: needs content or source or link or directory",
 		file("link: /b, mode: 644"):                          "4:32: mode: a link has no mode",
 		file("content: '*', encoding: base64"):               "4:25: content: is not base64",
 		file("source: /b, encoding: base64"):                 "4:38: encoding: applies only together with content",
@@ -32,7 +33,7 @@ func TestMistakesInFilesAndSources(t *testing.T) {
 		file("source: 'git::https://$(tag.time)/b'"):         "4:24: source: $(...) is allowed in the path",
 		file("source: 'hg::https://a/b'"):                    "4:24: source: hg::https:// is not one of",
 
-		file("source: /b, sha256: " + strings.Repeat("a", 32)): "4:36: sha256: must be 64 hexadecimal digits, and this is an MD5",
+		file("source: /b, sha256: " + strings.Repeat("a", 32)): "4:36: sha256: " + isMD5,
 	})
 }
 

@@ -25,7 +25,7 @@ func TestMistakesInTheHost(t *testing.T) {
 		mount("source: a, options: $(tag.odd)"):       "4:36: options: must be comma-separated",
 
 		"secrets: {s: 'file:/s'}\n" + mount("source: a, options: p=$(secret.s)"):   "5:36: options: a secret cannot be used",
-		"node: {pool: '1,suid'}\n" + mount("source: a, options: uid=$(node.pool)"): "5:36: options: a $(...) within an option",
+		"node: {pool: '1,suid'}\n" + mount("source: a, options: uid=$(node.pool)"): "5:36: options: a $(...) within",
 		mount("source: a") + "\n  storage: [{devices: unused, mount: /a}]":         "4:5: mounts: /a is a mount point of",
 	})
 }
@@ -55,8 +55,9 @@ func TestEachValueOfTheKubeletsConfigHasTheTypeOfItsField(t *testing.T) {
 func TestMistakesInTheKubeletsSettings(t *testing.T) {
 	const kubeadm = "join: {kubeadm: {endpoint: 'a:1', token: aaaaaa.aaaaaaaaaaaaaaaa, unsafeSkipCAVerification: true,\n"
 	checkFindings(t, map[string]string{
-		kubeletKeys("maxPod: 1"):                                `5:14: the kubelet has no setting "maxPod": did you mean "maxPods"?`,
-		kubeletKeys("max-pods: 1"):                              `5:14: the kubelet has no setting "max-pods": did you mean "maxPods"?`,
+		kubeletKeys("maxPod: 1"):   `5:14: the kubelet has no setting "maxPod": did you mean "maxPods"?`,
+		kubeletKeys("max-pods: 1"): `5:14: the kubelet has no setting "max-pods": did you mean "maxPods"?`,
+
 		kubeletKeys("logging: {formt: json}"):                   `5:24: the kubelet has no setting "formt"`,
 		kubeletKeys("maxPods: many"):                            `5:23: maxPods: "many" is not an integer`,
 		kubeletKeys("shutdownGracePeriod: 30"):                  `5:35: shutdownGracePeriod: "30" is not a duration`,
@@ -64,7 +65,8 @@ func TestMistakesInTheKubeletsSettings(t *testing.T) {
 		kubeletKeys("evictionHard: 200Mi"):                      "5:28: evictionHard: expected a mapping",
 		"join: {command: [a], kubelet: {config: {maxPods: 1}}}": "2:31: kubelet: applies only to kubeadm and eks",
 
-		kubeletKeys("kubeReserved: {cpu: 1}") + "  reserved: {kube: {cpu: 1}}": "5:28: kubelet.config.kubeReserved: cannot be",
-		kubeadm + "  kubeletArgs: {maxPods: 58}}}":                             "3:17: kubeletArgs: maxPods is not a flag of the kubelet: write max-pods",
+		kubeletKeys("kubeReserved: {cpu: 1}") + "  reserved: {kube: {cpu: 1}}": "5:28: kubelet.config.kubeReserved: cannot",
+
+		kubeadm + "  kubeletArgs: {maxPods: 58}}}": "3:17: kubeletArgs: maxPods is not a flag of the kubelet: write max-pods",
 	})
 }

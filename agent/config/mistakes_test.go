@@ -59,25 +59,30 @@ func TestAScriptThatWritesADocumentStaysAScript(t *testing.T) {
 		"echo '\n" + header + "' >/etc/nodeboot/config.d/a.yaml\n",
 		"# " + header + "true\n",
 	} {
-		if ours, others, err := Split("f", "", []byte("#!/bin/bash\n"+body)); len(ours) > 0 || len(others) != 1 || err != nil {
+		ours, others, err := Split("f", "", []byte("#!/bin/bash\n"+body))
+		if len(ours) > 0 || len(others) != 1 || err != nil {
 			t.Errorf("%q: got %v, %q and %v", body, ours, others, err)
 		}
 	}
 }
 
 func TestTheCauseIsNamedAtItsPlace(t *testing.T) {
+	const jinja = "## template: jinja\n" + header
+	const typed = "Content-Type: application/vnd.nodeboot.config+yaml\n\n"
 	for text, want := range map[string]string{
-		indented("    ", header+"timeuot: 1m"):                                          "f:2:5: unknown key",
-		"#!/bin/bash\n" + header + "env: {A: [\necho done":                              "f:",
-		"```yaml\n" + header + "timeuot: 1m\n```":                                       "f:3:1: unknown key",
-		"Use this:\n```yaml\n" + header + "```\n":                                       "has a Markdown fence",
-		header + "// the pool\nnode: {pool: a}":                                         "a comment starts with #",
-		"## template: jinja\n" + header + "node: {name: 'a{{ v1.b }}'}":                 "f:3:16: nodeboot does not render Jinja: write $(instance.hostname)",
-		"## template: jinja\n" + header + "{% if a %}\nenv: {}\n{% endif %}":            "f:3:1: nodeboot does not render Jinja",
-		header + "---\n# the join\njoin: {eks: {}}":                                     "f:4:1: this document has keys of nodeboot's",
-		"report: []\n---\n" + header:                                                    "f:1:1: this document has keys of nodeboot's",
-		multipart("B", "\n"+header, "\n"+`{"actions": {}}`):                             "f[2]:1:1: this document has keys of nodeboot's",
-		multipart("B", "Content-Type: application/vnd.nodeboot.config+yaml\n\nenv: {}"): "f[1]:1:1: this document has keys",
+		indented("    ", header+"timeuot: 1m"):             "f:2:5: unknown key",
+		"#!/bin/bash\n" + header + "env: {A: [\necho done": "f:",
+		"```yaml\n" + header + "timeuot: 1m\n```":          "f:3:1: unknown key",
+		"Use this:\n```yaml\n" + header + "```\n":          "has a Markdown fence",
+		header + "// the pool\nnode: {pool: a}":            "a comment starts with #",
+
+		jinja + "node: {name: 'a{{ v1.b }}'}": "f:3:16: nodeboot does not render Jinja: write $(instance.hostname)",
+
+		jinja + "{% if a %}\nenv: {}\n{% endif %}":          "f:3:1: nodeboot does not render Jinja",
+		header + "---\n# the join\njoin: {eks: {}}":         "f:4:1: this document has keys of nodeboot's",
+		"report: []\n---\n" + header:                        "f:1:1: this document has keys of nodeboot's",
+		multipart("B", "\n"+header, "\n"+`{"actions": {}}`): "f[2]:1:1: this document has keys of nodeboot's",
+		multipart("B", typed+"env: {}"):                     "f[1]:1:1: this document has keys",
 	} {
 		if _, err := parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q\n got %v\nwant %s", text, err, want)

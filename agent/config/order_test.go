@@ -53,8 +53,9 @@ func TestMistakesInTheOrder(t *testing.T) {
 		preinstall("run: a, before: host"):                                  `4:22: before: "host" is not one of`,
 		preinstall("run: a, onFailure: ignore"):                             `4:25: onFailure: "ignore" is not one of`,
 		preinstall("run: a, retryDelay: 10"):                                `4:26: retryDelay: "10" is not a duration`,
-		"actions: {postinstall: [{run: a, before: join}]}":                  "2:42: before: only ready comes after postinstall",
-		"actions: {postupdate: [{run: a, before: ready}]}":                  "2:41: before: an update has no later phase",
+
+		"actions: {postinstall: [{run: a, before: join}]}": "2:42: before: only ready comes after postinstall",
+		"actions: {postupdate: [{run: a, before: ready}]}": "2:41: before: an update has no later phase",
 	})
 }
 

@@ -61,8 +61,7 @@ func showScalar(d *decoder, n *node, f field, decoded reflect.Value) shownScalar
 // rendered returns a copy of a tree in which quoted marks the strings. It is nil where nothing is left to say.
 func rendered(n *node, path string, shown map[*node]shownScalar) *node {
 	value, isShown := shown[n]
-	isUnset := n.null && !isShown && !strings.Contains(path, ".env.") // a script's own null takes a variable away
-	if isUnset || isDisabled(n, shown) || path == ".include" {
+	if saysNothing(n, path) && !isShown || isDisabled(n, shown) || path == ".include" {
 		return nil
 	}
 	copied := &node{kind: n.kind, text: n.text, null: n.isUnset(), quoted: true}
@@ -80,11 +79,19 @@ func rendered(n *node, path string, shown map[*node]shownScalar) *node {
 			copied.items = append(copied.items, value)
 		}
 	}
-	saysSomethingEmpty := path == ".join.eks" || path == ".host.cfnconfig" || strings.HasSuffix(path, ".after")
-	if n.kind != scalar && len(copied.entries)+len(copied.items) == 0 && !saysSomethingEmpty {
+	if n.kind != scalar && len(copied.entries)+len(copied.items) == 0 && !mattersWhenEmpty(path) {
 		return nil
 	}
 	return copied
+}
+
+// saysNothing is true of a null, but for that in a script's env, which takes a variable away.
+func saysNothing(n *node, path string) bool {
+	return n.null && !strings.Contains(path, ".env.")
+}
+
+func mattersWhenEmpty(path string) bool {
+	return path == ".join.eks" || path == ".host.cfnconfig" || strings.HasSuffix(path, ".after")
 }
 
 func isDisabled(step *node, shown map[*node]shownScalar) bool {

@@ -48,7 +48,8 @@ host:
   files:
     - {path: /a/b/hi, content: "aG\nk=", encoding: base64}
     - {path: `+long+`, content: long}
-    - {path: /opt/tools, source: "@ORIGIN@/t.tar", unpack: true, strip: 1, headers: {Authorization: "Bearer $(secret.token)"}}
+    - {path: /opt/tools, source: "@ORIGIN@/t.tar", unpack: true, strip: 1,
+       headers: {Authorization: "Bearer $(secret.token)"}}
     - {path: /usr/bin/tool, link: ../../opt/tools/bin/tool}
     - {path: /data/private, directory: true, mode: "0750"}
     - {path: /data/public, directory: true}`)
@@ -64,7 +65,8 @@ host:
 		t.Fatalf("%v\n%s", err, out)
 	}
 	checkEqual(t, "the contents", n.read("/a/b/hi")+n.read(long)+n.read("/usr/bin/tool"), "hilongtool")
-	for _, dir := range []string{"/a", "/a/b", "/opt", "/opt/tools", "/opt/tools/bin", "/usr/bin", "/data/public", "/var/lib"} {
+	dirs := []string{"/a", "/a/b", "/opt", "/opt/tools", "/opt/tools/bin", "/usr/bin", "/data/public", "/var/lib"}
+	for _, dir := range dirs {
 		checkEqual(t, dir, n.mode(dir), "drwxr-xr-x")
 	}
 	checkEqual(t, "the directory with a mode", n.mode("/data/private"), "drwxr-x---")
@@ -81,9 +83,10 @@ func TestNewDirectoriesGetTheOwner(t *testing.T) {
 	n.write("/there/file", "")
 	n.Put("t.tar", plainTar(t, "d/a", "a"))
 	n.exits(0, "run")
+	app := atomicfile.Owner{UID: 4242, GID: 4343}
 	for want, paths := range map[atomicfile.Owner][]string{
-		{UID: 4242, GID: 4343}: {"/home/app", "/home/app/.ssh", "/srv/app", "/srv/app/current", "/srv/app/current/d", "/there"},
-		{}:                     {"/home", "/there/file"},
+		app: {"/home/app", "/home/app/.ssh", "/srv/app", "/srv/app/current", "/srv/app/current/d", "/there"},
+		{}:  {"/home", "/there/file"},
 	} {
 		for _, path := range paths {
 			info, err := os.Stat(n.root.Path(path))

@@ -33,10 +33,12 @@ func TestStepsWhoseWaitIsOverRunSideBySide(t *testing.T) {
 ready: {checks: [{name: check, run: echo check >>$TRACE}]}`)
 	n.exits(0, "run")
 	n.ran("dataset drivers size late check warm")
-	checkEqual(t, "the states", states(n.reported(bootstrap.Ready)), "drivers=done dataset=done size=done late=done check=done")
+	ready := n.reported(bootstrap.Ready)
+	checkEqual(t, "the states", states(ready), "drivers=done dataset=done size=done late=done check=done")
 
 	contains(t, n.exits(0, "timeline"), "* is the critical path. Shorten ")
-	if waits := n.status().After["services"]; !slices.Equal(waits, []string{"preinstall", "preinstall/1", "preinstall/3"}) {
+	waits := n.status().After["services"]
+	if !slices.Equal(waits, []string{"preinstall", "preinstall/1", "preinstall/3"}) {
 		t.Errorf("services waits for %q", waits)
 	}
 

@@ -61,7 +61,8 @@ func TestDoctorChecksWhatTheHostNeeds(t *testing.T) {
 func TestAnUpdateAddsAMountAndLeavesAChangeToTheNextBoot(t *testing.T) {
 	n := newTrial(t, "include: [s3://boot/v.yaml]\nhost: {files: [{path: /home/motd, content: hi}]}")
 	// A mount is an empty directory.
-	standIn(n, "mount", `echo "$5" >>$TRACE; rm -rf "$6"/*; echo "$5 ${6#$NODEBOOT_ROOT}" >>$NODEBOOT_ROOT/proc/self/mounts`)
+	standIn(n, "mount", `echo "$5" >>$TRACE; rm -rf "$6"/*
+		echo "$5 ${6#$NODEBOOT_ROOT}" >>$NODEBOOT_ROOT/proc/self/mounts`)
 	boot := func(id string) {
 		n.write("/proc/self/mounts", "")
 		n.reboot(id)

@@ -33,7 +33,8 @@ actions:
   preinstall:
     - script: "@ORIGIN@/Miniconda%203.sh?v=1"
     - script: "@DIR@/local.sh"
-    - {run: 'set -u; test "$USER" = "$(id -un)" -a "$LOGNAME" = "$USER"; echo $? ${A-unset} $B >>$TRACE', env: {A: null}}
+    - run: 'set -u; test "$USER" = "$(id -un)" -a "$LOGNAME" = "$USER"; echo $? ${A-unset} $B >>$TRACE'
+      env: {A: null}
     - script: s3://boot/indented`)
 	n.Put("Miniconda 3.sh", []byte(`echo "${0##*/}" >>$TRACE`))
 	n.write("local.sh", "#!/bin/sh\r\necho ${0##*/} >>$TRACE")
@@ -91,7 +92,8 @@ func openToOthers(n *trial) {
 func TestAScriptRunsAsItsUserAndInItsDirectory(t *testing.T) {
 	n := newTrial(t, `actions:
   preinstall:
-    - {name: a, run: 'echo $(id -un) $USER $LOGNAME $HOME $PWD >>$TRACE; echo k=v >$NODEBOOT_OUTPUT', user: daemon, cwd: /usr}
+    - {name: a, run: 'echo $(id -un) $USER $LOGNAME $HOME $PWD >>$TRACE; echo k=v >$NODEBOOT_OUTPUT',
+       user: daemon, cwd: /usr}
     - {run: 'echo $(id -u) $(id -G) $1 >>$TRACE', user: "4242:4343", args: [$(steps.a.k)]}
     - {run: "true", user: nonesuch}`)
 	openToOthers(n)

@@ -39,15 +39,8 @@ func (j *job) begin(ctx context.Context) error {
 		inForce = j.change.inForce // until the update has succeeded
 	}
 	s.use(inForce)
-	for _, off := range j.env.Config.ReportersOff() {
-		s.sys.Log.Warn("a reporter is off: " + off.String())
-	}
 	replans := j.decision == lifecycle.Fresh || j.decision == lifecycle.Update
-	if replans {
-		for _, warning := range j.env.Wanted.Warnings() {
-			s.sys.Log.Warn(warning.String())
-		}
-	}
+	j.logWarnings(replans)
 	s.observer.SetPlan(shownPlan(j.steps, j.selection), inForce.Digest())
 	j.execution = newExecution(j)
 	// Format 1 did not mark the downloads that a power cut may have emptied.
@@ -76,6 +69,19 @@ func (j *job) begin(ctx context.Context) error {
 		return nil
 	}
 	return steps.Prepare(ctx, j.env)
+}
+
+// logWarnings names the reporters that are off, and what is doubtful in a config that has just been read.
+func (j *job) logWarnings(isNewConfig bool) {
+	log := j.session.sys.Log
+	for _, off := range j.env.Config.ReportersOff() {
+		log.Warn("a reporter is off: " + off.String())
+	}
+	if isNewConfig {
+		for _, warning := range j.env.Wanted.Warnings() {
+			log.Warn(warning.String())
+		}
+	}
 }
 
 // shownPlan returns the steps as a Status lists them before any has started.

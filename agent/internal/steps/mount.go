@@ -127,20 +127,33 @@ const (
 // planMount unmounts only what nodeboot has mounted, and only on a node that has never had work.
 // An update hides no files either.
 func planMount(f mountFacts) mountAction {
-	isForeign := f.isMounted && f.mountedBy == ""
-	switch {
-	case f.wanted == "" && (isForeign || !f.isMounted):
-		return keepMount
-	case f.wanted != "" && (f.hasOtherLine || isForeign && !f.hasWantedSource):
+	if f.wanted != "" && f.hasOtherLine {
 		return refuseMount
-	case isForeign || f.isMounted && f.mountedBy == f.wanted:
+	}
+	if f.isMounted {
+		return planOverMount(f)
+	}
+	switch {
+	case f.wanted == "":
 		return keepMount
-	case f.isMounted && f.everReady, f.hasFiles && f.isUpdate:
+	case f.hasFiles && f.isUpdate:
 		return atNextBoot
-	case f.isMounted:
-		return replaceMount
 	}
 	return mountNow
+}
+
+// planOverMount is planMount where something is mounted.
+func planOverMount(f mountFacts) mountAction {
+	isForeign := f.mountedBy == ""
+	switch {
+	case isForeign && f.wanted != "" && !f.hasWantedSource:
+		return refuseMount
+	case isForeign || f.mountedBy == f.wanted:
+		return keepMount
+	case f.everReady || f.isUpdate:
+		return atNextBoot
+	}
+	return replaceMount
 }
 
 // mounter carries out planMount.

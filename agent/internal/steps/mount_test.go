@@ -10,21 +10,21 @@ func TestPlanMount(t *testing.T) {
 		facts mountFacts
 		want  mountAction
 	}{
-		"a new one":                   {mountFacts{wanted: "a"}, mountNow},
-		"over files, at a boot":       {mountFacts{wanted: "a", hasFiles: true, everReady: true}, mountNow},
-		"over files, in an update":    {mountFacts{wanted: "a", hasFiles: true, isUpdate: true}, atNextBoot},
-		"an update adds one":          {mountFacts{wanted: "a", isUpdate: true, everReady: true}, mountNow},
-		"its line, but not mounted":   {mountFacts{wanted: "a", mountedBy: "a"}, mountNow},
-		"systemd has mounted it":      {mountFacts{wanted: "a", isMounted: true, mountedBy: "a"}, keepMount},
-		"changed on a new node":       {mountFacts{wanted: "b", isMounted: true, mountedBy: "a"}, replaceMount},
-		"changed on a node with work": {mountFacts{wanted: "b", isMounted: true, mountedBy: "a", everReady: true}, atNextBoot},
-		"dropped on a new node":       {mountFacts{isMounted: true, mountedBy: "a"}, replaceMount},
-		"dropped on a node with work": {mountFacts{isMounted: true, mountedBy: "a", everReady: true}, atNextBoot},
-		"dropped, and gone":           {mountFacts{mountedBy: "a", hasFiles: true, isUpdate: true}, keepMount},
-		"dropped, and now another's":  {mountFacts{isMounted: true, hasOtherLine: true}, keepMount},
-		"another's":                   {mountFacts{wanted: "a", isMounted: true}, refuseMount},
-		"another's, of the same":      {mountFacts{wanted: "a", isMounted: true, hasWantedSource: true}, keepMount},
-		"another's line":              {mountFacts{wanted: "a", hasOtherLine: true}, refuseMount},
+		"a new one":                 {mountFacts{wanted: "a"}, mountNow},
+		"over files, at a boot":     {mountFacts{wanted: "a", hasFiles: true, everReady: true}, mountNow},
+		"over files, in an update":  {mountFacts{wanted: "a", hasFiles: true, isUpdate: true}, atNextBoot},
+		"an update adds one":        {mountFacts{wanted: "a", isUpdate: true, everReady: true}, mountNow},
+		"its line, but not mounted": {mountFacts{wanted: "a", mountedBy: "a"}, mountNow},
+		"systemd has mounted it":    {mountFacts{wanted: "a", isMounted: true, mountedBy: "a"}, keepMount},
+		"changed on a new node":     {mountFacts{wanted: "b", isMounted: true, mountedBy: "a"}, replaceMount},
+		"changed on a working node": {mountFacts{wanted: "b", isMounted: true, mountedBy: "a", everReady: true}, atNextBoot},
+		"dropped on a new node":     {mountFacts{isMounted: true, mountedBy: "a"}, replaceMount},
+		"dropped on a working node": {mountFacts{isMounted: true, mountedBy: "a", everReady: true}, atNextBoot},
+		"dropped, and gone":         {mountFacts{mountedBy: "a", hasFiles: true, isUpdate: true}, keepMount},
+		"dropped, now another's":    {mountFacts{isMounted: true, hasOtherLine: true}, keepMount},
+		"another's":                 {mountFacts{wanted: "a", isMounted: true}, refuseMount},
+		"another's, of the same":    {mountFacts{wanted: "a", isMounted: true, hasWantedSource: true}, keepMount},
+		"another's line":            {mountFacts{wanted: "a", hasOtherLine: true}, refuseMount},
 	} {
 		if got := planMount(tc.facts); got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)

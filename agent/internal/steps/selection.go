@@ -78,17 +78,24 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 	case step.Skipped:
 		return false
 	case scope.Work == Update:
-		return step.IsPostupdate() || step.IsResource() && (!applied || scope.Force && step.Forced)
-	case scope.Work == NewConfig && record.Warned && !step.IsPostupdate():
-		return true
+		return isDueInUpdate(step, applied, scope.Force)
 	case step.IsPostupdate():
 		return scope.Work == Maintenance && scope.Updated && record.Redo
+	case scope.Work == NewConfig && record.Warned:
+		return true
 	case step.EveryBoot:
 		return !applied || record.Boot != scope.Boot
 	case scope.Work == Maintenance:
 		return record.Redo && sameValue // what a failed update has left is for the next update to repair
 	}
 	return !applied
+}
+
+func isDueInUpdate(step *Step, applied, force bool) bool {
+	if step.IsPostupdate() {
+		return true
+	}
+	return step.IsResource() && (!applied || force && step.Forced)
 }
 
 // from returns the steps of a bootstrap that a word names, and all that wait for those.

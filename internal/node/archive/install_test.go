@@ -42,7 +42,9 @@ func TestStripIsThatOfTar(t *testing.T) {
 	options := small
 	options.Strip = 1
 	must(t, unpackInto(t, dir, options, "top 644 x", "v1/ 700", "v1/bin/a 755 a", "v1/b => v1/bin/a", "./dot 644 d"))
-	checkModes(t, dir, map[string]string{"bin": "drwxr-xr-x", "bin/a": "-rwxr-xr-x", "b": "-rwxr-xr-x", "dot": "-rw-r--r--"})
+	checkModes(t, dir, map[string]string{
+		"bin": "drwxr-xr-x", "bin/a": "-rwxr-xr-x", "b": "-rwxr-xr-x", "dot": "-rw-r--r--",
+	})
 	if names, _ := os.ReadDir(dir); len(names) != 3 {
 		t.Errorf("got %v, want three entries", names)
 	}

@@ -20,9 +20,11 @@ import (
 const FinalUnit = "cloud-final.service"
 
 // ErrWaitsForUs says that neither can go on.
-var ErrWaitsForUs = errors.New("cloud-init cannot end, since a command of its own, as in runcmd, is waiting for nodeboot")
+var ErrWaitsForUs = errors.New(
+	"cloud-init cannot end, since a command of its own, as in runcmd, is waiting for nodeboot")
 
-// deadlockAfter is how long a nodeboot of cloud-init's must last to count as waiting. One that only looks is gone by then.
+// deadlockAfter is how long a nodeboot of cloud-init's must last to count as waiting.
+// One that only looks is gone by then.
 const deadlockAfter = 2 * time.Second
 
 // Await returns when all stages have ended, however they did, or at once on a machine without cloud-init.

@@ -11,7 +11,8 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// This file has the files that nodeboot writes whole, and removes again. Their first line tells them from anybody else's.
+// This file has the files that nodeboot writes whole, and removes again.
+// Their first line tells them from anybody else's.
 
 const ownHeader = "# Written by nodeboot, which replaces this file when its config changes.\n"
 

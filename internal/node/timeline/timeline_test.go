@@ -20,7 +20,8 @@ func ran(id string, from, to int) bootstrap.Step {
 
 func event(kind, id string, from, to int) string {
 	detail := bootstrap.Detail{StepID: id, DurationMS: int64(to-from) * 1000}
-	return string(bootstrap.Event{Datetime: at(to), EventType: kind, Message: "waited for cloud-init", Detail: detail}.Line())
+	e := bootstrap.Event{Datetime: at(to), EventType: kind, Message: "waited for cloud-init", Detail: detail}
+	return string(e.Line())
 }
 
 func TestTheCriticalPathAndWhatToShorten(t *testing.T) {

@@ -91,7 +91,8 @@ func environment(req Request, dir string) ([]string, error) {
 	repository := req.Source.Repository
 	settings := []string{"http.lowSpeedLimit=1", fmt.Sprintf("http.lowSpeedTime=%.0f", req.Stall.Seconds())}
 	settings = append(settings, headerSettings(repository, req.Header)...)
-	env := append(actions.BaseEnv(), "LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_ALLOW_PROTOCOL=https:ssh:"+repository.Scheme)
+	env := append(actions.BaseEnv(), "LC_ALL=C", "GIT_TERMINAL_PROMPT=0")
+	env = append(env, "GIT_ALLOW_PROTOCOL=https:ssh:"+repository.Scheme)
 	if t := req.Transport; t != nil {
 		env = append(env, t.ProxyEnv()...)
 		if ip := t.AddressOf(repository.Hostname()); ip != "" {

@@ -24,7 +24,10 @@ func Get(ctx context.Context, location, dir string) error {
 	if err != nil {
 		return err
 	}
-	client := getter.Client{Getters: []getter.Getter{new(getter.GitGetter)}, Decompressors: map[string]getter.Decompressor{}}
+	client := getter.Client{
+		Getters:       []getter.Getter{new(getter.GitGetter)},
+		Decompressors: map[string]getter.Decompressor{},
+	}
 	if _, err := client.Get(ctx, &getter.Request{Src: location, Dst: dir, GetMode: getter.ModeDir}); err != nil {
 		return err
 	}

@@ -18,7 +18,8 @@ import (
 // The forms come from the real bash.
 func TestASecretIsHiddenHoweverBashPrintsIt(t *testing.T) {
 	const marker = "CANARY"
-	for _, secret := range []string{`it's-CANARY`, `a"b\c$d CANARY`, "tab\tCANARY", "größe-CANARY", "a\nb\nCANARY", `'CANARY'`} {
+	secrets := []string{`it's-CANARY`, `a"b\c$d CANARY`, "tab\tCANARY", "größe-CANARY", "a\nb\nCANARY", `'CANARY'`}
+	for _, secret := range secrets {
 		var r Redactor
 		r.Add(secret)
 		for _, script := range []string{

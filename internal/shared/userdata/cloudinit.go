@@ -60,8 +60,9 @@ func (w *walker) archive(part Part, members []member, depth int) {
 
 // IncludedURLs returns the lines of a part that is an #include or an #include-once list, and none for any other.
 func (p Part) IncludedURLs() []string {
-	isList := strings.HasPrefix(p.ContentType, "text/x-include-") || strings.HasPrefix(strings.TrimSpace(p.Text), "#include")
-	if !isList {
+	hasType := strings.HasPrefix(p.ContentType, "text/x-include-")
+	hasMarker := strings.HasPrefix(strings.TrimSpace(p.Text), "#include")
+	if !hasType && !hasMarker {
 		return nil
 	}
 	var urls []string
