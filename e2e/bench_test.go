@@ -100,26 +100,55 @@ cloud_final_modules: [scripts-user]
 	}
 }
 
-// BenchmarkGibibyte fetches and verifies 1 GiB from MinIO.
+// upload puts a file into MinIO, and returns its SHA-256.
+func upload(b *testing.B, path, key string) string {
+	lab.AWS(b, lab.MinIO)
+	return lab.Shell(b, `env "${@:3}" `+s5cmd+` cp "$1" "s3://boot/$2"
+		sha256sum "$1" | cut -c-64; rm "$1"`, append([]string{path, key}, lab.Env()...)...)
+}
+
+const s5cmd = "s5cmd --log error --endpoint-url http://" + lab.MinIO
+
+// BenchmarkGibibyte fetches 1 GiB from MinIO. Each program's time includes a sync, and all but s5cmd verify.
 func BenchmarkGibibyte(b *testing.B) {
 	dir := b.TempDir()
-	client := s3.NewFromConfig(lab.AWS(b, lab.MinIO))
-	sum := lab.Shell(b, "head -c 1G /dev/urandom | tee $1/big | sha256sum | cut -c-64", dir)
-	file, err := os.Open(dir + "/big")
-	lab.Must(b, err)
-	defer file.Close()
-	bucket, key := aws.String("boot"), aws.String("big")
-	_, err = client.PutObject(b.Context(), &s3.PutObjectInput{Bucket: bucket, Key: key, Body: file})
-	lab.Must(b, err)
-	presigner := s3.NewPresignClient(client)
-	presigned, err := presigner.PresignGetObject(b.Context(), &s3.GetObjectInput{Bucket: bucket, Key: key})
+	lab.Shell(b, "head -c 1G /dev/urandom >$1/big", dir)
+	sum := upload(b, dir+"/big", "big")
+	presigner := s3.NewPresignClient(s3.NewFromConfig(lab.AWS(b, lab.MinIO)))
+	presigned, err := presigner.PresignGetObject(b.Context(), &s3.GetObjectInput{Bucket: new("boot"), Key: new("big")})
 	lab.Must(b, err)
 	keys := "host: {files: [{path: /big, source: s3://boot/big, sha256: " + sum + "}]}"
 	config := lab.WriteFile(b, dir+"/node.yaml", header+keys)
 	samples := medians{}
 	for b.Loop() {
 		samples.measure(b, "nodeboot", lab.Binary("nodeboot")+" run --root . --config "+config)
-		samples.measure(b, "curl+sha256sum", "curl -fsS -o big '"+presigned.URL+"'; sha256sum big | grep "+sum)
+		samples.measure(b, "s5cmd", s5cmd+" cp s3://boot/big big; sync -f .")
+		samples.measure(b, "curl+sha256sum", "curl -fsS -o big '"+presigned.URL+"'; sha256sum big | grep "+sum+"; sync -f .")
+	}
+	samples.report(b)
+}
+
+// BenchmarkUnpack unpacks 1.2 GB in 18,000 files from a .tar.zst in MinIO, and syncs. Only nodeboot verifies.
+// The files are real ones: those of the lab's two root filesystems, as often as it takes.
+func BenchmarkUnpack(b *testing.B) {
+	const files, bytes = 18_000, 1_200_000_000
+	dir := b.TempDir()
+	lab.Shell(b, `cd "$1"; mkdir tree
+		find "$NODEBOOT_LAB"/debian1[23]/usr -type f -size +0 | sort >all
+		head -n $2 all | xargs -d '\n' cp --parents -t tree
+		for large in $(xargs -d '\n' stat -c '%s %n' <all | sort -rn | head -n 100 | cut -d' ' -f2-); do
+			[ $(du -sb tree | cut -f1) -lt $3 ] || break
+			cat $large $large >$(mktemp -p tree)
+		done
+		tar -C tree --zstd -cf tree.tar.zst .`, dir, strconv.Itoa(files), strconv.Itoa(bytes))
+	b.Log(lab.Shell(b, `cd "$1"; echo $(find tree -type f | wc -l) files, $(du -sb tree tree.tar.zst); rm -r tree`, dir))
+	sum := upload(b, dir+"/tree.tar.zst", "tree.tar.zst")
+	keys := "host: {files: [{path: /tree, source: s3://boot/tree.tar.zst, unpack: true, sha256: " + sum + "}]}"
+	config := lab.WriteFile(b, dir+"/node.yaml", header+keys)
+	samples := medians{}
+	for b.Loop() {
+		samples.measure(b, "nodeboot", lab.Binary("nodeboot")+" run --root . --config "+config)
+		samples.measure(b, "s5cmd|tar", s5cmd+" cat s3://boot/tree.tar.zst | tar --zstd -x; sync -f .")
 	}
 	samples.report(b)
 }

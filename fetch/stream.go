@@ -14,7 +14,7 @@ import (
 )
 
 // streamPart is the size of a range of a stream. One for each connection is held in memory, and one more.
-const streamPart = 4 << 20
+const streamPart = 2 << 20
 
 // Stream passes a source to consume as it arrives, with no copy on disk. dir is where consume is going to put it.
 //

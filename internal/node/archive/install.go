@@ -42,7 +42,7 @@ func install(s *stage, base string) error {
 	if err := in.finishNewDirs(); err != nil {
 		return err
 	}
-	if err := atomicfile.SyncFilesystem(base); err != nil {
+	if err := s.flusher.finish(); err != nil {
 		return err
 	}
 	if s.BeforeChange != nil && slices.ContainsFunc(in.moves, in.changes) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/klauspost/readahead"
 	"github.com/ulikunitz/xz"
 
 	"github.com/nodeboot/nodeboot/fetch"
@@ -25,6 +26,9 @@ import (
 
 // maxWindow is zstd's own limit, which --long needs.
 const maxWindow = 128 << 20
+
+// One core decompresses this far ahead of the one that writes.
+const aheadBuffers, aheadSize = 8, 512 << 10
 
 // decompressors are known by their first bytes.
 var decompressors = map[string]func(io.Reader) (io.ReadCloser, error){
@@ -39,7 +43,11 @@ var decompressors = map[string]func(io.Reader) (io.ReadCloser, error){
 }
 
 func newZstdReader(r io.Reader) (io.ReadCloser, error) {
-	reader, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxWindow), zstd.WithDecoderLowmem(false))
+	reader, err := zstd.NewReader(r,
+		zstd.WithDecoderMaxWindow(maxWindow),
+		zstd.WithDecoderLowmem(false),
+		zstd.WithDecoderConcurrency(1), // its own goroutines cost more than they gain beside the read-ahead
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -81,8 +89,13 @@ func damaged(err error) error { return fmt.Errorf("it is not a whole tar or zip 
 // readCompressedTar reads on past the last entry, since the checksum of the compression comes last.
 func readCompressedTar(ctx context.Context, plain io.Reader, to *stage) error {
 	const headersPerEntry = 2048
-	limited := &io.LimitedReader{R: plain, N: to.MaxSize + int64(to.MaxFiles+10)*headersPerEntry}
-	err := readTar(ctx, limited, to)
+	ahead, err := readahead.NewReaderSize(plain, aheadBuffers, aheadSize)
+	if err != nil {
+		return err
+	}
+	defer ahead.Close()
+	limited := &io.LimitedReader{R: ahead, N: to.MaxSize + int64(to.MaxFiles+10)*headersPerEntry}
+	err = readTar(ctx, limited, to)
 	if err == nil {
 		_, err = io.Copy(io.Discard, limited)
 		if err != nil && !errors.Is(err, gzip.ErrHeader) { // as tar does, ignore what follows the stream

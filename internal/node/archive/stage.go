@@ -43,6 +43,7 @@ type stage struct {
 	parent     *os.File
 	parentName string
 	buffer     []byte
+	flusher    flusher
 }
 
 const stageName = "stage"
@@ -53,6 +54,9 @@ func newStage(scratch, missing string, options Options) (*stage, error) {
 		return nil, err
 	}
 	target, err := os.OpenRoot(path)
+	if err != nil {
+		return nil, err
+	}
 	return &stage{
 		Options: options,
 		scratch: scratch,
@@ -60,7 +64,8 @@ func newStage(scratch, missing string, options Options) (*stage, error) {
 		target:  target,
 		dirs:    map[string]entry{},
 		buffer:  make([]byte, 256<<10),
-	}, err
+		flusher: flusher{sync: func() error { return atomicfile.SyncFilesystem(scratch) }},
+	}, nil
 }
 
 func (s *stage) close() {
@@ -188,6 +193,9 @@ func (s *stage) fill(file *os.File, content io.Reader) error {
 			filled += n
 		}
 		if _, err := file.Write(s.buffer[:filled]); err != nil {
+			return err
+		}
+		if err := s.flusher.wrote(filled); err != nil {
 			return err
 		}
 		if errors.Is(readErr, io.EOF) {
