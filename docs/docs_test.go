@@ -4,12 +4,14 @@ package docs_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,8 +82,10 @@ func matchSchema(schema *jsonschema.Schema, text string) error {
 }
 
 var (
-	yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
-	localLink = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	yamlBlock   = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+	localLink   = regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`)
+	heading     = regexp.MustCompile(`(?m)^#+ (.*)`)
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
 )
 
 // examples returns the example files and the YAML blocks of the pages, by name.
@@ -139,11 +143,22 @@ func TestTheSchemaRejectsAnUnknownKey(t *testing.T) {
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
 	for _, page := range pages() {
 		for _, link := range localLink.FindAllStringSubmatch(read(t, page), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if anchor := link[2]; anchor != "" && !slices.Contains(anchors(read(t, target)), anchor) {
+				t.Errorf("%s: %s has no %s", page, target, anchor)
 			}
 		}
 	}
 }
 
-// The rules of architecture.md.
+// anchors returns those that GitHub gives the headings of a page.
+func anchors(page string) []string {
+	var found []string
+	for _, match := range heading.FindAllStringSubmatch(page, -1) {
+		words := notInAnchor.ReplaceAllString(strings.ToLower(match[1]), "")
+		found = append(found, "#"+strings.ReplaceAll(words, " ", "-"))
+	}
+	return found
+}
