@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Owner is a user and a group by number. -1 leaves either as the kernel makes it.
@@ -51,9 +54,25 @@ func MakeDir(path string, mode fs.FileMode, owner Owner) error {
 	if err := errors.Join(dir.Chown(owner.UID, owner.GID), dir.Chmod(mode|inherited)); err != nil {
 		return err
 	}
-	err = os.Rename(pending, path) // which refuses to replace a directory
+	err = renameNew(pending, path)
 	if errors.Is(err, fs.ErrExist) {
 		return nil
 	}
 	return err
 }
+
+// renameNew replaces nothing. A plain rename would replace an empty directory that another writer is about to use.
+func renameNew(from, to string) error {
+	err := unix.Renameat2(unix.AT_FDCWD, from, unix.AT_FDCWD, to, unix.RENAME_NOREPLACE)
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS) { // as on NFS
+		plainRenames.Lock()
+		defer plainRenames.Unlock()
+		return os.Rename(from, to) // which looks for a directory first
+	}
+	if err != nil {
+		return &fs.PathError{Op: "mkdir", Path: to, Err: err}
+	}
+	return nil
+}
+
+var plainRenames sync.Mutex
