@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -165,4 +167,46 @@ func TestAUnitIsRestartedOnceAndOnlyForAChange(t *testing.T) {
 	checkEqual(t, "restarts in the next update", restarts(0, "update"), 1)
 	n.reboot("second")
 	checkEqual(t, "restarts on a later boot", restarts(0, "run"), 0)
+}
+
+func TestALinkDoesNotLeadATrialOutOfItsRoot(t *testing.T) {
+	n := newTrial(t, `host:
+  files:
+    - {path: "@DIR@", directory: true}
+    - {path: /current, link: "@DIR@"}
+    - {path: /current/app.conf, content: a}`)
+	n.exits(0, "run")
+	checkEqual(t, "the file under the root", n.read(n.dir+"/app.conf"), "a")
+}
+
+func TestAKillInMidUnpackLeavesNothingInPlace(t *testing.T) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	must(t, w.WriteHeader(&tar.Header{Name: "private/", Mode: 0o700}))
+	must(t, w.Flush())
+	archive.Write(plainTar(t, "private/a", strings.Repeat("a", 1<<20)))
+	n := newTrial(t, `host: {files: [{path: /opt/t, source: "@ORIGIN@/t.tar", unpack: true}]}`)
+	var stalls atomic.Bool
+	stalls.Store(true)
+	n.Hook("/t.tar", func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
+		_, _ = w.Write(archive.Bytes()[:1<<19]) // without a length, so that it is streamed
+		if stalls.Load() {
+			<-r.Context().Done()
+			return
+		}
+		_, _ = w.Write(archive.Bytes()[1<<19:])
+	})
+	find := func(pattern string) []string {
+		found, _ := filepath.Glob(n.root.Path(pattern))
+		return found
+	}
+	run := n.start("run")
+	n.eventually("the stage", func() bool { return len(find("/.nodeboot-*/stage/opt/t/private/a")) > 0 })
+	must(t, run.Process.Kill())
+	n.wait(run, -1)
+	checkEqual(t, "the target after the kill", n.mode("/opt/t"), "missing")
+	stalls.Store(false)
+	n.exits(0, "run")
+	checkEqual(t, "the directory", n.mode("/opt/t/private"), "drwx------")
+	checkCount(t, "stages", find("/.nodeboot-*"), 0)
 }

@@ -8,7 +8,9 @@ import (
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 // These tests cover histories that the model test cannot reach: signals, warm pools, and damage to the state.
@@ -188,7 +190,7 @@ func TestAStoredNodeThatHasBeenReadyKeepsItsConfig(t *testing.T) {
 
 func TestWhatAKillLeavesOfAFileIsRemovedWhenItIsWrittenAgain(t *testing.T) {
 	n := newTrial(t, fileWith("A"))
-	const pendingDir = "/.nodeboot-ca978112ca1bbdca" // the start of the sha256 of the name
+	pendingDir := atomicfile.PendingName("/a", world.InstanceID)
 	n.write(pendingDir+"/.a123", "CANARY")
 	n.exits(0, "run")
 	left, _ := filepath.Glob(n.root.Path(".*"))

@@ -70,7 +70,8 @@ func fileStep(env *Env, file config.File) *Step {
 		if err != nil {
 			return engine.Failed, err
 		}
-		return done(applyFile(ctx, a, host.File{File: file, BeforeChange: a.markRestarts()}, download))
+		entry := host.File{File: file, Writer: env.Facts.ID, BeforeChange: a.markRestarts()}
+		return done(applyFile(ctx, a, entry, download))
 	}
 	return step
 }

@@ -27,14 +27,16 @@ type Options struct {
 	Owner atomicfile.Owner
 	// Root is what the machine's absolute links are relative to.
 	Root layout.Root
+	// Writer names this machine, among those that may unpack onto one shared filesystem.
+	Writer string
 	// BeforeChange, if set, is called before the first entry moves into place, unless all are there already.
 	BeforeChange func() error
 	// Installed, if set, is told the path of each file and each new directory once all are in place.
 	Installed func(paths []string)
 }
 
-// scratchName is the directory that holds the stage.
-const scratchName = ".nodeboot-unpack"
+// scratchName is that of the directory which holds the stage.
+func (o Options) scratchName() string { return atomicfile.PendingName(".", o.Writer) }
 
 // Unpack adds the entries of an archive to a directory, over those of the same name. It detects the format
 // by its first bytes. Nothing changes before the reader has returned io.EOF, nor if the archive is refused.
@@ -43,10 +45,10 @@ func Unpack(ctx context.Context, archive io.Reader, dir string, options Options)
 	if err != nil {
 		return err
 	}
-	if err := removeScratch(base); err != nil {
+	if err := removeScratch(base, options.scratchName()); err != nil {
 		return err
 	}
-	scratch := filepath.Join(base, scratchName)
+	scratch := filepath.Join(base, options.scratchName())
 	if err := os.Mkdir(scratch, 0o700); err != nil {
 		return err
 	}
@@ -82,10 +84,10 @@ func nearestExisting(path string) (base, missing string, err error) {
 }
 
 // removeScratch removes what a kill has left, also further up, from when the target did not exist.
-func removeScratch(base string) error {
+func removeScratch(base, name string) error {
 	for dir := base; dir != filepath.Dir(dir); {
 		dir = filepath.Dir(dir)
-		_ = os.RemoveAll(filepath.Join(dir, scratchName))
+		_ = os.RemoveAll(filepath.Join(dir, name))
 	}
-	return os.RemoveAll(filepath.Join(base, scratchName))
+	return os.RemoveAll(filepath.Join(base, name))
 }

@@ -12,8 +12,8 @@ import (
 )
 
 // copyAcross is a rename onto another filesystem, as where the target has one mounted beneath it.
-func copyAcross(root *os.Root, from, to string) error {
-	pending := path.Join(path.Dir(to), scratchName)
+func copyAcross(root *os.Root, from, to, writer string) error {
+	pending := atomicfile.PendingName(to, writer)
 	if err := root.RemoveAll(pending); err != nil {
 		return err
 	}

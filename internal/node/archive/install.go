@@ -26,7 +26,9 @@ type installer struct {
 // move has the name of something in the stage, and of its place. They differ beyond a link of the machine.
 type move struct{ from, to string }
 
-func staged(name string) string { return path.Join(scratchName, stageName, name) }
+func (in *installer) staged(name string) string {
+	return path.Join(filepath.Base(in.scratch), stageName, name)
+}
 
 // install gives each entry its mode before it appears, and syncs first, so that no kill leaves one half done.
 func install(s *stage, base string) error {
@@ -50,12 +52,9 @@ func install(s *stage, base string) error {
 			return err
 		}
 	}
-	var paths []string
-	for _, m := range in.moves {
-		if err := in.rename(m); err != nil {
-			return err
-		}
-		paths = append(paths, filepath.Join(base, m.to))
+	paths, err := in.moveAll()
+	if err != nil {
+		return err
 	}
 	if s.Installed != nil {
 		s.Installed(paths)
@@ -63,10 +62,27 @@ func install(s *stage, base string) error {
 	return in.setTimes()
 }
 
+// moveAll returns the paths of what it has moved. A directory may have appeared since the plan was made:
+// by another machine, or by an earlier move, where a link gives it two names. That one is merged into.
+func (in *installer) moveAll() (paths []string, err error) {
+	for i := 0; i < len(in.moves); i++ { // plan adds to them
+		m := in.moves[i]
+		err := in.rename(m)
+		if errors.Is(err, fs.ErrExist) {
+			err = in.plan(m)
+		}
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, filepath.Join(in.base.Name(), m.to))
+	}
+	return paths, nil
+}
+
 // plan lists what to rename. A directory that is there already is merged into, and keeps its mode.
 func (in *installer) plan(dir move) error {
 	in.merged = append(in.merged, dir)
-	entries, err := readDir(in.base, staged(dir.from))
+	entries, err := readDir(in.base, in.staged(dir.from))
 	if err != nil {
 		return err
 	}
@@ -121,6 +137,9 @@ func (in *installer) finishNewDirs() error {
 		if exists[path.Join(in.missing, name)] {
 			continue
 		}
+		if name == "." {
+			dir.mode = 0o755 // the archive's is that of wherever it was made, such as a directory of mktemp
+		}
 		err := errors.Join(in.target.Chtimes(name, dir.modified, dir.modified), in.target.Chmod(name, dir.mode))
 		if err != nil {
 			return err
@@ -130,28 +149,28 @@ func (in *installer) finishNewDirs() error {
 }
 
 func (in *installer) changes(m move) bool {
-	return !atomicfile.Same(filepath.Join(in.base.Name(), staged(m.from)), filepath.Join(in.base.Name(), m.to))
+	return !atomicfile.Same(filepath.Join(in.base.Name(), in.staged(m.from)), filepath.Join(in.base.Name(), m.to))
 }
 
 func (in *installer) rename(m move) error {
-	err := in.base.Rename(staged(m.from), m.to)
+	err := in.base.Rename(in.staged(m.from), m.to)
 	if errors.Is(err, syscall.EXDEV) {
-		return copyAcross(in.base, staged(m.from), m.to)
+		return copyAcross(in.base, in.staged(m.from), m.to, in.Writer)
 	}
 	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	// Only root may move a directory that is read-only.
-	info, statErr := in.base.Lstat(staged(m.from))
-	if statErr != nil || !info.IsDir() || in.base.Chmod(staged(m.from), 0o700) != nil {
+	info, statErr := in.base.Lstat(in.staged(m.from))
+	if statErr != nil || !info.IsDir() || in.base.Chmod(in.staged(m.from), 0o700) != nil {
 		return err
 	}
-	return errors.Join(in.base.Rename(staged(m.from), m.to), in.base.Chmod(m.to, info.Mode()))
+	return errors.Join(in.base.Rename(in.staged(m.from), m.to), in.base.Chmod(m.to, info.Mode()))
 }
 
 // setTimes is for the directories that the renames have touched. One of another user keeps its time.
 func (in *installer) setTimes() error {
-	if err := in.base.RemoveAll(scratchName); err != nil {
+	if err := os.RemoveAll(in.scratch); err != nil {
 		return err
 	}
 	for _, m := range slices.Concat(in.moves, in.merged) {

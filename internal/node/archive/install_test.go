@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
@@ -75,7 +77,7 @@ func TestDirectoriesHaveTheirModesAndTimesWhenTheyAppear(t *testing.T) {
 	dir := t.TempDir() + "/new/target"
 	options := small
 	options.Installed = func([]string) {
-		checkModes(t, dir, map[string]string{"..": "drwxr-xr-x", ".": "drwxr-x---", "d": "drwx------", "d/e": "dr-x------"})
+		checkModes(t, dir, map[string]string{"..": "drwxr-xr-x", ".": "drwxr-xr-x", "d": "drwx------", "d/e": "dr-x------"})
 		if info, _ := os.Stat(dir + "/d"); !info.ModTime().Equal(archived) {
 			t.Errorf("got the time %v, want %v", info.ModTime(), archived)
 		}
@@ -132,11 +134,47 @@ func TestACopyKeepsAllThatARenameWould(t *testing.T) {
 	root, err := os.OpenRoot(dir)
 	must(t, err)
 	defer root.Close()
-	must(t, copyAcross(root, "from", "to"))
+	must(t, copyAcross(root, "from", "to", "a"))
 	checkModes(t, dir, map[string]string{"to": "drwxr-x---"})
 	for _, name := range []string{"/d/a", "/l"} {
 		if !atomicfile.Same(dir+"/from"+name, dir+"/to"+name) {
 			t.Errorf("%s differs", name)
 		}
 	}
+}
+
+func TestTwoNamesForOneNewDirectoryAreMerged(t *testing.T) {
+	root := t.TempDir()
+	must(t, errors.Join(os.MkdirAll(root+"/usr/lib", 0o755), os.Symlink("usr/lib", root+"/lib")))
+	must(t, unpackInto(t, root, small, "lib/app/a 644 a", "usr/lib/app/b 600 b"))
+	checkModes(t, root, map[string]string{"usr/lib/app/a": "-rw-r--r--", "usr/lib/app/b": "-rw-------"})
+}
+
+func TestMachinesThatShareAFilesystemInstallOnlyWhatTheyHaveRead(t *testing.T) {
+	dir := t.TempDir() + "/tools"
+	first, second, third := small, small, small
+	first.Writer, second.Writer, third.Writer = "i-1", "i-2", "i-3"
+	first.BeforeChange = func() error { // when it is about to move its stage into place
+		cutOff := io.MultiReader(bytes.NewReader(tarOf("wrong 644 x")), iotest.ErrReader(io.ErrUnexpectedEOF))
+		if err := Unpack(t.Context(), cutOff, dir, second); err == nil {
+			t.Error("an archive that was cut off was unpacked")
+		}
+		return unpackInto(t, dir, third, "d/b 600 b")
+	}
+	must(t, unpackInto(t, dir, first, "d/a 644 a"))
+	checkModes(t, dir, map[string]string{"d/a": "-rw-r--r--", "d/b": "-rw-------"})
+	if names, _ := os.ReadDir(dir); len(names) != 1 {
+		t.Errorf("got %v, want only d", names)
+	}
+}
+
+func TestZstdWithALongWindow(t *testing.T) {
+	var archive bytes.Buffer
+	w, err := zstd.NewWriter(&archive, zstd.WithWindowSize(256<<20), zstd.WithEncoderConcurrency(1))
+	must(t, err)
+	_, err = w.Write(tarOf("a 644 a"))
+	must(t, errors.Join(err, w.Flush(), w.Close())) // with the flush, it cannot know that a small window would do
+	dir := t.TempDir()
+	must(t, Unpack(t.Context(), &archive, dir, small))
+	checkModes(t, dir, map[string]string{"a": "-rw-r--r--"})
 }

@@ -24,9 +24,6 @@ import (
 
 // This file reads the formats. go-getter's readers would turn links into files, and need the archive on disk.
 
-// maxWindow is zstd's own limit, which --long needs.
-const maxWindow = 128 << 20
-
 // One core decompresses this far ahead of the one that writes.
 const aheadBuffers, aheadSize = 8, 512 << 10
 
@@ -44,7 +41,6 @@ var decompressors = map[string]func(io.Reader) (io.ReadCloser, error){
 
 func newZstdReader(r io.Reader) (io.ReadCloser, error) {
 	reader, err := zstd.NewReader(r,
-		zstd.WithDecoderMaxWindow(maxWindow),
 		zstd.WithDecoderLowmem(false),
 		zstd.WithDecoderConcurrency(1), // its own goroutines cost more than they gain beside the read-ahead
 	)

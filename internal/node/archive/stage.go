@@ -111,7 +111,7 @@ func (s *stage) add(e entry, content io.Reader) error {
 		return s.tooLarge()
 	case !isLeft:
 		return nil
-	case !filepath.IsLocal(name) || strings.HasPrefix(name, scratchName):
+	case !filepath.IsLocal(name) || strings.HasPrefix(name, filepath.Base(s.scratch)):
 		return errors.New("it would land outside the directory")
 	case e.mode.IsDir():
 		s.dirs[name] = e

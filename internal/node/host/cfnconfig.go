@@ -21,16 +21,17 @@ func WriteCfnconfig(ctx context.Context, h Host, lines []string, mode fs.FileMod
 	if err := h.writeOwn(ctx, CfnconfigFile, strings.Join(lines, "\n")+"\n", mode); err != nil {
 		return err
 	}
-	link := config.File{Path: CfnconfigLink, Link: h.Root.Path(CfnconfigFile)}
+	link := config.File{Path: CfnconfigLink, Link: CfnconfigFile}
 	return Files{h.Runner}.MakeEntry(ctx, File{File: link})
 }
 
-// ForgetCfnconfig removes both, unless they are ParallelCluster's own.
+// ForgetCfnconfig removes ours, and the link unless there is an earlier file for it to lead to.
 func ForgetCfnconfig(root layout.Root) error {
 	if !isOwn(root, CfnconfigFile) {
 		return nil
 	}
-	if target, _ := os.Readlink(root.Path(CfnconfigLink)); target == root.Path(CfnconfigFile) {
+	target, _ := os.Readlink(root.Path(CfnconfigLink))
+	if target == root.Path(CfnconfigFile) && !hasOriginal(root, CfnconfigFile) {
 		if err := os.Remove(root.Path(CfnconfigLink)); err != nil {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -32,6 +31,8 @@ type Files struct{ program.Runner }
 // File is an entry of host.files that is to be applied.
 type File struct {
 	config.File
+	// Writer is the instance's id. It keeps apart the temporary files of nodes that share a filesystem.
+	Writer string
 	// BeforeChange, if set, is called before anything changes, and not if all is as it should be. Its error prevents it.
 	BeforeChange func() error
 }
@@ -69,6 +70,9 @@ func (h Files) MakeEntry(ctx context.Context, file File) error {
 	if file.Directory {
 		return h.place(ctx, file, placement.makeDirectory)
 	}
+	if filepath.IsAbs(file.Link) && h.Root.Confined() { // or a later entry would write through it, outside the root
+		file.Link = h.Root.Path(file.Link)
+	}
 	return h.place(ctx, file, placement.makeLink)
 }
 
@@ -81,10 +85,16 @@ func (h Files) Unpack(ctx context.Context, file File, content io.Reader) error {
 			Strip:        file.Strip,
 			Owner:        p.owner,
 			Root:         h.Root,
+			Writer:       file.Writer,
 			BeforeChange: file.BeforeChange,
 			Installed:    func(paths []string) { h.LabelTrees(ctx, paths) },
 		})
 	})
+}
+
+func inTheWay(what string) error {
+	return bootstrap.Failf(bootstrap.HostSetupFailed, "%s is in the way", what).
+		WithHint("nodeboot deletes nothing to make room. Remove what is there, or choose another path.")
 }
 
 func (p placement) makeParents() error { return atomicfile.MakeDirs(filepath.Dir(p.path), p.owner) }
@@ -92,7 +102,7 @@ func (p placement) makeParents() error { return atomicfile.MakeDirs(filepath.Dir
 // beforeReplacing is for when what is to take the path's place is ready under another name.
 func (p placement) beforeReplacing(pending string) error {
 	if info, err := os.Lstat(p.path); err == nil && info.IsDir() {
-		return errors.New("a directory is in the way")
+		return inTheWay("a directory")
 	}
 	if p.BeforeChange == nil || atomicfile.Same(pending, p.path) {
 		return nil
@@ -104,7 +114,7 @@ func (p placement) write(content io.Reader) error {
 	if err := p.makeParents(); err != nil {
 		return err
 	}
-	pending, err := atomicfile.CreateAlone(p.path, 0o600) // what a kill leaves may hold a secret
+	pending, err := atomicfile.CreateAlone(p.path, p.Writer, 0o600) // what a kill leaves may hold a secret
 	if err != nil {
 		return err
 	}
@@ -137,7 +147,7 @@ func (p placement) linkOrCopy(download string) error {
 	if err := p.makeParents(); err != nil {
 		return err
 	}
-	link := atomicfile.PendingName(p.path)
+	link := atomicfile.PendingName(p.path, p.Writer)
 	if !linkIfLarge(source, link) {
 		return p.write(source)
 	}
@@ -166,7 +176,7 @@ func (p placement) replaceWith(pending string) error {
 }
 
 func (p placement) makeLink() error {
-	pending := atomicfile.PendingName(p.path)
+	pending := atomicfile.PendingName(p.path, p.Writer)
 	if err := errors.Join(p.makeParents(), os.RemoveAll(pending)); err != nil {
 		return err
 	}
@@ -197,8 +207,11 @@ func (p placement) makeDirectory() error {
 		flags |= syscall.O_NOFOLLOW // with a link, its maker could have any directory given away
 	}
 	dir, err := os.OpenFile(p.path, flags, 0)
+	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) || errors.Is(err, fs.ErrNotExist) {
+		return inTheWay("a file, a broken link or another user's link")
+	}
 	if err != nil {
-		return fmt.Errorf("a file or another user's link is in the way: %w", err)
+		return err
 	}
 	defer dir.Close()
 	return p.changeDirectory(dir)

@@ -17,11 +17,36 @@ import (
 const ownHeader = "# Written by nodeboot, which replaces this file when its config changes.\n"
 
 func (h Host) writeOwn(ctx context.Context, path, content string, mode fs.FileMode) error {
-	if info, err := os.Stat(h.Root.Path(path)); err == nil && info.Mode() != mode {
-		_ = os.Chmod(h.Root.Path(path), mode) // in case the content is the same; a write reports what is wrong
+	if err := keepOriginal(h.Root, path); err != nil {
+		return err
 	}
-	_, err := h.ensure(ctx, path, ownHeader+content, mode)
-	return err
+	changed, err := h.ensure(ctx, path, ownHeader+content, mode)
+	if err != nil || changed {
+		return err
+	}
+	if info, err := os.Stat(h.Root.Path(path)); err != nil || info.Mode() == mode {
+		return err
+	}
+	return os.Chmod(h.Root.Path(path), mode)
+}
+
+// originalSuffix marks the file that ours has replaced. No program that reads the directory takes such a name.
+const originalSuffix = ".before-nodeboot"
+
+func keepOriginal(root layout.Root, path string) error {
+	if info, _ := os.Lstat(root.Path(path)); info == nil || isOwn(root, path) {
+		return nil
+	}
+	original := root.Path(path + originalSuffix)
+	if err := os.RemoveAll(original); err != nil {
+		return err
+	}
+	return os.Link(root.Path(path), original)
+}
+
+func hasOriginal(root layout.Root, path string) bool {
+	_, err := os.Lstat(root.Path(path + originalSuffix))
+	return err == nil
 }
 
 func isOwn(root layout.Root, path string) bool {
@@ -29,9 +54,13 @@ func isOwn(root layout.Root, path string) bool {
 	return strings.HasPrefix(string(text), ownHeader)
 }
 
+// removeOwn puts back the file that was there before.
 func removeOwn(root layout.Root, path string) error {
 	if !isOwn(root, path) {
 		return nil
+	}
+	if hasOriginal(root, path) {
+		return os.Rename(root.Path(path+originalSuffix), root.Path(path))
 	}
 	return os.Remove(root.Path(path))
 }

@@ -32,10 +32,10 @@ func Create(path string, mode fs.FileMode) (*File, error) {
 	return create(path, dir, mode)
 }
 
-// CreateAlone is Create for a caller that is the only one to write the path, whose directory must exist.
+// CreateAlone is Create for a writer that makes one call at a time for the path, whose directory must exist.
 // The pending file has a fixed place, so that the next call removes what a process that was killed has left.
-func CreateAlone(path string, mode fs.FileMode) (*File, error) {
-	ownDir := PendingName(path)
+func CreateAlone(path, writer string, mode fs.FileMode) (*File, error) {
+	ownDir := PendingName(path, writer)
 	if err := os.RemoveAll(ownDir); err != nil {
 		return nil, err
 	}
@@ -51,8 +51,9 @@ func CreateAlone(path string, mode fs.FileMode) (*File, error) {
 }
 
 // PendingName returns a fixed name beside a path, which is short however long that is.
-func PendingName(path string) string {
-	sum := sha256.Sum256([]byte(filepath.Base(path)))
+// Each writer has its own, since several machines may write one path of a shared filesystem.
+func PendingName(path, writer string) string {
+	sum := sha256.Sum256([]byte(filepath.Base(path) + "/" + writer))
 	return filepath.Join(filepath.Dir(path), fmt.Sprintf(".nodeboot-%x", sum[:8]))
 }
 
