@@ -34,7 +34,7 @@ func startMirror(tb testing.TB, pause time.Duration) string {
 }
 
 // publishExample puts examples/mixed-fleet into the bucket, with stand-ins for its scripts, and returns the keys
-// that include it. Those differ only in the lab's addresses, and in what a container cannot do. The VM does that.
+// that include it. Those have the lab's addresses, and leave out what a container cannot do. The VM does that.
 func publishExample(t *testing.T, cluster *lab.Cluster) string {
 	for _, name := range []string{"node.yaml", "gpu.yaml"} {
 		text, err := os.ReadFile(filepath.Join(lab.Repo(), "examples/mixed-fleet", name))
@@ -52,7 +52,11 @@ func publishExample(t *testing.T, cluster *lab.Cluster) string {
 	})
 	lab.Must(t, err)
 	return fmt.Sprintf(`include: [s3://boot/fleet/node.yaml]
-host: {modules: null, mounts: null, registries: [{host: docker.io, mirrors: [%q]}]}
+host:
+  modules: null
+  mounts: null
+  registries: [{host: docker.io, mirrors: [%q]}]
+  files: [{path: /etc/default/kubelet, content: "", restart: kubelet}] # which is crashing until the join
 join: {kubeadm: {endpoint: %q, caCertHashes: [%q]}}`, startMirror(t, 0), lab.APIServer, cluster.CAHash)
 }
 

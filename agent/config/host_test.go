@@ -20,6 +20,7 @@ func TestMistakesInTheHost(t *testing.T) {
 		"host: {mounts: [{source: a, path: /etc}]}":   "2:35: path: a filesystem on /etc would hide",
 		mount("source: --bind"):                       "4:24: source: must be one line, and start with neither",
 		mount(`source: "a\nb"`):                       "4:24: source: must be one line",
+		mount("source: a, options: password=a"):       "4:36: options: every user can read fstab",
 		mount("source: a, type: 'nfs 4'"):             `4:33: type: "nfs 4" is not a type`,
 		mount("source: a, options: 'ro, soft'"):       "4:36: options: must be comma-separated",
 		mount("source: a, options: $(tag.odd)"):       "4:36: options: must be comma-separated",

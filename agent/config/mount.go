@@ -16,7 +16,10 @@ type Mount struct {
 	Options string `key:"options" doc:"Mount options, such as nfsvers=4.1. nofail is always added, and _netdev for a server."`
 }
 
-var filesystemType = lazyRegexp(`^(\w[\w.-]*)?$`)
+var (
+	filesystemType = lazyRegexp(`^(\w[\w.-]*)?$`)
+	passwordOption = lazyRegexp(`(^|,)(pass|password2?|secret)=[^,]`)
+)
 
 func (m *Mount) check(at place) {
 	if strings.ContainsFunc(m.Source, unicode.IsControl) || strings.IndexAny(m.Source, "-#") == 0 {
@@ -31,6 +34,9 @@ func (m *Mount) check(at place) {
 	}
 	if written := at.node.get("options"); written != nil && addsOptions(written.text, m.Options) {
 		at.fail("options", "a $(...) within an option has a comma, which would start another")
+	}
+	if passwordOption().MatchString(m.Options) {
+		at.fail("options", "every user can read fstab: write the password to a file, and name that in credentials=")
 	}
 	if slices.Contains(systemDirectories, m.Path) {
 		at.fail("path", "a filesystem on %s would hide the running system", m.Path)

@@ -36,7 +36,7 @@ func (s *Secret) parse(text string) error {
 
 var credentialName = lazyRegexp(`(?i)(secret|token|password|passwd|_pass|(api|access|secret|private)_?key)$`)
 
-var credentialHeader = lazyRegexp(`(?i)\.headers\.[\w-]*(auth|cookie|key)[\w-]*$`)
+var credentialHeader = lazyRegexp(`(?i)\.headers\.[\w-]*((auth|cookie|key|token|secret|cred|session)[\w-]*|-api)$`)
 
 // Exposed finds the credentials that are written in the config itself, which any reader of the user data can see.
 func (c *Config) Exposed() Findings {

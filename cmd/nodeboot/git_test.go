@@ -107,3 +107,15 @@ host: {files: [{path: /opt/site, source: "git::@ORIGIN@/`+tc.entry+`}]}`)
 		})
 	}
 }
+
+func TestAnOptionalIncludeIsNotForgivenForAMissingSubmodule(t *testing.T) {
+	n := newTrial(t, `include: [{source: "git::file://@DIR@/site.git//boot/node.yaml?ref=main", optional: true}]`)
+	first, _ := serveRepository(n)
+	const script = `printf '[submodule "a"]\npath = a\nurl = ../gone.git\n' >.gitmodules; git add .gitmodules
+		git update-index --add --cacheinfo 160000,$0,a; git -c user.name=a -c user.email=a@b commit -qm a`
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", script, first)
+	cmd.Dir = n.dir + "/site.git"
+	must(t, cmd.Run())
+	n.exits(1, "run")
+	n.failed(bootstrap.DownloadFailed, "submodule")
+}

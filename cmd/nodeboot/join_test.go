@@ -99,6 +99,15 @@ exit 1`)
 	checkEqual(t, "the image's ca.crt", n.read("/etc/kubernetes/pki/ca.crt"), "not ours")
 }
 
+func TestAKubeadmThatWouldIgnoreTheKubeletsSettingsDoesNotJoin(t *testing.T) {
+	n := newTrial(t, strings.Replace(kubeadmJoin, "timeout: 3s", "kubelet: {config: {maxPods: 1}}", 1))
+	n.write("/token", "abcdef.0123456789abcdef")
+	standIn(n, "kubeadm", "[ $1 = version ] && echo v1.24.17 || echo ran >>$TRACE")
+	n.exits(1, "run")
+	n.failed(bootstrap.ConfigInvalid, "v1.24.17 would ignore join.kubelet.config")
+	n.ran("")
+}
+
 func TestSomebodyElsesJoinIsLeftAlone(t *testing.T) {
 	n := newTrial(t, kubeadmJoin)
 	standIn(n, "kubeadm", "echo ran >>$TRACE")

@@ -154,3 +154,50 @@ override_path = true
 	n.exits(0, "update")
 	checkEqual(t, "after their removal", n.mode(file)+notApplied(n), "missing")
 }
+
+func TestOneLayerGivesTheCAOfARegistryAndAnotherItsMirrors(t *testing.T) {
+	n := newTrial(t, "include: [s3://boot/v.yaml]\nhost: {registries: [{host: a.test, mirrors: 'https://b.test'}]}")
+	n.publish(`host: {registries: [{host: a.test, ca: "@DIR@/ca.pem"}]}`)
+	n.exits(0, "run")
+	contains(t, n.read("/etc/containerd/certs.d/a.test/hosts.toml"), "a.test/ca.crt", "b.test")
+	contains(t, n.read("/etc/containerd/certs.d/a.test/ca.crt"), "BEGIN CERTIFICATE")
+}
+
+func TestCleanPutsBackTheFilesOfTheImage(t *testing.T) {
+	n := newTrial(t, "host: {cfnconfig: {}, registries: [{host: a.test, mirrors: 'https://b.test'}]}")
+	paths := []string{"/etc/parallelcluster/cfnconfig", "/etc/containerd/certs.d/a.test/hosts.toml"}
+	for _, path := range paths {
+		n.write(path, "the image's")
+	}
+	n.exits(0, "run")
+	n.exits(0, "update", "--force")
+	omits(t, n.read(paths[0])+n.read(paths[1]), "the image's")
+	n.exits(0, "clean")
+	for _, path := range append(paths, "/opt/parallelcluster/cfnconfig") {
+		checkEqual(t, path, n.read(path), "the image's")
+	}
+}
+
+func TestAMountThatHasLeftTheConfigLeavesStorageOnItsPathAlone(t *testing.T) {
+	const fstab = "# BEGIN nodeboot: it rewrites the lines up to END\nUUID=1 /data xfs nofail 0 0\n# END nodeboot\n"
+	n := newTrial(t, "host: {mounts: [{source: LABEL=data, path: /data}]}")
+	standIn(n, "mount", "exit 32")
+	standIn(n, "umount", "echo umount >>$TRACE")
+	n.exits(1, "run")
+	n.write("/etc/fstab", fstab) // as host.storage would, which a trial refuses
+	n.write("/proc/self/mounts", "/dev/b /data xfs\n")
+	n.configure("env: {A: b}")
+	contains(t, n.exits(0, "run", "--retry"), "remove mount /data")
+	n.ran("")
+	checkEqual(t, "fstab", n.read("/etc/fstab"), fstab)
+}
+
+func TestAMountComesAfterItsCredentialsAndBeforeItsFiles(t *testing.T) {
+	n := newTrial(t, `host:
+  mounts: [{source: //a/b, path: /share, type: cifs, options: credentials=/cred}]
+  files: [{path: /share/a, content: a}, {path: /cred, content: user}]`)
+	standIn(n, "mount", `echo $(cat $NODEBOOT_ROOT/cred) $(ls "$6") >>$TRACE`)
+	n.exits(0, "run")
+	n.ran("user")
+	checkEqual(t, "the file on the mount", n.read("/share/a"), "a")
+}

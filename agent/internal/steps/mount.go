@@ -80,23 +80,27 @@ func mountStep(env *Env, path string, entry *config.Mount) *Step {
 
 func lineDigest(line string) string { return fields{"line": line}.digest() }
 
-// placeMounts moves the mounts, which come after all files, before the first file that they would hide.
-// So a file can hold the credentials for a mount, or be on it.
+// placeMounts moves the files that a mount would hide behind the mounts, with the later ones that override them.
+// All other files stay before. So a file can be on a mount, or hold the credentials for one.
 func placeMounts(steps []*Step) []*Step {
-	var areas []state.Area
-	var mounts []*Step
-	for _, step := range steps {
+	var hidden []state.Area
+	end := 0
+	for i, step := range steps {
 		if step.mountPoint != "" {
-			areas = append(areas, state.Area{Path: step.mountPoint, Tree: true})
-			mounts = append(mounts, step)
+			hidden = append(hidden, state.Area{Path: step.mountPoint, Tree: true})
+			end = i + 1
 		}
 	}
-	firstHidden := slices.IndexFunc(steps, func(step *Step) bool { return overlap(step.Areas, areas) })
-	if firstHidden < 0 || firstHidden > slices.Index(steps, mounts[0]) {
-		return steps
+	var before, behind []*Step
+	for _, step := range steps[:end] {
+		if overlap(step.Areas, hidden) {
+			hidden = append(hidden, step.Areas...)
+			behind = append(behind, step)
+		} else {
+			before = append(before, step)
+		}
 	}
-	others := slices.DeleteFunc(steps, func(step *Step) bool { return step.mountPoint != "" })
-	return slices.Insert(others, firstHidden, mounts...)
+	return slices.Concat(before, behind, steps[end:])
 }
 
 // mountFacts are all that the decision on a mount point goes by. Each line of fstab is given as its digest.
@@ -127,13 +131,13 @@ const (
 // planMount unmounts only what nodeboot has mounted, and only on a node that has never had work.
 // An update hides no files either.
 func planMount(f mountFacts) mountAction {
-	if f.wanted != "" && f.hasOtherLine {
-		return refuseMount
-	}
-	if f.isMounted {
-		return planOverMount(f)
-	}
 	switch {
+	case f.hasOtherLine && f.wanted == "":
+		return keepMount
+	case f.hasOtherLine:
+		return refuseMount
+	case f.isMounted:
+		return planOverMount(f)
 	case f.wanted == "":
 		return keepMount
 	case f.hasFiles && f.isUpdate:
@@ -224,7 +228,7 @@ func (m mounter) run(ctx context.Context, a *attempt) (engine.Result, error) {
 
 func whyNotMounted(found host.MountState) string {
 	if found.HasOtherLine {
-		return "/etc/fstab has a line for it that is not nodeboot's"
+		return "/etc/fstab has a line for it that is not from host.mounts"
 	}
 	return found.Source + " is mounted there already"
 }

@@ -22,6 +22,7 @@ func TestPlanMount(t *testing.T) {
 		"dropped on a working node": {mountFacts{isMounted: true, mountedBy: "a", everReady: true}, atNextBoot},
 		"dropped, and gone":         {mountFacts{mountedBy: "a", hasFiles: true, isUpdate: true}, keepMount},
 		"dropped, now another's":    {mountFacts{isMounted: true, hasOtherLine: true}, keepMount},
+		"dropped, now storage's":    {mountFacts{isMounted: true, mountedBy: "a", hasOtherLine: true}, keepMount},
 		"another's":                 {mountFacts{wanted: "a", isMounted: true}, refuseMount},
 		"another's, of the same":    {mountFacts{wanted: "a", isMounted: true, hasWantedSource: true}, keepMount},
 		"another's line":            {mountFacts{wanted: "a", hasOtherLine: true}, refuseMount},
@@ -32,13 +33,13 @@ func TestPlanMount(t *testing.T) {
 	}
 }
 
-func TestMountsComeBeforeTheFirstFileThatTheyWouldHide(t *testing.T) {
+func TestMountsComeBeforeTheFilesThatTheyWouldHide(t *testing.T) {
 	const mounts = "host:\n  mounts: [{source: a, path: /home}, {source: b, path: /data}]\n  files: "
 	for files, want := range map[string]string{
 		"[{path: /etc/key, content: a}]": "/etc/key, mount /home, mount /data",
 		"[{path: /etc/key, content: a}, {path: /data/b, content: b}, {path: /c, content: c}]": "/etc/key, " +
-			"mount /home, mount /data, /data/b, /c",
-		"[{path: /, source: /a.tar, unpack: true}]": "mount /home, mount /data, /",
+			"/c, mount /home, mount /data, /data/b",
+		"[{path: /, source: /a.tar, unpack: true}, {path: /c, content: c}]": "mount /home, mount /data, /, /c",
 	} {
 		var names []string
 		for _, step := range planOf(t, mounts+files) {

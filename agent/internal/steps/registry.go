@@ -29,11 +29,14 @@ const registriesKey = "host.registries"
 func registrySteps(env *Env) []*Step {
 	var steps []*Step
 	var wanted []string
+	earlier := map[string]config.Registry{}
 	for _, registry := range env.Config.Host.Registries {
-		steps = append(steps, applying(registry.Conditional, registryStep(env, registry)))
 		if !registry.Skipped() {
+			registry = overRegistry(earlier[registry.Host], registry)
+			earlier[registry.Host] = registry
 			wanted = append(wanted, registry.Host)
 		}
+		steps = append(steps, applying(registry.Conditional, registryStep(env, registry)))
 	}
 	for _, name := range droppedEntries(env, registriesKey, wanted) {
 		remove := func(ctx context.Context, a *attempt) (engine.Result, error) {
@@ -42,6 +45,15 @@ func registrySteps(env *Env) []*Step {
 		steps = append(steps, removalStep("registry "+name, registriesKey+" "+name, remove))
 	}
 	return steps
+}
+
+// overRegistry lets one layer give the CA of a host, and another its mirrors.
+func overRegistry(earlier, later config.Registry) config.Registry {
+	if !later.HasCA() {
+		later.CA = earlier.CA
+	}
+	later.Mirrors = cmp.Or(later.Mirrors, earlier.Mirrors)
+	return later
 }
 
 func registryStep(env *Env, registry config.Registry) *Step {

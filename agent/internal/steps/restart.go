@@ -63,7 +63,9 @@ func restartStep(phase string, unit config.Unit) *Step {
 			if !a.env.IsMarked(key) {
 				return engine.Done, nil
 			}
-			if err := a.units().Restart(ctx, string(unit)); err != nil {
+			// A kubelet keeps crashing until its node has joined. The ready phase checks it then.
+			awaitsJoin := unit == "kubelet.service" && a.env.Config.Join != nil && !a.env.IsUpdate
+			if err := a.units().Restart(ctx, string(unit), !awaitsJoin); err != nil {
 				return engine.Failed, err
 			}
 			return done(state.Failure(a.env.Mark([]string{key}, false)))

@@ -46,11 +46,11 @@ func Owner(ctx context.Context, runner program.Runner, owner string) (uid, gid i
 func ToRunAs(ctx context.Context, runner program.Runner, account string) (User, error) {
 	name, group, _ := strings.Cut(account, ":")
 	found, local, err := findUser(ctx, runner, name)
-	number, isName := strconv.Atoi(name)
+	number, notANumber := strconv.Atoi(name)
 	switch {
 	case err == nil:
 		found.Groups, err = groupsOf(ctx, runner, found.Name, local)
-	case isName == nil:
+	case notANumber == nil:
 		found, err = User{Name: name, Home: "/", UID: number, GID: number}, nil
 	}
 	if err == nil && group != "" {

@@ -22,6 +22,11 @@ import (
 // mountMark tells their lines in fstab from those of host.storage.
 const mountMark = "x-nodeboot.mount"
 
+func hasMountMark(line string) bool {
+	fields := strings.Fields(line)
+	return len(fields) > 3 && strings.Contains(fields[3], mountMark)
+}
+
 // RemoteTypes are filesystems on servers. Each needs a helper, such as mount.nfs.
 var RemoteTypes = []string{"efs", "nfs", "nfs4", "cifs", "lustre", "glusterfs", "ceph"}
 
@@ -54,7 +59,7 @@ type MountPoint struct {
 type MountState struct {
 	// Source is what is mounted there, or "".
 	Source string
-	// Line is ours in fstab, or "". HasOtherLine says that somebody else has one.
+	// Line is ours in fstab, or "". HasOtherLine says that host.storage or somebody else has one.
 	Line         string
 	HasOtherLine bool
 	// HasFiles is set for a directory that is no mount, and is not empty.
@@ -66,10 +71,12 @@ func (p MountPoint) Inspect() MountState {
 	state := MountState{Source: mountSource(p.Host.Root, p.Path)}
 	isForPath := func(line string) bool { return isLineFor(line, p.Path) }
 	ours, others := readFstab(p.Host.Root)
-	if i := slices.IndexFunc(ours, isForPath); i >= 0 {
-		state.Line = ours[i]
-	}
 	state.HasOtherLine = slices.ContainsFunc(others, isForPath)
+	if i := slices.IndexFunc(ours, isForPath); i >= 0 && hasMountMark(ours[i]) {
+		state.Line = ours[i]
+	} else if i >= 0 {
+		state.HasOtherLine = true
+	}
 	if state.Source == "" {
 		entries, _ := os.ReadDir(p.Host.Root.Path(p.Path)) // it may not exist yet
 		state.HasFiles = len(entries) > 0
@@ -79,6 +86,9 @@ func (p MountPoint) Inspect() MountState {
 
 // SetLine changes what later boots mount. With "" they mount nothing.
 func (p MountPoint) SetLine(ctx context.Context, line string) error {
+	if line == "" && p.Inspect().Line == "" {
+		return nil // a line of host.storage stays
+	}
 	return setFstabLine(ctx, p.Host, p.Path, line)
 }
 
@@ -124,8 +134,8 @@ func ourMountPoints(root layout.Root) []string {
 	lines, _ := readFstab(root)
 	var paths []string
 	for _, line := range slices.Backward(lines) {
-		if fields := strings.Fields(line); len(fields) > 3 && strings.Contains(fields[3], mountMark) {
-			paths = append(paths, unescapeField(fields[1]))
+		if hasMountMark(line) {
+			paths = append(paths, unescapeField(strings.Fields(line)[1]))
 		}
 	}
 	return paths

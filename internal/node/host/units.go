@@ -53,7 +53,8 @@ func withJournal(ctx context.Context, runner program.Runner, unit string, err er
 const restartGrace = time.Second
 
 // Restart has systemd read its files again, and restarts a unit that is running, or would be had it not failed.
-func (h Units) Restart(ctx context.Context, name string) error {
+// Unless mustLast is set, the unit may crash afterwards.
+func (h Units) Restart(ctx context.Context, name string, mustLast bool) error {
 	if !h.HasSystemd() {
 		h.Note("systemd is not running here, so " + name + " is not restarted")
 		return nil
@@ -67,10 +68,10 @@ func (h Units) Restart(ctx context.Context, name string) error {
 			return err
 		}
 		if before.Active == "inactive" { // if it starts later, it reads the new file
-			h.Note(name + " is not running")
+			h.Note(whyInactive(name, before))
 			return nil
 		}
-		if err := m.Restart(ctx, name); err != nil {
+		if err := m.Restart(ctx, name); err != nil || !mustLast {
 			return withJournal(ctx, h.Runner, name, err)
 		}
 		after, err := watchUnit(ctx, m, name, restartGrace)
@@ -79,6 +80,13 @@ func (h Units) Restart(ctx context.Context, name string) error {
 		}
 		return withJournal(ctx, h.Runner, name, err)
 	})
+}
+
+func whyInactive(name string, unit systemd.Unit) string {
+	if unit.Exists {
+		return name + " is not running"
+	}
+	return "this machine has no unit " + name
 }
 
 // CheckUnit returns an error if a unit has failed or keeps crashing. One that is not running is in order.

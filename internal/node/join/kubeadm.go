@@ -189,6 +189,10 @@ func (j Joiner) runKubeadm(ctx context.Context, token string) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if j.Kubelet.Config != "" && isBefore(version, firstWithKubeletPatches) {
+		return bootstrap.Failf(bootstrap.ConfigInvalid, "kubeadm %s would ignore join.kubelet.config", version).
+			WithHint("Use kubeadm 1.25 or later, or join.kubeadm.kubeletArgs.")
+	}
 	path, memory, err := program.InMemory(j.joinConfiguration(version, token))
 	if err != nil {
 		return err

@@ -66,7 +66,7 @@ func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
 	}
 	flags := j.kubeletFlags()
 	maps.Copy(flags, k.KubeletArgs)
-	if needsV1beta3(kubeadmVersion) {
+	if isBefore(kubeadmVersion, firstWithV1beta4) {
 		config.APIVersion = "kubeadm.k8s.io/v1beta3"
 		config.Node.Args, _ = json.Marshal(flags)
 	} else {
@@ -80,7 +80,7 @@ func (j Joiner) joinConfiguration(kubeadmVersion, token string) []byte {
 // patchesDir stays after the join, since kubeadm upgrade node needs it again.
 const patchesDir = "/etc/nodeboot/kubeadm-patches"
 
-// writeKubeletPatch has kubeadm lay join.kubelet.config over the cluster's, which it can since 1.25.
+// writeKubeletPatch has kubeadm lay join.kubelet.config over the cluster's.
 func writeKubeletPatch(root layout.Root, fragment config.KubeletConfig) error {
 	if fragment == "" {
 		return os.RemoveAll(root.Path(patchesDir))
@@ -100,10 +100,17 @@ func (j Joiner) kubeletFlags() map[string]string {
 	return flags
 }
 
-func needsV1beta3(kubeadmVersion string) bool {
-	var minor int
-	_, err := fmt.Sscanf(kubeadmVersion, "v1.%d", &minor)
-	return err == nil && minor < 31
+// These are minor versions of kubeadm 1.
+const (
+	firstWithKubeletPatches = 25
+	firstWithV1beta4        = 31
+)
+
+// isBefore is false for a version that it cannot read.
+func isBefore(kubeadmVersion string, minor int) bool {
+	var found int
+	_, err := fmt.Sscanf(kubeadmVersion, "v1.%d", &found)
+	return err == nil && found < minor
 }
 
 func asList(flags map[string]string) []nameValue {

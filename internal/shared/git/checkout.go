@@ -147,12 +147,13 @@ func classify(stderr string) error {
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(stderr, phrase) })
 	}
+	isMissing := says("not found", "does not appear to be a git", "did not match any", "not a tree", "unable to read tree")
 	switch {
 	case says("No space left"):
 		return fmt.Errorf("%w: %w", err, syscall.ENOSPC)
 	case says("Authentication failed", "could not read Username", "error: 401", "error: 403", "Permission denied"):
 		return &bootstrap.Failure{Reason: bootstrap.DownloadDenied, Err: err}
-	case says("not found", "does not appear to be a git", "did not match any", "not a tree", "unable to read tree"):
+	case isMissing && !says("submodule", "filter"): // those are no reason to forgive an include
 		return notFound{err}
 	case says("resolve host", "connect to", "timed out", "Connection re", "error: 5", "error: 429", "too slow",
 		"early EOF", "RPC failed", "Empty reply"):
