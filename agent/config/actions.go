@@ -70,6 +70,9 @@ func (s *Step) check(at place) {
 	if at.has("after") && s.After == nil {
 		s.After = []string{}
 	}
+	if s.Reboot && s.Before != "" && s.Before != "services" && s.Before != "join" {
+		at.decoder.warn(at.node.get("reboot"), "reboot: with before: %s, the node may reboot after it has joined", s.Before)
+	}
 	if s.Disabled {
 		checkDisabled(at)
 		return

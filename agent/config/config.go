@@ -44,6 +44,8 @@ type Config struct {
 	// tree is the same on all nodes that read the same documents. applying is without what does not apply to this one.
 	tree     *node
 	applying *node
+	// top is the location of the last layer.
+	top      Text
 	deferred map[string]deferredEntry
 	scope    expander
 }
@@ -122,7 +124,7 @@ type Definition struct {
 
 func (d *Definition) define(at place) {
 	d.digest = at.node.definition()
-	if len(outputsIn(at.node)) > 0 {
+	if len(at.decoder.scope.outputsIn(at.node)) > 0 {
 		d.deferred = at.node.digest()
 		scope := expander{root: at.decoder.scope.root, instance: at.decoder.scope.instance}
 		at.decoder.deferred[d.deferred] = deferredEntry{at.node, scope}

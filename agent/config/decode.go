@@ -24,6 +24,8 @@ type decoder struct {
 	reportersOff Findings
 	// shown, if set, gets each scalar as Render shows it.
 	shown map[*node]shownScalar
+	// shownFrom is the document that local paths are shown relative to.
+	shownFrom Text
 	// deferred holds the entries that use outputs, by their digests.
 	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
@@ -115,6 +117,10 @@ func (d *decoder) decodeStruct(n *node, to reflect.Value, f field) {
 	if n.verdict != match {
 		defer d.scope.assumeOtherNode(n.verdict)()
 	}
+	if to.Type() == reflect.TypeFor[File]() && isEarlyFile(n) {
+		d.scope.inEarlyFile = true
+		defer func() { d.scope.inEarlyFile = false }()
+	}
 	for _, e := range n.entries {
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == e.key })
 		if i < 0 {
@@ -157,6 +163,9 @@ func (d *decoder) unknownKey(e entry, fields []field) string {
 		known[i] = f.key
 	}
 	meant := suggest.Nearest(e.key, known)
+	if ours := foreignKeys[e.key]; slices.Contains(known, ours) {
+		meant = ours
+	}
 	advice := "the valid keys are " + strings.Join(known, ", ")
 	if meant != "" {
 		advice = fmt.Sprintf("did you mean %q?", meant)

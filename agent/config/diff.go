@@ -17,6 +17,8 @@ const (
 	AtNextBoot Effect = "an update takes it, with effect from the next boot"
 	FileStays  Effect = "an update takes it, and the file stays"
 	ByNewNode  Effect = "it needs a new node"
+	// ByRetry is for what only a bootstrap applies.
+	ByRetry Effect = "it needs a new node, or nodeboot run --retry"
 )
 
 // Difference is one thing in which two configs differ.
@@ -43,15 +45,15 @@ func (p diffPlace) within(key string) diffPlace {
 // diffValues takes nil for a value that one side lacks.
 func diffValues(at diffPlace, a, b *node) []Difference {
 	either := cmp.Or(a, b)
-	sameKind := a == nil || b == nil || a.kind == b.kind
-	isWholeItem := strings.HasSuffix(at.key, "]") && (a == nil || b == nil)
-	isArgv := strings.HasSuffix(at.path, ".args") || strings.HasSuffix(at.path, ".command")
-	hasMembers := len(either.entries)+len(either.items) > 0
 	switch {
 	case a != nil && b != nil && a.digest() == b.digest():
 		return nil
-	case !sameKind || isWholeItem || isArgv || !hasMembers:
+	case differsWhole(at, a, b):
 		return []Difference{difference(at, a, b)}
+	case at.path == ".host.files" && isDirectory(a) != isDirectory(b):
+		changed := difference(at, a, b)
+		changed.Effect = ByNewNode // nodeboot deletes nothing to make room
+		return []Difference{changed}
 	case either.kind == list:
 		return diffLists(at, a, b)
 	}
@@ -60,6 +62,21 @@ func diffValues(at diffPlace, a, b *node) []Difference {
 		found = append(found, diffValues(at.within(key), a.valueOf(key), b.valueOf(key))...)
 	}
 	return found
+}
+
+// differsWhole reports whether two values are shown as they are, and not member by member.
+func differsWhole(at diffPlace, a, b *node) bool {
+	either := cmp.Or(a, b)
+	sameKind := a == nil || b == nil || a.kind == b.kind
+	isWholeItem := strings.HasSuffix(at.key, "]") && (a == nil || b == nil)
+	isArgv := strings.HasSuffix(at.path, ".args") || strings.HasSuffix(at.path, ".command")
+	hasMembers := len(either.entries)+len(either.items) > 0
+	return !sameKind || isWholeItem || isArgv || !hasMembers
+}
+
+func isDirectory(file *node) bool {
+	isSet := func(key string) bool { return file.get(key) != nil && file.get(key).text == "true" }
+	return isSet("directory") || isSet("unpack")
 }
 
 // valueOf is get for one key, whose value may be null.
@@ -138,10 +155,14 @@ func difference(at diffPlace, a, b *node) Difference {
 	return Difference{Key: at.key, Old: show(a), New: show(b), Effect: effect}
 }
 
+var retriedKeys = []string{"actions.preinstall", "actions.postinstall", "network", "services", "ready"}
+
 // effectOf is told whether the entry of a list, if the path is in one, is there before and after.
 func effectOf(path string, before, after bool) Effect {
 	isUnder := func(key string) bool { return strings.HasPrefix(path+".", "."+key+".") }
 	switch {
+	case slices.ContainsFunc(retriedKeys, isUnder):
+		return ByRetry
 	case !slices.ContainsFunc(UpdatableKeys(), isUnder):
 		return ByNewNode
 	case isUnder("host.mounts") && before, isUnder("host.modules") && !after:

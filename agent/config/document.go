@@ -73,8 +73,12 @@ type splitter struct {
 }
 
 func (s *splitter) add(part userdata.Part) {
-	text := withoutShebang(part.Text)
+	text, width := withoutShebang(part.Text)
+	part.Indent += width
 	if kind := otherProgram(text); kind != "" {
+		if ourVersionLine().MatchString(text) && !hereDocument().MatchString(text) {
+			kind += ", in which a line with apiVersion: " + APIVersion + " is only text"
+		}
 		s.others = addDescription(s.others, kind)
 		return
 	}
@@ -105,8 +109,32 @@ func (s *splitter) checkStray(part userdata.Part, doc *Document) {
 		"this document has keys of nodeboot's, and would be ignored: start it with apiVersion: %s", APIVersion)
 	if strings.Contains(part.ContentType, "nodeboot") {
 		s.found.add(finding)
+	} else if hasOurShape(doc) {
+		s.strays.add(finding)
 	}
-	s.strays.add(finding)
+}
+
+// hasOurShape goes by the keys of the first two levels, since netplan has a network too, and Compose has services.
+func hasOurShape(doc *Document) bool {
+	root, found := doc.parse()
+	if len(found) > 0 || root == nil {
+		return false
+	}
+	for _, top := range fieldsOf(reflect.TypeFor[document]()) {
+		value := root.get(top.key)
+		if value == nil {
+			continue
+		}
+		section := top.typ
+		if section.Kind() == reflect.Pointer {
+			section = section.Elem()
+		}
+		isInValue := func(inner field) bool { return value.get(inner.key) != nil }
+		if section.Kind() != reflect.Struct || len(value.entries) == 0 || slices.ContainsFunc(fieldsOf(section), isInValue) {
+			return true
+		}
+	}
+	return false
 }
 
 var (

@@ -29,6 +29,8 @@ type expander struct {
 	// mayUseOutputs is set within a key that takes them. outputs is nil until they are known.
 	mayUseOutputs bool
 	outputs       OutputFunc
+	// inEarlyFile is set within a file that is written before any script has run.
+	inEarlyFile bool
 	// outage is a failure to read a tag, which is no mistake in the config.
 	outage error
 	// resolving holds the names that are being expanded, to detect a cycle.
@@ -116,6 +118,9 @@ func (x *expander) valueOf(p placeholder, text string, isLocation bool) (value s
 	if p.prefix == "" {
 		return "$(", true, nil
 	}
+	if p.prefix == "steps" && (x.inEarlyFile || !x.mayUseOutputs) && !x.namesScript(p) {
+		return text[p.start:p.end], true, nil
+	}
 	if !p.closed {
 		return "", true, fmt.Errorf("$(%s.%.40s has no closing parenthesis", p.prefix, p.name)
 	}
@@ -178,6 +183,9 @@ func (x *expander) lookup(prefix, name string, how escaping) (value string, know
 		value = cmp.Or(value, fallback)
 	case prefix == "tag":
 		value, known, err = x.tag(name, false)
+		if errors.Is(err, ErrNoTag) && strings.Count(name, ":") == 1 {
+			err = fmt.Errorf("%w; a default is written as $(tag.KEY:-DEFAULT)", err)
+		}
 	default:
 		value, known, err = x.fact(prefix + "." + name)
 	}

@@ -76,13 +76,21 @@ func (f *File) check(at place) {
 	case f.Link != "" && f.Mode != "":
 		at.fail("mode", "a link has no mode")
 	}
-	if uses := outputsIn(at.node); len(uses) > 0 && f.Phase != "services" {
+	if uses := at.decoder.scope.outputsIn(at.node); len(uses) > 0 && f.Phase != "services" {
 		at.decoder.found.add(uses[0].value.finding("a file can use an output only with phase: services"))
 	}
+	f.checkPath(at)
 	for i, unit := range f.Restarts() {
 		if strings.HasPrefix(string(unit), "nodeboot.") || strings.HasPrefix(string(unit), "nodeboot-update.") {
 			at.failItem("restart", i, "nodeboot cannot restart itself")
 		}
+	}
+}
+
+func (f *File) checkPath(at place) {
+	written := at.node.get("path")
+	if written != nil && strings.HasSuffix(written.text, "/") && !f.IsTree() && !f.Directory {
+		at.decoder.warn(written, "path: this is the name of the file itself, though it ends in /")
 	}
 }
 

@@ -20,7 +20,6 @@ func TestMistakesInFilesAndSources(t *testing.T) {
 		file("content: a, phase: join"):                      `4:35: phase: "join" is not one of host, services`,
 		file("content: a, restart: ['a b']"):                 `4:38: restart: "a b" is not a valid unit name`,
 		file("content: a, restart: nodeboot"):                "4:37: restart: nodeboot cannot restart itself",
-		file("content: $(steps.a.b)"):                        "4:25: a file can use an output only with phase: services",
 		file("source: 's3://a/b', headers: {A: b}"):          "4:45: headers: apply only to an https://",
 		file("source: 'https://a', headers: {Range: b}"):     "4:47: headers: Range is set by nodeboot itself",
 		file(`source: 'https://a', headers: {A: "b\nC: d"}`): "4:47: headers: the value of A has a line break",

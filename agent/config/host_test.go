@@ -62,6 +62,7 @@ func TestMistakesInTheKubeletsSettings(t *testing.T) {
 		kubeletKeys("logging: {formt: json}"):                   `5:24: the kubelet has no setting "formt"`,
 		kubeletKeys("maxPods: many"):                            `5:23: maxPods: "many" is not an integer`,
 		kubeletKeys("shutdownGracePeriod: 30"):                  `5:35: shutdownGracePeriod: "30" is not a duration`,
+		kubeletKeys("evictionHard: {pid.available: 2MB}"):       `5:44: pid.available: "2MB" is neither a quantity`,
 		kubeletKeys("clusterDNS: 10.0.0.1"):                     "5:26: clusterDNS: expected a list",
 		kubeletKeys("evictionHard: 200Mi"):                      "5:28: evictionHard: expected a mapping",
 		"join: {command: [a], kubelet: {config: {maxPods: 1}}}": "2:31: kubelet: applies only to kubeadm and eks",

@@ -144,6 +144,11 @@ func typedJSON(text string, want valueType) (json.RawMessage, error) {
 
 // checkKubelet refuses settings that another key of join would silently outrank.
 func checkKubelet(at place) {
+	for _, key := range []string{"evictionHard", "evictionSoft", "evictionMinimumReclaim"} {
+		if thresholds := at.node.get("kubelet", "config", key); thresholds != nil {
+			checkThresholds(at.decoder, key, thresholds)
+		}
+	}
 	if at.has("command") && at.has("kubelet") {
 		at.fail("kubelet", "applies only to kubeadm and eks")
 	}
@@ -154,6 +159,29 @@ func checkKubelet(at place) {
 	} {
 		if at.node.get("kubelet", "config", setting) != nil && at.node.get(strings.Split(other, ".")...) != nil {
 			at.fail("kubelet.config."+setting, "cannot be combined with join.%s", other)
+		}
+	}
+}
+
+var evictionSignals = []string{
+	"memory.available", "allocatableMemory.available", "pid.available",
+	"nodefs.available", "nodefs.inodesFree",
+	"imagefs.available", "imagefs.inodesFree",
+	"containerfs.available", "containerfs.inodesFree",
+}
+
+var threshold = lazyRegexp(`^\+?(\d+\.?\d*|\.\d+)(%|[numkMGTPE]|[KMGTPE]i|[eE][+-]?\d+)?$`)
+
+// checkThresholds finds what the kubelet would exit for.
+func checkThresholds(d *decoder, key string, thresholds *node) {
+	for _, e := range thresholds.entries {
+		if !slices.Contains(evictionSignals, e.key) {
+			const format = "%s: the kubelet of Kubernetes 1.34 has no signal %.60q, only %s"
+			d.warnings.add(e.finding(format, key, e.key, strings.Join(evictionSignals, ", ")))
+		}
+		isLiteral := e.value.kind == scalar && !e.value.null && !strings.Contains(e.value.text, "$(")
+		if isLiteral && !threshold().MatchString(e.value.text) {
+			d.fail(e.value, "%s: %.60q is neither a quantity, such as 200Mi, nor a percentage", e.key, e.value.text)
 		}
 	}
 }

@@ -20,6 +20,9 @@ func Merge(docs []Document, instance *Instance) (*Config, error) {
 		d.found.add(other.found...)
 		config.warnings.add(other.warnings...)
 	}
+	if len(docs) > 0 {
+		config.top = docs[len(docs)-1].Location
+	}
 	sortFindings(d.found, docs)
 	sortFindings(config.warnings, docs)
 	if d.scope.outage != nil {

@@ -5,36 +5,39 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/internal/shared/indent"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
 // This file knows what tools and habits add to a document of ours.
 
 // withoutShebang blanks the "#!" line that the CDK puts above any user data, if all that follows is meant for us.
-// A script stays as it is.
-func withoutShebang(whole string) string {
+// It then takes off the indent of that too, and returns its width. A script stays as it is.
+func withoutShebang(whole string) (text string, width int) {
 	start := strings.TrimLeft(whole, " \t\n")
 	if !strings.HasPrefix(start, "#!") || !strings.Contains(whole, "nodeboot/") {
-		return whole
+		return whole, 0
 	}
 	_, body, _ := strings.Cut(start, "\n")
-	rest := strings.Repeat("\n", strings.Count(whole[:len(whole)-len(body)], "\n")) + body
+	blanks := strings.Repeat("\n", strings.Count(whole[:len(whole)-len(body)], "\n"))
+	body, width = indent.Remove(body)
+	rest := blanks + body
 	if startsWithOurVersion().MatchString(body) {
-		return rest // if it is broken, the controller must hear of that
+		return rest, width // if it is broken, the controller must hear of that
 	}
 	hasOurs := false
 	for _, text := range yamlDocuments(rest) {
 		doc := Document{Text: text}
 		root, found := doc.parse()
 		if len(found) > 0 || !isBlank(text) && root.get("apiVersion") == nil {
-			return whole
+			return whole, 0
 		}
 		hasOurs = hasOurs || doc.isOurs()
 	}
 	if hasOurs {
-		return rest
+		return rest, width
 	}
-	return whole
+	return whole, 0
 }
 
 var startsWithOurVersion = lazyRegexp(`^(\s*(#.*|---)\n)*[\s{]*["']?apiVersion["']?: *["']?nodeboot/`)
@@ -90,11 +93,22 @@ func unrenderedJinja(part userdata.Part, doc *Document) Findings {
 	return found
 }
 
+// foreignKeys has ours for those of cloud-init and cfn-init.
+var foreignKeys = map[string]string{
+	"permissions":  "mode",
+	"defer":        "phase",
+	"ignoreErrors": "onFailure",
+	"command":      "run",
+}
+
 // warnOfLostValues finds the values that are not what their author will think.
 func warnOfLostValues(at place) {
 	at.node.walk("", func(_ string, n *node) {
 		if strings.Contains(n.text, "{{") && jinjaFact().MatchString(n.text) {
 			at.decoder.warn(n, jinjaAdvice)
+		}
+		if n.lostBang {
+			at.decoder.warn(n, "YAML drops the ! at the start of this value: put it in quotes")
 		}
 		if n.onlyAnchor {
 			at.decoder.warn(n, "this value is empty, since YAML takes a word after & for an anchor: put it in quotes")

@@ -35,6 +35,8 @@ func TestADocumentIsFoundWhateverToolsHaveDoneToIt(t *testing.T) {
 		"under #!, version last":   "#!/bin/bash -xe\nnode: {pool: gpu}\n" + script + header,
 		"under #!, in a part":      multipart("B", "Content-Type: text/x-shellscript\n\n#!/bin/bash\n"+two),
 		"MIME under #!":            "#!/bin/bash\n" + mime,
+		"indented under #!":        "#!/bin/bash\n" + indented("  ", two),
+		"indented MIME under #!":   "#!/bin/bash\n" + indented("  ", mime),
 		"JSON under #!":            "#!/bin/bash\n" + json,
 		"in a fence":               "```yaml\n" + two + "```\n",
 		"in an indented fence":     indented("  ", "```\n"+two+"```"),
@@ -88,8 +90,18 @@ func TestTheCauseIsNamedAtItsPlace(t *testing.T) {
 			t.Errorf("%q\n got %v\nwant %s", text, err, want)
 		}
 	}
-	if _, err := parse(multipart("B", "\n"+header, "\n#cloud-config\nnetwork: {config: disabled}")); err != nil {
-		t.Errorf("beside a cloud-config: %v", err)
+}
+
+func TestAnotherProgramsDocumentMayHaveKeysLikeOurs(t *testing.T) {
+	for _, other := range []string{
+		"#cloud-config\nnetwork: {config: disabled}",
+		"#cloud-config\nruncmd: []\n---\nnetwork: {version: 2}",
+		"## template: jinja\n#!/bin/bash\ncat >/etc/netplan/a.yaml <<EOF\nnetwork:\n  version: 2\nEOF\n",
+		"services: {web: {image: nginx}}",
+	} {
+		if _, err := parse(multipart("B", "\n"+header, "\n"+other)); err != nil {
+			t.Errorf("%q: %v", other, err)
+		}
 	}
 }
 
@@ -124,5 +136,21 @@ func TestJinjaWithoutItsHeaderIsAWarning(t *testing.T) {
 	cfg := mustMerge(t, `env: {A: "{{ v1.local_hostname }}", B: "{{ .State }}"}`)
 	if warnings := cfg.Warnings(); len(warnings) != 1 || !strings.Contains(warnings.Error(), "$(instance.hostname)") {
 		t.Errorf("got %q", warnings)
+	}
+}
+
+func TestWhatIsValidAndUnlikelyToBeMeantGetsAWarning(t *testing.T) {
+	for keys, want := range map[string]string{
+		preinstall(`run: a, when: {instance.type: "g*|p*"}`):  "write a list",
+		preinstall(`run: a, when: {instance.type: "{g,p}*"}`): "write a list",
+		preinstall(`run: a, when: {instance.type: "g*,p*"}`):  "write a list",
+		preinstall("run: ! grep a b"):                         "YAML drops the !",
+		preinstall("run: a, reboot: true, before: ready"):     "after it has joined",
+		"host: {files: [{path: /opt/, source: /a}]}":          "the name of the file itself",
+		kubeletKeys("evictionHard: {memory.avail: 10%}"):      `no signal "memory.avail"`,
+	} {
+		if got := mustMerge(t, keys).Warnings(); len(got) != 1 || !strings.Contains(got.Error(), want) {
+			t.Errorf("%s\n got %q\nwant %s", keys, got, want)
+		}
 	}
 }

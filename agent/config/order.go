@@ -124,7 +124,7 @@ func (o *order) addAfter(v *vertex) {
 		switch {
 		case name == CloudInit && len(found) > 0:
 			o.decoder.fail(written, "after: %s is a reserved name, so give the step of that name another", CloudInit)
-		case name == CloudInit:
+		case name == CloudInit, written.kind != scalar: // the latter has a finding
 		case len(found) == 0 && o.decoder.isFinal() && !v.script.Skipped():
 			o.decoder.fail(written, "after: %s", o.unknownName(name, CloudInit))
 		}

@@ -50,11 +50,13 @@ func TestMistakesInTheOrder(t *testing.T) {
 		preinstall("run: a, after: [cloudinit]"):                            `4:22: after: no script that can run by then`,
 		preinstall("run: a, after: [update]") + late:                        `4:22: after: no script that can run by then`,
 		preinstall("name: cloud-init, run: a", "run: b, after: cloud-init"): "5:21: after: cloud-init is a reserved name",
+		preinstall("run: a, when: {tag.a: ! b}"):                            "4:28: when: YAML drops this !",
 		preinstall("run: a, before: host"):                                  `4:22: before: "host" is not one of`,
 		preinstall("run: a, onFailure: ignore"):                             `4:25: onFailure: "ignore" is not one of`,
 		preinstall("run: a, retryDelay: 10"):                                `4:26: retryDelay: "10" is not a duration`,
 
 		"actions: {postinstall: [{run: a, before: join}]}": "2:42: before: only ready comes after postinstall",
+		preinstall("run: a, ignoreErrors: true"):           `4:14: unknown key "ignoreErrors": did you mean "onFailure"?`,
 		"actions: {postupdate: [{run: a, before: ready}]}": "2:41: before: an update has no later phase",
 	})
 }

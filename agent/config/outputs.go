@@ -64,14 +64,33 @@ type outputUse struct {
 	script string
 }
 
-func outputsIn(entry *node) []outputUse {
+// namesScript reports whether a $(steps...) has the name of one of our scripts. Where no output can be used, any
+// other stays text: Tekton has the same syntax, and the first release left it alone.
+func (x *expander) namesScript(p placeholder) bool {
+	ref, _ := parseOutputReference(p.name)
+	isIt := func(script *node) bool { return script.get("name") != nil && script.get("name").text == ref.script }
+	for phase := range new(Actions).lists() {
+		if scripts := x.root.get("actions", phase); scripts != nil && slices.ContainsFunc(scripts.items, isIt) {
+			return true
+		}
+	}
+	return false
+}
+
+func isEarlyFile(file *node) bool {
+	phase := file.get("phase")
+	return phase == nil || phase.text != "services"
+}
+
+func (x *expander) outputsIn(entry *node) []outputUse {
 	var uses []outputUse
 	entry.walk("", func(path string, value *node) {
 		if path == ".run" || !strings.Contains(value.text, "$(steps.") {
 			return
 		}
 		for _, p := range findPlaceholders(value.text) {
-			if ref, ok := parseOutputReference(p.name); ok && p.prefix == "steps" {
+			ref, ok := parseOutputReference(p.name)
+			if ok && p.prefix == "steps" && (!x.inEarlyFile || x.namesScript(p)) {
 				uses = append(uses, outputUse{value, ref.script})
 			}
 		}
@@ -97,7 +116,8 @@ func Producers(c *Config, entry Definition) []string {
 		return nil
 	}
 	var names []string
-	for _, use := range outputsIn(c.deferred[entry.deferred].node) {
+	deferred := c.deferred[entry.deferred]
+	for _, use := range deferred.scope.outputsIn(deferred.node) {
 		names = append(names, use.script)
 	}
 	return names
@@ -141,7 +161,7 @@ func checkOutputs(o *order, c *Config) {
 }
 
 func checkUses(o *order, entry *node, user *vertex) {
-	for _, use := range outputsIn(entry) {
+	for _, use := range o.decoder.scope.outputsIn(entry) {
 		producers := o.named[use.script]
 		inOtherList := func(v *vertex) bool { return v.phase != producers[0].phase }
 		isLate := func(v *vertex) bool { return !v.script.Skipped() && !v.script.Disabled && !user.waitsFor(v) }

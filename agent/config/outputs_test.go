@@ -19,6 +19,8 @@ func TestMistakesInOutputs(t *testing.T) {
 		preinstall(producer, "script: /$(steps.size.pods)"):        "5:14: script: $(steps.size.pods): an output can be used",
 		"env: {A: $(steps.size.pods)}\n" + preinstall(producer):    "2:10: env: $(steps.size.pods): an output can be used",
 
+		"host: {files: [{path: /a, content: $(steps.size.a)}]}\n" + preinstall(producer): "2:36: a file can use an " +
+			"output only with phase: services",
 		"join: {command: [$(steps.size.a)]}\n" + preinstall(producer+", before: ready"): "2:18: $(steps.size...): " +
 			"the phase join does not wait",
 		preinstall(producer, "run: b, "+use) + "  postinstall: [{" + producer + "}]": "5:21: $(steps.size...): " +
@@ -61,5 +63,15 @@ func TestAnOutputTakesTheTypeOfItsKey(t *testing.T) {
 		if _, err := WithOutputs(cfg, *cfg.Join, outputsOf(outputs)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestTektonsReferencesStayText(t *testing.T) {
+	const text = "cat $(steps.step-build.exitCode.path) $(steps.build) $(steps.a"
+	cfg := mustMerge(t, preinstall(producer), "env: {A: '"+text+"'}\nhost: {files: [{path: /a, content: '"+text+"'}]}")
+	manifest, err := cfg.Expand(text)
+	file := cfg.Host.Files[0]
+	if err != nil || manifest != text || cfg.Env["A"] != text || file.Content != text || file.UsesOutputs() {
+		t.Errorf("got %q, %q, %q and %v, want %q", manifest, cfg.Env["A"], file.Content, err, text)
 	}
 }

@@ -34,6 +34,11 @@ func (d *Document) parse() (*node, Findings) {
 
 func (d *Document) parseText(text string, firstLine int) (*node, Findings) {
 	b := builder{doc: d, offset: firstLine - 1}
+	if strings.Contains(text, "! ") {
+		for line := range strings.Lines(text) {
+			b.lines = append(b.lines, []rune(line))
+		}
+	}
 	if at := strings.IndexFunc(text, isUnreadable); at >= 0 {
 		line := text[strings.LastIndexByte(text[:at], '\n')+1 : at]
 		place := b.at(strings.Count(text[:at], "\n")+1, utf8.RuneCountInString(line)+1)
@@ -115,6 +120,8 @@ var nextKey = lazyRegexp(`\n[^\s#-]`)
 
 // builder turns the parser's nodes into ours.
 type builder struct {
+	// lines is set only for a text that may have an empty tag, of which the parser keeps no trace.
+	lines         [][]rune
 	doc           *Document
 	offset        int
 	found         Findings
@@ -169,8 +176,17 @@ func (b *builder) build(from *yaml.Node, depth int) *node {
 		n.quoted = from.Style != 0
 		n.onlyAnchor = from.Anchor != "" && from.Value == "" && from.Style == 0
 		n.null = from.ShortTag() == "!!null"
+		n.lostBang = b.startsWithEmptyTag(from)
 	}
 	return n
+}
+
+func (b *builder) startsWithEmptyTag(value *yaml.Node) bool {
+	if value.Line < 1 || value.Line > len(b.lines) || value.Column < 1 {
+		return false
+	}
+	line := b.lines[value.Line-1]
+	return value.Column < len(line) && line[value.Column-1] == '!' && line[value.Column] == ' '
 }
 
 func (b *builder) entries(from *yaml.Node, depth int) []entry {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,6 +25,7 @@ func Render(c *Config) Rendering {
 	d.scope = c.scope
 	d.scope.partial = true // what a step is after may not apply
 	d.shown = map[*node]shownScalar{}
+	d.shownFrom = c.top
 	d.decode(c.applying, reflect.ValueOf(new(document)).Elem(), wholeDocument)
 	return Rendering{rendered(c.applying, "", d.shown)}
 }
@@ -51,11 +53,22 @@ func showScalar(d *decoder, n *node, f field, decoded reflect.Value) shownScalar
 		}
 	}
 	shown := text.String() + n.text[copied:]
-	// A local path stays relative, or two checkouts of one config would differ.
-	if f.has(isSource) && !n.doc.Location.IsLocal() {
-		shown, _ = resolve(shown, Text(n.doc.Location.String()))
+	if f.has(isSource) {
+		shown, _ = resolve(shown, Text(shownLocation(n.doc.Location, d.shownFrom)))
 	}
 	return shownScalar{shown, true}
+}
+
+// shownLocation keeps a local document relative to the top one, or two checkouts of one config would differ.
+func shownLocation(document, top Text) string {
+	if !document.IsLocal() || !top.IsLocal() {
+		return document.String()
+	}
+	relative, err := filepath.Rel(filepath.Dir(string(top)), string(document))
+	if err != nil {
+		return document.String()
+	}
+	return relative
 }
 
 // rendered returns a copy of a tree in which quoted marks the strings. It is nil where nothing is left to say.

@@ -47,6 +47,9 @@ func checkSource(at place, key string, whole Source) {
 		return
 	}
 	scheme := uri.Scheme(string(source))
+	if written := at.node.get(key); written != nil && scpLike().MatchString(written.text) {
+		at.decoder.warn(written, "%s: this is taken for a local path: write git::ssh://git@HOST/PATH", key)
+	}
 	if scheme == "" {
 		return // a local path
 	}
@@ -61,6 +64,8 @@ func checkSource(at place, key string, whole Source) {
 		at.fail(key, "must name an object, as in %s://BUCKET/KEY", scheme)
 	}
 }
+
+var scpLike = lazyRegexp(`^git@[\w.-]+:`)
 
 func isSHA256(text string) bool {
 	digest, err := hex.DecodeString(text)

@@ -28,6 +28,8 @@ type node struct {
 
 	// onlyAnchor is set for "&name" with nothing after it.
 	onlyAnchor bool
+	// lostBang is set for a value that was written after "! ", which YAML takes for an empty tag.
+	lostBang bool
 	// verdict is that of the node's own condition, once entries have been selected.
 	verdict verdict
 	// replaces is set on a step whose name an earlier one has had.

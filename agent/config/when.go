@@ -137,11 +137,20 @@ func checkPatterns(d *decoder, fact string, value *node) {
 		if err := checkPattern(fact, text); err != nil && pattern.kind == scalar {
 			d.fail(pattern, "when: %v", err)
 		}
+		if pattern.lostBang {
+			d.fail(pattern, `when: YAML drops this !: put the pattern in quotes, as in "!%.60s"`, text)
+		}
+		if alternation().MatchString(text) {
+			d.warn(pattern, `when: a glob has no alternatives: write a list, as in ["g*", "p*"]`)
+		}
 	}
 	if negations > 0 && len(patterns) > 1 {
 		d.warn(value, "when: one match in a list is enough, so a pattern with ! excludes nothing that another matches")
 	}
 }
+
+// alternation matches that of a regular expression or a shell, and globs with commas between them.
+var alternation = lazyRegexp(`\||\{.*,.*\}|\*,`)
 
 func checkPattern(fact, pattern string) error {
 	if fact == "instance.cohort" {
@@ -149,6 +158,9 @@ func checkPattern(fact, pattern string) error {
 			return fmt.Errorf("%.60q is not a cohort from 0 to 99, or a range such as 0-4", pattern)
 		}
 		return nil
+	}
+	if strings.HasPrefix(pattern, " ") {
+		return errors.New("a pattern cannot start with a space, nor have one after its ! sign")
 	}
 	if _, err := matchGlob(pattern, ""); err != nil {
 		return fmt.Errorf("%.60q is not a valid glob", pattern)

@@ -66,7 +66,7 @@ func printDifferences(w io.Writer, differences []config.Difference) {
 		for _, line := range added {
 			fmt.Fprintln(w, "  +", line)
 		}
-		if d.Effect == config.ByNewNode {
+		if d.Effect == config.ByNewNode || d.Effect == config.ByRetry {
 			needNewNode++
 		}
 	}

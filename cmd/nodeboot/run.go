@@ -40,7 +40,7 @@ ready, a config that does not load is an error and changes nothing.`,
 	flags.BoolVar(&dryRun, "dry-run", false, "print the steps that would run, and change nothing")
 	flags.BoolVar(&options.Retry, "retry", false, "read the config again and go on at the first unfinished step")
 	flags.StringVar(&options.From, "from", "",
-		"as --retry, and run `STEP` (an id, a name or a phase) and all after it again")
+		"as --retry, and run `STEP` (an id, a name or a phase) and all that wait for it again")
 	_ = cmd.RegisterFlagCompletionFunc("from", completeSteps(options))
 	return cmd
 }

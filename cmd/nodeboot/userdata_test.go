@@ -52,3 +52,11 @@ func TestTheControllerHearsWhyADocumentOfOursDoesNotRun(t *testing.T) {
 		})
 	}
 }
+
+func TestAnIncludeThatCannotBeReadLeavesAnotherLayersConfigInForce(t *testing.T) {
+	n := newTrial(t, "")
+	n.write(layout.ConfigDir+"/a.yaml", header+"actions: {preinstall: [{run: echo baked >>$TRACE}]}")
+	n.Instance.Set("user-data", n.fill("#include\n@ORIGIN@/gone\n"))
+	contains(t, n.exits(0, "run"), "an #include that cannot be read")
+	n.ran("baked")
+}

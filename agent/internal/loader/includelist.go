@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
@@ -59,6 +60,14 @@ func (r *reading) fetchIncluded(ctx context.Context, name string, urls []string)
 		}
 		in := r.sourceInput(ctx, strings.TrimPrefix(urls[i], "file://"))
 		data, err := r.read(ctx, in)
+		if err != nil && strings.HasPrefix(urls[i], "http://") {
+			err = bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
+				WithHint("Use https://. nodeboot takes an #include over plain http:// only from cloud-init's copy.")
+		}
+		if err != nil && len(r.docs) > 0 { // the list may be for cloud-init alone
+			r.ignored = append(r.ignored, fmt.Sprintf("%s has an #include that cannot be read: %v", name, err))
+			continue
+		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: #include: %w", name, err))
 			continue

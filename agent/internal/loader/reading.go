@@ -131,6 +131,9 @@ func (r *reading) add(ctx context.Context, in input) {
 	docs, others, err := config.Split(in.name, in.location, data)
 	if len(docs) == 0 && err == nil && in.from != fromConfigDir && r.followsIncludeLists {
 		docs, err = r.behindIncludeLists(ctx, in.name, data)
+		if len(docs) > 0 {
+			others = nil // the list has been of use
+		}
 	}
 	r.docs = append(r.docs, docs...)
 	switch {

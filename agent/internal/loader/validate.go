@@ -3,6 +3,7 @@ package loader
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -22,7 +23,12 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 		r.addSource(ctx, source)
 	}
 	if len(r.docs) == 0 && len(r.errs) == 0 {
-		return config.Findings{{Message: "no document for nodeboot: " + strings.Join(r.ignored, "; ")}}
+		message := "no document for nodeboot: " + strings.Join(r.ignored, "; ")
+		hasList := func(in nodeadm.Input) bool { return len(includedURLs(in.Name, in.Data)) > 0 }
+		if !fetchIncludes && slices.ContainsFunc(r.inputs, hasList) {
+			message += "; --fetch looks behind #include"
+		}
+		return config.Findings{{Message: message}}
 	}
 	for _, ignored := range r.ignored {
 		node.Log.Warn("not for nodeboot, and not checked: " + ignored)

@@ -34,7 +34,9 @@ func (r Reader) Read(ctx context.Context, secret config.Secret) (string, error) 
 	whole, field := r.splitField(secret)
 	value, err := r.read(ctx, whole)
 	if err == nil && field != "" {
-		value, err = fieldOf(value, field)
+		if value, err = fieldOf(value, field); err != nil {
+			err = bootstrap.AsFailure(err, bootstrap.SecretUnavailable).WithHint("Fix the name after #, or the secret.")
+		}
 	}
 	if err == nil && strings.TrimRight(value, "\r\n") == "" {
 		err = errors.New("it is empty")

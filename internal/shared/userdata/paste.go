@@ -48,5 +48,6 @@ func afterShebang(data []byte) []byte {
 		return nil
 	}
 	_, rest, _ := bytes.Cut(data, []byte("\n"))
-	return bytes.TrimLeft(rest, "\r\n")
+	rest, _ = unindent(bytes.TrimLeft(rest, "\r\n"))
+	return rest
 }
