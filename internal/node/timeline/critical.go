@@ -1,11 +1,13 @@
 package timeline
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // This file finds the critical path: the chain of work, each waiting for the one before, that took the whole time.
@@ -169,10 +171,32 @@ func (n network) replay(instant *task) (ends map[*task]time.Time, last *task) {
 
 func (n network) markCriticalPath() {
 	ends, t := n.replay(nil)
+	if i := slices.IndexFunc(n.tasks, func(t *task) bool { return t.bar != nil && t.bar.kind == failed }); i >= 0 {
+		t = n.tasks[i] // those beside it only ended with it
+	}
 	for ; t != nil; t, _ = lastWait(t, ends) {
 		if t.bar != nil {
 			t.bar.critical = true
 		}
+	}
+}
+
+// advice names what to shorten. It is "" where nothing took time.
+func (n network) advice() string {
+	var longest bar
+	for _, t := range n.tasks {
+		if t.bar != nil && t.bar.critical && t.own > longest.took {
+			longest = bar{label: t.bar.label, took: t.own}
+		}
+	}
+	const worthNaming = 20 // a gain of less than this part of the longest bar is noise
+	switch best, gain := n.bestToShorten(); {
+	case longest.took < time.Millisecond:
+		return ""
+	case gain < max(longest.took/worthNaming, time.Millisecond):
+		return fmt.Sprintf("Shorten %s together with the work beside it, which takes as long.", longest.label)
+	default:
+		return fmt.Sprintf("Shorten %s first: that can save up to %s.", best.label, printable.Duration(gain))
 	}
 }
 

@@ -77,8 +77,8 @@ func New(status bootstrap.Status, events []byte, kernel time.Time) Timeline {
 	isOfUpdate := func(b *bar) bool { return !ready.IsZero() && b.start.After(ready) }
 	work := newNetwork(status, slices.DeleteFunc(slices.Clone(t.bars), isOfUpdate))
 	work.markCriticalPath()
-	if best, gain := work.bestToShorten(); gain >= time.Millisecond {
-		t.advice = fmt.Sprintf("Shorten %s first: that can save up to %s.", best.label, printable.Duration(gain))
+	if status.State != bootstrap.Failed {
+		t.advice = work.advice()
 	}
 	return t
 }

@@ -18,6 +18,11 @@ func ran(id string, from, to int) bootstrap.Step {
 	return bootstrap.Step{ID: id, State: bootstrap.StepDone, Started: at(from), DurationMS: int64(to-from) * 1000}
 }
 
+func failedAt(step bootstrap.Step) bootstrap.Step {
+	step.State = bootstrap.StepFailed
+	return step
+}
+
 func event(kind, id string, from, to int) string {
 	detail := bootstrap.Detail{StepID: id, DurationMS: int64(to-from) * 1000}
 	e := bootstrap.Event{Datetime: at(to), EventType: kind, Message: "waited for cloud-init", Detail: detail}
@@ -46,6 +51,16 @@ func TestTheCriticalPathAndWhatToShorten(t *testing.T) {
 			steps: []bootstrap.Step{ran("a/1", 0, 59), ran("a/2", 0, 60), ran("b/1", 60, 70)},
 			after: fork,
 			path:  "a/2, b/1", advice: "b/1 first: that can save up to 10s",
+		},
+		"two take as long": {
+			steps: []bootstrap.Step{ran("a/1", 0, 59), ran("a/2", 0, 60), ran("b/1", 60, 61)},
+			after: fork,
+			path:  "a/2, b/1", advice: "a/2 together with the work beside it",
+		},
+		"one fails, and ends the other": {
+			steps: []bootstrap.Step{failedAt(ran("a/1", 0, 59)), ran("a/2", 0, 60)},
+			after: fork,
+			path:  "a/1",
 		},
 		"a download holds its phase up": {
 			steps:  []bootstrap.Step{ran("a/1", 0, 5), ran("b/1", 30, 31), ran("b/2", 31, 32)},
@@ -78,14 +93,19 @@ func TestTheCriticalPathAndWhatToShorten(t *testing.T) {
 			path:  "a/2", advice: "a/2 first",
 		},
 	} {
-		timeline := New(bootstrap.Status{Started: at(0), Steps: tc.steps, After: tc.after}, []byte(tc.events), time.Time{})
+		status := bootstrap.Status{Started: at(0), Steps: tc.steps, After: tc.after}
+		if tc.advice == "" {
+			status.State = bootstrap.Failed
+		}
+		timeline := New(status, []byte(tc.events), time.Time{})
 		var path []string
 		for _, b := range timeline.bars {
 			if b.critical {
 				path = append(path, b.label)
 			}
 		}
-		if got := strings.Join(path, ", "); got != tc.path || !strings.Contains(timeline.advice, "Shorten "+tc.advice) {
+		isAdvised := strings.HasPrefix(timeline.advice, "Shorten "+tc.advice)
+		if got := strings.Join(path, ", "); got != tc.path || isAdvised != (tc.advice != "") {
 			t.Errorf("%s\n got %s: %s\nwant %s: %s", name, got, timeline.advice, tc.path, tc.advice)
 		}
 	}
