@@ -91,6 +91,9 @@ type Step struct {
 	Attempts   int       `json:"attempts"`
 	Started    Time      `json:"started,omitzero"`
 	DurationMS int64     `json:"duration-ms"`
+	// Reason and Message say why a step is warned.
+	Reason  Reason `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
 }
 
 // Current returns the step that has failed or the first that is running, if there is one.

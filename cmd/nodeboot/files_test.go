@@ -147,6 +147,12 @@ actions:
 	n.configure(config("110"))
 	n.exits(0, "run", "--retry")
 	checkEqual(t, "after a retry", n.read("/late"), "pods=110")
+	n.configure(config("58"))
+	n.exits(0, "run", "--retry")
+	checkEqual(t, "after a rollback", n.read("/late"), "pods=58")
+	n.configure(strings.NewReplacer("name: size", "name: new", "size.pods", "new.pods:-1").Replace(config("58")))
+	contains(t, n.exits(1, "update"), "new is a new script")
+	checkEqual(t, "after an update that names another script", n.read("/late"), "pods=58")
 }
 
 // Under a root there is no systemd, so the step only says what it would do. e2e has the restart itself.

@@ -210,3 +210,39 @@ func TestAnOptionalIncludeForgivesOnlyItsAbsence(t *testing.T) {
 	n.exits(0, "update")
 	checkEqual(t, "the file of the include", n.read("/pool"), "there")
 }
+
+func TestAnInstanceOfAnotherTypeSaysWhatItLacksAndRunsNothingNew(t *testing.T) {
+	n := newTrial(t, `host: {files: [{path: /type, content: $(instance.hostname)}]}
+actions:
+  preinstall:
+    - {name: drivers, run: echo drivers >>$TRACE, when: {instance.hostname: "gpu*"}}
+    - {name: smi, run: echo smi >>$TRACE, when: {instance.hostname: "gpu*"}, every: boot}`)
+	n.exits(0, "run")
+	n.Instance.Set("meta-data/local-hostname", "gpu-1")
+	n.reboot("second")
+	contains(t, n.exits(0, "run"), "run --retry")
+	n.ran("")
+	checkEqual(t, "not applied", notApplied(n), "actions.preinstall host.files")
+	n.exits(0, "run", "--retry")
+	n.ran("drivers smi")
+	checkEqual(t, "after a retry", n.read("/type")+notApplied(n), "gpu-1")
+}
+
+func TestAWarnedStepKeepsItsCauseAndARetryNamesThoseThatUsedItsOutputs(t *testing.T) {
+	n := newTrial(t, `secrets: {s: "file:/s"}
+actions:
+  preinstall:
+    - {name: a, script: "@ORIGIN@/$(secret.s)/a.sh", onFailure: warn}
+    - {name: b, run: "true", args: ["$(steps.a.k:-none)"]}`)
+	n.write("/s", "CANARY")
+	for _, boot := range []string{"first", "second"} {
+		n.reboot(boot)
+		n.exits(0, "run")
+		warned := n.reported(bootstrap.Ready).Steps[0]
+		checkEqual(t, "the reason", warned.Reason, bootstrap.DownloadNotFound)
+		contains(t, warned.Message, "404")
+	}
+	contains(t, n.exits(0, "status"), "DownloadNotFound: ", "run --retry")
+	omits(t, n.everything(layout.LogDir, layout.StateDir), "CANARY")
+	contains(t, n.exits(0, "run", "--retry"), "nodeboot run --from preinstall/2")
+}

@@ -9,6 +9,7 @@ import (
 	"os/user"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
@@ -110,18 +111,30 @@ func TestAMissingCwdIsNamed(t *testing.T) {
 	n.failed(bootstrap.ScriptFailed, "its cwd /no/such is not a directory")
 }
 
-func TestOthersCanEnterTheWorkDirectoryAndReadNothing(t *testing.T) {
+func TestOthersCanEnterTheWorkDirectoryAndFindNothing(t *testing.T) {
 	n := newTrial(t, `actions:
   preinstall:
     - run: |
         as() { setpriv --reuid 4242 --regid 4242 --clear-groups "$@" >/dev/null 2>&1; echo $? >>$TRACE; }
-        as sh -c 'cd "$PWD"'; as find /etc/passwd; as test -d "${0%/*}"
-        as test -r .; as test -r "$0"; as test -r $NODEBOOT_OUTPUT; as test -x $NODEBOOT_ROOT/var/lib/nodeboot
+        as sh -c 'cd "$(pwd -P)"'; as find /etc/passwd
+        as test -r .; as test -r ..; as test -r "$0"; as test -r $NODEBOOT_OUTPUT
+        as cat "${0%/*}/left"; as cat $NODEBOOT_ROOT/var/lib/nodeboot-work/left
         cat left $NODEBOOT_ROOT/var/lib/nodeboot/work/left >>$TRACE`)
 	openToOthers(n)
 	n.write("/var/lib/nodeboot/work/left", "kept\n") // where the first release ran its scripts
 	n.exits(0, "run")
-	n.ran("0 0 0 1 1 1 1 kept kept")
+	n.ran("0 0 1 1 1 1 1 1 kept kept")
+}
+
+func TestWhatAScriptLeavesBesideItselfStays(t *testing.T) {
+	n := newTrial(t, `actions:
+  preinstall:
+    - run: echo inline >"${0%/*}/lib"
+    - script: s3://boot/install.sh
+    - run: cat lib "${0%/*}/lib" $(cat where) >>$TRACE`)
+	n.Put("install.sh", []byte(`echo unpacked >"${0%/*}/tool"; echo "${0%/*}/tool" >where`))
+	n.exits(0, "run")
+	n.ran("inline inline unpacked")
 }
 
 func TestAFieldOfAJSONSecretStaysHiddenUnderSetX(t *testing.T) {
@@ -151,4 +164,18 @@ host:
 	checkEqual(t, "the key", n.read("/whole"), n.read("/key"))
 	checkEqual(t, "the key in a text", n.read("/part"), "<-----BEGIN-----\nabc\n-----END----->")
 	checkEqual(t, "the binary key", n.read("/munge.key"), "\x00\xff\r\n")
+}
+
+func TestAWarnedScriptsRebootIsHeededAndOneForTheNightIsNot(t *testing.T) {
+	const schedule = `printf "USEC=$1\\nMODE=reboot\\n" >$NODEBOOT_ROOT/run/systemd/shutdown/scheduled; exit $2`
+	n := newTrial(t, fmt.Sprintf(`actions:
+  preinstall:
+    - {run: '%[1]s', args: [%[2]d, 0]}
+    - {run: '%[1]s', args: [1, 7], onFailure: warn}
+    - {run: echo next >>$TRACE}`, schedule, time.Now().Add(9*time.Hour).UnixMicro()))
+	n.write("/run/systemd/shutdown/scheduled", "")
+	contains(t, n.exits(3, "run"), "which this step cannot wait for")
+	checkEqual(t, "the states", states(n.status()), "inline=done inline=warned inline=pending")
+	n.exits(0, "run")
+	n.ran("next")
 }

@@ -91,6 +91,7 @@ func printStatus(w io.Writer, seen agent.Observation) {
 		fmt.Fprintln(w)
 		console.WriteSteps(w, seen.Steps, seen.Live && !seen.EarlierBoot)
 	}
+	printWarnings(w, seen.Steps)
 	if seen.Error != nil {
 		fmt.Fprintln(w)
 		console.WriteFailure(w, *seen.Error)
@@ -101,6 +102,18 @@ func printStatus(w io.Writer, seen agent.Observation) {
 	}
 	if note := explainState(seen); note != "" {
 		fmt.Fprintf(w, "\n%s\n", note)
+	}
+}
+
+func printWarnings(w io.Writer, steps []bootstrap.Step) {
+	var lines string
+	for _, step := range steps {
+		if step.State == bootstrap.StepWarned {
+			lines += "  " + printable.Line(string(step.Reason)+": "+step.Message) + "\n"
+		}
+	}
+	if lines != "" {
+		fmt.Fprintf(w, "\nWarnings\n%s  Run those steps again with: nodeboot run --retry\n", lines)
 	}
 }
 

@@ -47,12 +47,20 @@ func DryRun(ctx context.Context, sys System, flags Flags) (Preview, error) {
 	if err := j.plan(work); err != nil {
 		return Preview{}, err
 	}
+	if j.record.RebootDue && decision == lifecycle.Fresh {
+		preview.Note = "A reboot is due. A run would save the config, and run its steps only after that."
+	}
+	preview.Steps = previewSteps(j)
+	return preview, nil
+}
+
+func previewSteps(j *job) (rows []PreviewStep) {
 	for _, step := range j.steps.Shown(j.selection) {
 		done := j.selection.IsDone(step)
-		if done || step.Skipped || j.selection.Due[step.Key] && decision != lifecycle.Replay {
-			summary := sys.Redactor.String(step.Summary)
-			preview.Steps = append(preview.Steps, PreviewStep{step.ID, step.Name, summary, done, step.Skipped})
+		if done || step.Skipped || j.selection.Due[step.Key] && j.decision != lifecycle.Replay {
+			summary := j.session.sys.Redactor.String(step.Summary)
+			rows = append(rows, PreviewStep{step.ID, step.Name, summary, done, step.Skipped})
 		}
 	}
-	return preview, nil
+	return rows
 }

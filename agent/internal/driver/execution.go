@@ -45,7 +45,7 @@ func newExecution(j *job) *execution {
 
 // run runs the steps that are due.
 func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.Result, error) {
-	if e.decision == lifecycle.Reboot {
+	if e.decision != lifecycle.Update && e.session.journal.Record().RebootDue {
 		return engine.Reboot, nil
 	}
 	e.announce(selection)
@@ -99,6 +99,10 @@ func (e *execution) announce(selection steps.Selection) {
 	all := printable.Count(len(e.plan.Shown(selection)), "step")
 	message := fmt.Sprintf("bootstrapping %s: %d of %s to run", e.env.Config.Node.Name, due, all)
 	e.session.observer.Announce("started", message)
+	for _, step := range selection.WithStaleOutputs(e.plan) {
+		const format = "%s has used outputs of a script that runs again; to run it again too: nodeboot run --from %s"
+		e.session.sys.Log.Warn(fmt.Sprintf(format, step.Title, step.ID))
+	}
 }
 
 // cleanUp comes after the report: it waits for background work and for the disk, and removes what is of no more use.

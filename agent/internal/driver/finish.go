@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
@@ -98,7 +99,7 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 		return outcome, nil
 	}
 	outcome.Digest = j.env.Digest()
-	outcome.NotApplied = steps.NotApplied(j.env, record.Settings)
+	outcome.NotApplied = j.notApplied(record)
 	if j.decision != lifecycle.Update {
 		return outcome, nil
 	}
@@ -106,6 +107,17 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 	outcome.Config = j.configs.AddConfig(j.change.saved)
 	record.Applied = outcome.Config
 	return outcome, state.Failure(s.store.SaveConfigs(j.configs, record))
+}
+
+// notApplied leaves out the steps that a failed update has left unfinished, since its own state tells of those.
+func (j *job) notApplied(record state.Record) []string {
+	keys := steps.NotApplied(j.env, record.Settings)
+	last := record.Update.Last
+	if last == nil || last.State == bootstrap.UpdateDone || j.decision == lifecycle.Update {
+		keys = append(keys, j.steps.Lacking(j.session.journal.Steps())...)
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome, cause error) {
@@ -132,10 +144,10 @@ func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome
 func announceSuccess(s *session, decision lifecycle.Decision, notApplied []string) {
 	keys := strings.Join(notApplied, ", ")
 	switch {
-	case keys != "" && decision == lifecycle.Update:
-		s.sys.Log.Warn("not applied: " + keys + "; this needs nodeboot run --retry, or a new instance")
 	case keys != "" && decision == lifecycle.Fresh:
 		s.sys.Log.Warn("not applied: " + keys + "; this needs a new instance")
+	case keys != "":
+		s.sys.Log.Warn("not applied: " + keys + "; this needs nodeboot run --retry, or a new instance")
 	}
 	spent := s.journal.Spent()
 	if decision == lifecycle.Update {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/agent/internal/status"
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
@@ -35,6 +36,7 @@ func progressOf(record state.Step) engine.Progress {
 	return engine.Progress{
 		Done:     record.Done,
 		Warned:   record.Warned,
+		Warning:  engine.Cause{Reason: record.Reason, Message: record.Message},
 		Starts:   record.Starts,
 		Attempts: record.Attempts,
 		Started:  record.Started,
@@ -57,6 +59,8 @@ func (r *recorder) change(id string, progress engine.Progress) state.Change {
 	record.Boot = r.session.boot
 	record.Done = progress.Done
 	record.Warned = progress.Warned
+	record.Reason = progress.Warning.Reason
+	record.Message = status.Brief(r.session.sys.Redactor, progress.Warning.Message)
 	if progress.Done {
 		record.Outputs = progress.Outputs
 	}

@@ -32,6 +32,7 @@ type Decision string
 // The decisions.
 const (
 	// Fresh loads the present config, and runs what is not done with a new timeout and cap.
+	// If a reboot is due, that comes before any step.
 	Fresh Decision = "fresh"
 	// Resume goes on with the saved config and the time that is left.
 	Resume Decision = "resume"
@@ -61,7 +62,7 @@ func Decide(record state.Record, request Request, boot string) Decision {
 	switch {
 	case request == Tick || request == TickInService:
 		return decideTick(record, request, sameBoot)
-	case record.RebootDue && sameBoot && (request == Retry || record.State != bootstrap.Failed):
+	case record.RebootDue && sameBoot && record.State != bootstrap.Failed:
 		return Reboot
 	case request == Retry:
 		return Fresh

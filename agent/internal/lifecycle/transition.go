@@ -41,6 +41,8 @@ func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot 
 		if step.Unsynced && step.Boot != boot {
 			step.Done = false
 			step.Warned = false
+			step.Reason = ""
+			step.Message = ""
 			step.Outputs = nil
 			step.Unsynced = false
 			step.Redo = true

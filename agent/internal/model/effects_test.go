@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/actions"
+	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
@@ -32,7 +33,11 @@ type scriptRun struct {
 // effects are scripts and files. None of them syncs what it writes.
 type effects struct{ *process }
 
-func (effects) MakeScriptDir(name string) (string, error) { return root.Path("/work", name), nil }
+func (effects) MakeWorkplace() (steps.Workplace, error) {
+	return steps.Workplace{Private: root.Path("/work")}, nil
+}
+
+func (effects) MakeScriptDir(string) error { return nil }
 
 func (effects) GiveTo(account.User, ...string) error { return nil }
 

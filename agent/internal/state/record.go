@@ -148,6 +148,9 @@ type Step struct {
 	Done bool `json:"done,omitempty"`
 	// Warned is set beside Done for a step that has failed, and was allowed to.
 	Warned bool `json:"warned,omitempty"`
+	// Reason and Message are those of that failure.
+	Reason  bootstrap.Reason `json:"reason,omitempty"`
+	Message string           `json:"message,omitempty"`
 	// Outputs are the values that a finished script has left for later steps.
 	Outputs map[string]string `json:"outputs,omitempty"`
 	// Unsynced is set on a finished step until its writes are known to be on disk.

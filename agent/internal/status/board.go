@@ -1,11 +1,13 @@
 package status
 
 import (
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
 // board holds the part of the Status that changes while steps run.
@@ -85,8 +87,15 @@ func Row(step engine.Label, progress engine.Progress) bootstrap.Step {
 	}
 	if progress.Done && progress.Warned {
 		row.State = bootstrap.StepWarned
+		row.Reason = progress.Warning.Reason
+		row.Message = progress.Warning.Message
 	}
 	return row
+}
+
+// Brief returns the message of a warned step as a Status has it.
+func Brief(redactor *redact.Redactor, message string) string {
+	return fmt.Sprintf("%.300s", redactor.String(message))
 }
 
 // status returns a Status with only the board's fields.

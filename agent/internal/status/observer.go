@@ -101,6 +101,7 @@ func (o *Observer) Observe(event engine.Event) {
 
 func (o *Observer) stepEnded(ended engine.StepEnded) {
 	step := ended.Step
+	ended.Progress.Warning.Message = Brief(o.options.Redactor, ended.Progress.Warning.Message)
 	o.board.setStep(step, ended.Progress, bootstrap.StepPending)
 	millis := ended.Progress.Duration.Milliseconds()
 	if !ended.Progress.Done {

@@ -47,7 +47,7 @@ func runAttempt(ctx context.Context, env *Env, step *Step, handed engine.Attempt
 	if step.Script && continuesName(err) {
 		separator = " "
 	}
-	return engine.Failed, bootstrap.AsFailure(fmt.Errorf("%s%s%w", step.Title, separator, err), step.reason)
+	return result, bootstrap.AsFailure(fmt.Errorf("%s%s%w", step.Title, separator, err), step.reason)
 }
 
 // continuesName recognises the errors of package actions, such as "exited with code 7".

@@ -36,10 +36,11 @@ func cfnconfigSteps(env *Env) []*Step {
 func cfnconfigStep(env *Env) *Step {
 	variables := cfnVariables(env)
 	return &Step{
-		Summary: "write " + host.CfnconfigFile,
-		Value:   env.valueOfTexts(variables),
-		Areas:   []state.Area{{Path: host.CfnconfigFile}, {Path: host.CfnconfigLink}},
-		Forced:  true,
+		Summary:   "write " + host.CfnconfigFile,
+		Value:     env.valueOfTexts(variables),
+		Areas:     []state.Area{{Path: host.CfnconfigFile}, {Path: host.CfnconfigLink}},
+		Forced:    true,
+		configKey: "host.cfnconfig",
 		run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 			values, mode, err := env.revealAll(ctx, variables)
 			if err != nil {

@@ -1,27 +1,25 @@
 package steps
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
 	"github.com/nodeboot/nodeboot/internal/node/program"
-	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // Effects is what scripts and files do to the machine. The model test has a simulated one.
 type Effects interface {
-	// MakeScriptDir makes an empty directory in the work directory. Other users can enter both, and list neither.
-	MakeScriptDir(name string) (string, error)
+	// MakeWorkplace makes the directories that all scripts share, and MakeScriptDir that of one.
+	MakeWorkplace() (Workplace, error)
+	MakeScriptDir(path string) error
 	// GiveTo makes files a user's.
 	GiveTo(user account.User, paths ...string) error
 	// InstallScript and InstallScriptFile make a script ready to run at a path.
@@ -39,50 +37,6 @@ type Effects interface {
 type Machine struct {
 	Root layout.Root
 	Log  *slog.Logger
-}
-
-// WorkDir returns the directory that scripts run from.
-func WorkDir(root layout.Root) string {
-	dir := cmp.Or(os.Getenv("NODEBOOT_WORK_DIR"), root.Path(layout.WorkDir))
-	if absolute, err := filepath.Abs(dir); err == nil {
-		return absolute
-	}
-	return dir
-}
-
-// MakeScriptDir implements Effects.
-func (m Machine) MakeScriptDir(name string) (string, error) {
-	work := WorkDir(m.Root)
-	if _, err := os.Stat(work); err != nil {
-		if err := m.makeWorkDir(work); err != nil {
-			return "", err
-		}
-	}
-	dir := filepath.Join(work, name)
-	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-		return "", err
-	}
-	return dir, os.Chmod(dir, enterOnly)
-}
-
-const enterOnly = 0o711
-
-// makeWorkDir leaves a link where the first release had it, and takes along what scripts have left there.
-func (m Machine) makeWorkDir(work string) error {
-	if err := atomicfile.MakeDirs(filepath.Dir(work), atomicfile.Unchanged); err != nil {
-		return err
-	}
-	if work != m.Root.Path(layout.WorkDir) {
-		return atomicfile.MakeDir(work, enterOnly, atomicfile.Unchanged)
-	}
-	// If any of these fails, scripts only miss the old place.
-	old := m.Root.Path(layout.OldWorkDir)
-	if info, err := os.Lstat(old); err == nil && info.IsDir() {
-		_ = os.Chmod(old, enterOnly)
-		_ = os.Rename(old, work)
-	}
-	_ = os.Symlink(filepath.Join("..", filepath.Base(work)), old)
-	return atomicfile.MakeDir(work, enterOnly, atomicfile.Unchanged)
 }
 
 // GiveTo implements Effects.

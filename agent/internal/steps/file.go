@@ -55,6 +55,7 @@ func fileStep(env *Env, file config.File) *Step {
 		Areas:     []state.Area{{Path: string(file.Path), Tree: file.IsTree()}},
 		Forced:    true,
 		identity:  file.Identity(),
+		configKey: "host.files",
 		reason:    bootstrap.HostSetupFailed,
 		producers: config.Producers(env.Config, file.Definition),
 		restarts:  file.Restarts(),
@@ -107,7 +108,8 @@ func summarizeFile(file config.File) string {
 	case file.Unpack:
 		return "unpack " + source
 	case file.Source.IsGit():
-		return "check out " + source
+		repository, ref, _ := strings.Cut(file.Source.String(), "?ref=")
+		return "check out " + cmp.Or(ref, "HEAD") + " of " + redact.URL(repository)
 	case file.Source != "":
 		return "copy " + source
 	}

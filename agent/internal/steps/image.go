@@ -70,11 +70,12 @@ func imageSteps(env *Env) []*Step {
 	for _, image := range wanted {
 		p := pull{image: image, result: make(chan error, 1)}
 		p.step = &Step{
-			Label:    engine.Label{Phase: joinPhase, Name: image.Image},
-			Summary:  "wait for its pull",
-			identity: image.Identity(),
-			Keeps:    []state.Area{{Path: "/var/lib/containerd", Tree: true}, {Path: "/var/lib/docker", Tree: true}},
-			reason:   bootstrap.ImagePullFailure,
+			Label:     engine.Label{Phase: joinPhase, Name: image.Image},
+			Summary:   "wait for its pull",
+			identity:  image.Identity(),
+			Keeps:     []state.Area{{Path: "/var/lib/containerd", Tree: true}, {Path: "/var/lib/docker", Tree: true}},
+			reason:    bootstrap.ImagePullFailure,
+			configKey: "services.images",
 			run: func(ctx context.Context, a *attempt) (engine.Result, error) {
 				group.markJoined()
 				group.start(a)

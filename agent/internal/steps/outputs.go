@@ -38,7 +38,8 @@ func readOutputs(env *Env, path string) (map[string]string, error) {
 	outputs, err := parseOutputs(string(text))
 	for key, value := range outputs {
 		if env.Redactor.HoldsStored(value) {
-			return nil, badOutput("gives %s the value of a secret, which the state must not keep: use $(secret.NAME)", key)
+			return nil, badOutput("gives %s the value of a secret, which the state must not keep", key).
+				WithHint("Give each step that needs the secret its own $(secret.NAME).")
 		}
 	}
 	return outputs, err
@@ -65,7 +66,7 @@ func parseOutputs(text string) (map[string]string, error) {
 	return outputs, nil
 }
 
-func badOutput(format string, args ...any) error {
+func badOutput(format string, args ...any) *bootstrap.Failure {
 	return bootstrap.Failf(bootstrap.ScriptFailed, "left a $NODEBOOT_OUTPUT that "+format, args...).
 		WithHint("Write one KEY=VALUE to a line. A key has letters, digits, _ and -.")
 }
@@ -97,9 +98,29 @@ func (p Plan) script(name string) *Step {
 	return nil
 }
 
+// WithStaleOutputs returns the finished scripts that have used the outputs of one which now runs again.
+func (s Selection) WithStaleOutputs(p Plan) Plan {
+	runsAgain := func(name string) bool {
+		producer := p.script(name)
+		return producer != nil && !producer.EveryBoot && s.Due[producer.Key]
+	}
+	return slices.DeleteFunc(slices.Clone(p), func(step *Step) bool {
+		isFinishedScript := step.Script && !step.IsPostupdate() && s.IsDone(step)
+		return !isFinishedScript || !slices.ContainsFunc(step.producers, runsAgain)
+	})
+}
+
+func hasScript(cfg *config.Config, name string) bool {
+	scripts := slices.Concat(cfg.Actions.Preinstall, cfg.Actions.Postinstall, cfg.Actions.Postupdate)
+	return slices.ContainsFunc(config.Applying(scripts), func(s config.Step) bool { return s.Name == name })
+}
+
 // withOutputs returns an entry with the values that earlier scripts have left.
 func withOutputs[T config.Step | config.File | config.Join](env *Env, entry T) (T, error) {
 	lookUp := func(script, key string) (string, error) {
+		if hasScript(env.Wanted, script) && !hasScript(env.Config, script) { // a default would be wrong too
+			return "", fmt.Errorf("%s is a new script, which an update does not run", script)
+		}
 		value, err := env.Outputs(script, key)
 		env.Redactor.AddNamed(key, value)
 		return value, err

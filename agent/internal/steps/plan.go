@@ -85,8 +85,8 @@ func NewPlan(env *Env) Plan {
 			plan = append(plan, step)
 		}
 	}
-	plan.chainValues()
 	plan.findInputs()
+	plan.chainValues()
 	return plan
 }
 
@@ -134,8 +134,9 @@ func (p Plan) chainValues() {
 func (p Plan) findInputs() {
 	for _, step := range p {
 		for _, name := range step.producers {
-			if producer := p.script(name); producer != nil {
+			if producer := p.script(name); producer != nil && step.IsResource() {
 				step.inputs = append(step.inputs, producer)
+				step.Value = fields{"value": step.Value, "from": producer.Fingerprint}.digest()
 				step.EveryBoot = step.EveryBoot || producer.EveryBoot
 			}
 		}

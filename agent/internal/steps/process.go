@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
+	"github.com/nodeboot/nodeboot/internal/node/disk"
 )
 
 // This file runs one script: its files, its user and its working directory.
@@ -25,39 +27,81 @@ func runScript(ctx context.Context, a *attempt, script config.Step) (map[string]
 	if err != nil {
 		return nil, err
 	}
-	dir, err := a.env.Effects.MakeScriptDir("." + flatID(a.step))
+	workplace, err := a.env.Effects.MakeWorkplace()
 	if err != nil {
 		return nil, state.Failure(err)
 	}
-	defer func() { _ = a.env.Disk.Remove(dir) }() // the next attempt reports what is in its way
-	installed := filepath.Join(dir, fileName(a.step, script))
-	if command.Path, err = install(ctx, a, script, installed); err != nil {
-		return nil, err
-	}
-	outputFile := filepath.Join(dir, ".nodeboot-output")
-	if err := a.env.Disk.Write(outputFile, nil, 0o600); err != nil {
+	files := scriptFilesIn(workplace, a.step, script)
+	files.remove(a.env.Disk)
+	defer files.remove(a.env.Disk)
+	if err := a.env.Effects.MakeScriptDir(files.dir); err != nil {
 		return nil, state.Failure(err)
 	}
-	ours := []string{outputFile}
-	if command.Path == installed {
-		ours = append(ours, installed)
+	if command.Path, err = install(ctx, a, script, files); err != nil {
+		return nil, err
+	}
+	if err := a.env.Disk.Write(files.output, nil, 0o600); err != nil {
+		return nil, state.Failure(err)
+	}
+	ours := []string{files.output}
+	if command.Path == files.script {
+		ours = append(ours, files.script)
 	}
 	if command.User != nil {
 		if err := a.env.Effects.GiveTo(user, ours...); err != nil {
 			return nil, fmt.Errorf("could not start as %s: %w", user.Name, err)
 		}
 	}
-	command.Env = append(command.Env, "NODEBOOT_OUTPUT="+outputFile)
-	command.Dir = cmp.Or(command.Dir, filepath.Dir(dir))
+	command.Env = append(command.Env, "NODEBOOT_OUTPUT="+files.output)
+	command.Dir = cmp.Or(command.Dir, workplace.Cwd)
 
 	err = a.exec(ctx, command)
 	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok && failure.Cause.ExitCode != 0 {
 		failure.Hint = "See its output with: nodeboot logs " + a.step.ID
 	}
+	if command.User != nil && errors.Is(err, fs.ErrPermission) {
+		return nil, bootstrap.AsFailure(err, bootstrap.ScriptFailed).
+			WithHint("Check that " + user.Name + " may enter its cwd, and run " + command.Path + ".")
+	}
 	if err != nil {
 		return nil, err
 	}
-	return readOutputs(a.env, outputFile)
+	return readOutputs(a.env, files.output)
+}
+
+// scriptFiles are nodeboot's own files for one script.
+type scriptFiles struct {
+	// dir lets scripts of one name run side by side.
+	dir                      string
+	script, verified, output string
+}
+
+func scriptFilesIn(workplace Workplace, step *Step, script config.Step) scriptFiles {
+	base := workplace.Private
+	if script.User != "" {
+		base = workplace.Public
+	}
+	dir := filepath.Join(base, "."+flatID(step))
+	files := scriptFiles{
+		dir:      dir,
+		script:   filepath.Join(dir, fileName(step, script)),
+		verified: filepath.Join(dir, ".nodeboot-copy"),
+		output:   filepath.Join(dir, ".nodeboot-output"),
+	}
+	if script.Script == "" && script.User == "" { // its name is unique
+		files.script = filepath.Join(base, flatID(step))
+	}
+	return files
+}
+
+// remove keeps what the script has put beside itself. The next attempt reports what is left in its way.
+func (f scriptFiles) remove(files disk.FS) {
+	for _, path := range []string{f.script, f.verified, f.output} {
+		_ = files.Remove(path)
+	}
+	if names, err := files.List(f.dir); err == nil && len(names) == 0 {
+		_ = files.Remove(f.dir)
+	}
 }
 
 func flatID(step *Step) string { return strings.ReplaceAll(step.ID, "/", "-") }
@@ -104,9 +148,10 @@ func fileName(step *Step, script config.Step) string {
 	return name
 }
 
-// install makes a script ready to run, at the path given unless it can run where it is, and returns where it is.
-func install(ctx context.Context, a *attempt, script config.Step, at string) (string, error) {
+// install makes a script ready to run, among its files unless it can run where it is, and returns where it is.
+func install(ctx context.Context, a *attempt, script config.Step, files scriptFiles) (string, error) {
 	effects := a.env.Effects
+	at := files.script
 	if script.Script == "" {
 		return at, state.Failure(effects.InstallScript(script.Run, at))
 	}
@@ -122,10 +167,9 @@ func install(ctx context.Context, a *attempt, script config.Step, at string) (st
 	if request.SHA256 == "" && !actions.NeedsInstall(request.Source) {
 		return request.Source, nil
 	}
-	verified := filepath.Join(filepath.Dir(at), ".nodeboot-copy")
 	request.Scratch = true
-	if err := a.env.Fetcher.File(ctx, request, verified); err != nil {
+	if err := a.env.Fetcher.File(ctx, request, files.verified); err != nil {
 		return "", err
 	}
-	return at, state.Failure(effects.InstallScriptFile(verified, at))
+	return at, state.Failure(effects.InstallScriptFile(files.verified, at))
 }

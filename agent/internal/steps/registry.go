@@ -67,12 +67,13 @@ func registryStep(env *Env, registry config.Registry) *Step {
 		"mirrors": mirrors,
 	}
 	step := &Step{
-		Label:    engine.Label{Phase: hostPhase, Name: "registry " + registry.Host},
-		Key:      "registry " + registry.Host,
-		Value:    cmp.Or(value.digest(), "empty"),
-		Forced:   true,
-		identity: registry.Identity(),
-		reason:   bootstrap.HostSetupFailed,
+		Label:     engine.Label{Phase: hostPhase, Name: "registry " + registry.Host},
+		Key:       "registry " + registry.Host,
+		Value:     cmp.Or(value.digest(), "empty"),
+		Forced:    true,
+		identity:  registry.Identity(),
+		configKey: registriesKey,
+		reason:    bootstrap.HostSetupFailed,
 		run: withSettingsFirst(func(ctx context.Context, a *attempt) (engine.Result, error) {
 			if registry.HasCA() {
 				if err := trustRegistry(ctx, a, registry); err != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
@@ -42,6 +41,8 @@ func scriptStep(env *Env, phase string, script config.Step) *Step {
 		getsEnv:    true,
 		variables:  script.Env,
 		scriptName: script.Name,
+		producers:  config.Producers(env.Config, script.Definition),
+		configKey:  "actions." + phase,
 	}
 	step.order = scriptOrder{
 		waits:      script.Waits(),
@@ -55,8 +56,9 @@ func scriptStep(env *Env, phase string, script config.Step) *Step {
 		step.Downloads = []*Download{downloadOf(script.Script, script.SHA256, script.Headers)}
 		step.Downloads[0].accept = fetch.AcceptScript
 	}
+	watch := new(rebootWatch)
 	step.run = func(ctx context.Context, a *attempt) (engine.Result, error) {
-		return attemptScript(ctx, a, script)
+		return attemptScript(ctx, a, script, watch)
 	}
 	return step
 }
@@ -89,13 +91,13 @@ func scriptSteps(env *Env) []*Step {
 }
 
 // attemptScript runs a script, and reads a wish for a reboot out of how it has ended.
-func attemptScript(ctx context.Context, a *attempt, script config.Step) (engine.Result, error) {
+func attemptScript(ctx context.Context, a *attempt, script config.Step, watch *rebootWatch) (engine.Result, error) {
 	script, err := withOutputs(a.env, script)
 	if err != nil {
 		return engine.Failed, err
 	}
 	mayReboot := !a.step.EveryBoot && !a.step.IsPostupdate()
-	scheduledBefore := scheduledReboot(a.env)
+	watch.start(a.env)
 	outputs, err := runScript(ctx, a, script)
 	if exit, exited := errors.AsType[*actions.ExitError](err); exited && exit.Code == actions.ExitReboot {
 		if mayReboot {
@@ -104,33 +106,25 @@ func attemptScript(ctx context.Context, a *attempt, script config.Step) (engine.
 		const message = "it exited with code %d to ask for a reboot, which only a step that runs once may do"
 		err = bootstrap.Failf(bootstrap.RebootRefused, message, exit.Code)
 	}
+	if err != nil && a.step.mayFail && mayReboot && watch.isImminent(a.env) {
+		return engine.DoneThenReboot, err
+	}
 	if err != nil {
 		return engine.Failed, err
 	}
 	a.SetOutputs(outputs)
-	scheduled := scheduledReboot(a.env)
-	hasScheduled := scheduled != "" && scheduled != scheduledBefore
-	switch {
-	case hasScheduled && mayReboot:
+	if mayReboot && watch.isImminent(a.env) {
 		a.note("a reboot has been scheduled, so nodeboot does it before the next step")
 		_, _ = a.runner(nil).Output(ctx, "shutdown", "-c") // else it may cut off the steps beside this one
 		return engine.DoneThenReboot, nil
-	case hasScheduled:
-		a.Emit(engine.Warning{Step: a.step.Label, Message: "a reboot has been scheduled, which this step cannot wait for"})
-	case script.Reboot:
+	}
+	if script.Reboot {
 		return engine.DoneThenReboot, nil
 	}
-	return engine.Done, nil
-}
-
-// scheduledReboot returns logind's note of a reboot, as "shutdown -r +1" leaves it, or "".
-func scheduledReboot(env *Env) string {
-	note, _ := env.Disk.Read(env.Root.Path("/run/systemd/shutdown/scheduled"))
-	lines := strings.Split(string(note), "\n")
-	if slices.Contains(lines, "MODE=reboot") || slices.Contains(lines, "MODE=kexec") {
-		return string(note)
+	if !watch.scheduled(a.env).IsZero() {
+		a.Emit(engine.Warning{Step: a.step.Label, Message: "a reboot has been scheduled, which this step cannot wait for"})
 	}
-	return ""
+	return engine.Done, nil
 }
 
 // scriptName names a step that has no name: after its file, and never after inline text, which may hold anything.

@@ -83,12 +83,19 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 		return scope.Work == Maintenance && scope.Updated && record.Redo
 	case scope.Work == NewConfig && record.Warned:
 		return true
+	case scope.Work == Maintenance && step.isNewTo(record):
+		return false
 	case step.EveryBoot:
 		return !applied || record.Boot != scope.Boot
 	case scope.Work == Maintenance:
 		return record.Redo && sameValue // what a failed update has left is for the next update to repair
 	}
 	return !applied
+}
+
+// isNewTo reports whether a script has come to match only now. What it needs may not have run.
+func (s *Step) isNewTo(record state.Step) bool {
+	return s.conditional && s.Script && record.Key == ""
 }
 
 func isDueInUpdate(step *Step, applied, force bool) bool {
@@ -212,6 +219,18 @@ func (p Plan) recordsFor(due map[string]bool, records state.Steps, again Plan) s
 		}
 	}
 	return next
+}
+
+// Lacking names the keys of the config whose steps a node has not run, though it is ready.
+func (p Plan) Lacking(records state.Steps) []string {
+	var keys []string
+	for _, step := range p {
+		record := records[step.Key]
+		if step.configKey != "" && !step.IsPostupdate() && (!record.Done || record.Value != step.Value) {
+			keys = append(keys, step.configKey)
+		}
+	}
+	return keys
 }
 
 // Shown returns the steps that a Status lists: those of the bootstrap, and the postupdate scripts if they run.

@@ -96,6 +96,10 @@ type Step struct {
 	restarts  []config.Unit
 	// mountPoint is set for an entry of host.mounts.
 	mountPoint string
+	// conditional is set for an entry with a when that matches.
+	conditional bool
+	// configKey names it in not-applied while a ready node lacks it, as after the instance has changed its type.
+	configKey string
 	// serves is the unit that a step restarts or checks.
 	serves config.Unit
 	// inputs are the earlier steps that make this one due whenever they are. The plan finds them from the above.
@@ -166,6 +170,7 @@ func Names(word, id, name string) bool {
 // applying returns a step as it is, or if its entry does not apply, one that has only its label and its place.
 func applying(entry config.Conditional, step *Step) *Step {
 	if !entry.Skipped() {
+		step.conditional = entry.When != nil
 		return step
 	}
 	return &Step{Label: step.Label, Skipped: true, order: step.order}

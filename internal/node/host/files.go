@@ -79,7 +79,7 @@ func (h Files) MakeEntry(ctx context.Context, file File) error {
 // Unpack lays an archive over a directory, once it has been read to its end without an error.
 func (h Files) Unpack(ctx context.Context, file File, content io.Reader) error {
 	return h.place(ctx, file, func(p placement) error {
-		return archive.Unpack(ctx, content, p.path, archive.Options{
+		err := archive.Unpack(ctx, content, p.path, archive.Options{
 			MaxSize:      int64(cmp.Or(file.MaxSize, defaultMaxSize)),
 			MaxFiles:     cmp.Or(file.MaxFiles, defaultMaxFiles),
 			Strip:        file.Strip,
@@ -89,6 +89,11 @@ func (h Files) Unpack(ctx context.Context, file File, content io.Reader) error {
 			BeforeChange: file.BeforeChange,
 			Installed:    func(paths []string) { h.LabelTrees(ctx, paths) },
 		})
+		if _, isOfDisk := errors.AsType[syscall.Errno](err); err == nil || isOfDisk || ctx.Err() != nil {
+			return err
+		}
+		return bootstrap.AsFailure(err, bootstrap.HostSetupFailed).
+			WithHint("Check the archive, as with tar -tvf, against this entry and what is at its path.")
 	})
 }
 

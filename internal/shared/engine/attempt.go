@@ -39,12 +39,18 @@ func (e *Engine) runStep(ctx context.Context, step *Step) ending {
 	return e.end(ctx, step, progress, result, stepError(step, err))
 }
 
-// end records how a step has ended. failed is set exactly when the result is Failed.
+// end records how a step has ended. With a failure, the result counts only if it is the reboot of a step that may fail.
 func (e *Engine) end(ctx context.Context, step *Step, progress Progress, result Result, failed *StepError) ending {
 	var warning *StepError
 	if failed != nil && step.MayFail && ctx.Err() == nil {
 		warning, failed = failed, nil
-		result = Done
+		if result != DoneThenReboot {
+			result = Done
+		}
+		progress.Warning = Cause{bootstrap.AsFailure(warning, bootstrap.ScriptFailed).Reason, warning.Error()}
+	}
+	if failed != nil {
+		result = Failed
 	}
 	progress.Warned = warning != nil
 	progress.Done = result == Done || result == DoneThenReboot || result == DoneThenReplan
@@ -74,7 +80,7 @@ func stepError(step *Step, err error) *StepError {
 	return &StepError{step.Label, Executing, err}
 }
 
-// runAttempts returns Failed exactly when it returns an error.
+// runAttempts returns the result and the error of the last attempt.
 func (e *Engine) runAttempts(ctx context.Context, step *Step, progress *Progress) (Result, error) {
 	for failures := 1; ; failures++ {
 		progress.Attempts++
@@ -88,11 +94,11 @@ func (e *Engine) runAttempts(ctx context.Context, step *Step, progress *Progress
 			return result, nil
 		}
 		if step.Retry == nil || ctx.Err() != nil {
-			return Failed, err
+			return result, err
 		}
 		pause, again := step.Retry(failures)
 		if !again {
-			return Failed, err
+			return result, err
 		}
 		e.Observer.Observe(Retrying{Step: step.Label, Err: err, Pause: pause})
 		if retry.Sleep(ctx, pause) != nil {

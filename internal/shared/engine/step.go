@@ -91,6 +91,7 @@ type Progress struct {
 	Done bool
 	// Warned is set beside Done for a step that may fail, and has.
 	Warned  bool
+	Warning Cause
 	Outputs map[string]string
 	// Starts counts towards the cap on restarts. Attempts includes retries.
 	Starts   int
@@ -99,6 +100,12 @@ type Progress struct {
 	Duration time.Duration
 	// Trace is set while a process of the step may be running.
 	Trace actions.Trace
+}
+
+// Cause says why a step has failed. Its message is not redacted.
+type Cause struct {
+	Reason  bootstrap.Reason
+	Message string
 }
 
 // Journal keeps the Progress of steps across processes. It must be safe for concurrent use.

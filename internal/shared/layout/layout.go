@@ -29,9 +29,9 @@ const (
 	Outbox      = StateDir + "/outbox.json" // only in format 1
 	Kubeconfig  = StateDir + "/kubeconfig"
 	Downloads   = StateDir + "/downloads"
-	// WorkDir is outside the state, since other users must be able to enter it. OldWorkDir is a link to it.
-	WorkDir    = StateDir + "-work"
-	OldWorkDir = StateDir + "/work"
+	// WorkDir is outside the state, since other users must be able to enter it. WorkLink leads into it.
+	WorkDir  = StateDir + "-work"
+	WorkLink = StateDir + "/work"
 
 	LogDir     = "/var/log/nodeboot"
 	StatusFile = LogDir + "/status.json"
