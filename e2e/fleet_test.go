@@ -184,3 +184,25 @@ func TestAStepCannotWaitForACloudInitThatWaitsForUs(t *testing.T) {
 		n.Await(cloudInitDone)
 	})
 }
+
+func TestARetryBesideARebootThatIsDueTakesTheFixedConfig(t *testing.T) {
+	t.Parallel()
+	const keys = `actions:
+  preinstall:
+    - {name: drivers, run: "true", reboot: true}
+    - name: other
+      after: []
+      run: until grep -q "(drivers) finished" /var/log/nodeboot/events.jsonl; do sleep 0.1; done; `
+	c := newController(t)
+	publish := func(last string) string { return lab.Put(t, "beside-a-reboot.yaml", header+keys+last) }
+	n := lab.Boot(t, lab.Spec{UserData: c.config("include: [" + publish("false") + "]")})
+	c.failure(bootstrap.ScriptFailed, "(other)")
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	before := n.Run(bootID)
+	publish(bootID + " >/fixed")
+	n.Run("systemd-run nodeboot run --retry")
+	n.Await("test -s /fixed && nodeboot status")
+	if n.Run("cat /fixed") == before {
+		t.Error("the fixed script ran before the reboot")
+	}
+}
