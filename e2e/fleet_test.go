@@ -186,7 +186,6 @@ func TestAStepCannotWaitForACloudInitThatWaitsForUs(t *testing.T) {
 }
 
 func TestARetryBesideARebootThatIsDueTakesTheFixedConfig(t *testing.T) {
-	t.Parallel()
 	const keys = `actions:
   preinstall:
     - {name: drivers, run: "true", reboot: true}

@@ -31,6 +31,8 @@ type Document struct {
 	// Location is the path or URL against which relative sources resolve. User data has none.
 	Location Text   `json:"location,omitempty"`
 	Text     string `json:"text"`
+	// HasOutputs says that $(steps...) is a reference in it. It is text in the documents that the first release has saved.
+	HasOutputs bool `json:"has-outputs,omitempty"`
 	// Unread stands for an include that was skipped, and which may supply what the others lack.
 	Unread bool `json:"-"`
 	// Branch is set for a document that only some nodes include, where it is not known whether this one does.
@@ -84,6 +86,7 @@ func (s *splitter) add(part userdata.Part) {
 	}
 	for line, text := range yamlDocuments(withoutJSONComments(text)) {
 		doc := Document{Name: part.Name, Line: line, Indent: part.Indent, Location: s.location, Text: text}
+		doc.HasOutputs = true
 		switch {
 		case len(s.ours) > maxSteps:
 			return
@@ -120,21 +123,26 @@ func hasOurShape(doc *Document) bool {
 	if len(found) > 0 || root == nil {
 		return false
 	}
-	for _, top := range fieldsOf(reflect.TypeFor[document]()) {
+	return slices.ContainsFunc(fieldsOf(reflect.TypeFor[document]()), func(top field) bool {
 		value := root.get(top.key)
-		if value == nil {
-			continue
-		}
-		section := top.typ
-		if section.Kind() == reflect.Pointer {
-			section = section.Elem()
-		}
+		return value != nil && fitsSection(value, top.typ)
+	})
+}
+
+func fitsSection(value *node, section reflect.Type) bool {
+	switch section.Kind() {
+	case reflect.Pointer:
+		return fitsSection(value, section.Elem())
+	case reflect.Slice:
+		return value.kind == list
+	case reflect.Map:
+		return value.kind == mapping
+	case reflect.Struct:
 		isInValue := func(inner field) bool { return value.get(inner.key) != nil }
-		if section.Kind() != reflect.Struct || len(value.entries) == 0 || slices.ContainsFunc(fieldsOf(section), isInValue) {
-			return true
-		}
+		return value.kind == mapping && (len(value.entries) == 0 || slices.ContainsFunc(fieldsOf(section), isInValue))
+	default:
+		return value.kind == scalar
 	}
-	return false
 }
 
 var (

@@ -31,6 +31,8 @@ type expander struct {
 	outputs       OutputFunc
 	// inEarlyFile is set within a file that is written before any script has run.
 	inEarlyFile bool
+	// within is the document of the value at hand. It is nil for a text from outside the config.
+	within *Document
 	// outage is a failure to read a tag, which is no mistake in the config.
 	outage error
 	// resolving holds the names that are being expanded, to detect a cycle.
@@ -55,6 +57,7 @@ func (x *expander) expandField(n *node, f field, allowSecrets bool) (value strin
 	if f.has(verbatim) {
 		return n.text, true, nil
 	}
+	x.within = n.doc
 	value, known, err = x.expand(n.text, f.has(isURL) || f.has(isSource))
 	if err != nil {
 		return value, known, err
@@ -118,7 +121,7 @@ func (x *expander) valueOf(p placeholder, text string, isLocation bool) (value s
 	if p.prefix == "" {
 		return "$(", true, nil
 	}
-	if p.prefix == "steps" && (x.inEarlyFile || !x.mayUseOutputs) && !x.namesScript(p) {
+	if p.prefix == "steps" && !x.isOutput(p, x.within, x.mayUseOutputs) {
 		return text[p.start:p.end], true, nil
 	}
 	if !p.closed {

@@ -76,14 +76,23 @@ func (f *File) check(at place) {
 	case f.Link != "" && f.Mode != "":
 		at.fail("mode", "a link has no mode")
 	}
-	if uses := at.decoder.scope.outputsIn(at.node); len(uses) > 0 && f.Phase != "services" {
-		at.decoder.found.add(uses[0].value.finding("a file can use an output only with phase: services"))
+	if isEarlyFile(at.node) {
+		checkEarlyFile(at)
 	}
 	f.checkPath(at)
 	for i, unit := range f.Restarts() {
 		if strings.HasPrefix(string(unit), "nodeboot.") || strings.HasPrefix(string(unit), "nodeboot-update.") {
 			at.failItem("restart", i, "nodeboot cannot restart itself")
 		}
+	}
+}
+
+func checkEarlyFile(at place) {
+	if uses := at.decoder.scope.outputsIn(at.node); len(uses) > 0 {
+		at.decoder.found.add(uses[0].value.finding("a file can use an output only with phase: services"))
+	}
+	if content := at.node.get("content"); content != nil {
+		warnOfMistypedOutputs(at.decoder, content)
 	}
 }
 

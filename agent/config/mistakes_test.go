@@ -98,6 +98,7 @@ func TestAnotherProgramsDocumentMayHaveKeysLikeOurs(t *testing.T) {
 		"#cloud-config\nruncmd: []\n---\nnetwork: {version: 2}",
 		"## template: jinja\n#!/bin/bash\ncat >/etc/netplan/a.yaml <<EOF\nnetwork:\n  version: 2\nEOF\n",
 		"services: {web: {image: nginx}}",
+		"services: [web]\nenv: [{name: A, value: b}]",
 	} {
 		if _, err := parse(multipart("B", "\n"+header, "\n"+other)); err != nil {
 			t.Errorf("%q: %v", other, err)
@@ -141,13 +142,15 @@ func TestJinjaWithoutItsHeaderIsAWarning(t *testing.T) {
 
 func TestWhatIsValidAndUnlikelyToBeMeantGetsAWarning(t *testing.T) {
 	for keys, want := range map[string]string{
-		preinstall(`run: a, when: {instance.type: "g*|p*"}`):  "write a list",
-		preinstall(`run: a, when: {instance.type: "{g,p}*"}`): "write a list",
-		preinstall(`run: a, when: {instance.type: "g*,p*"}`):  "write a list",
-		preinstall("run: ! grep a b"):                         "YAML drops the !",
-		preinstall("run: a, reboot: true, before: ready"):     "after it has joined",
-		"host: {files: [{path: /opt/, source: /a}]}":          "the name of the file itself",
-		kubeletKeys("evictionHard: {memory.avail: 10%}"):      `no signal "memory.avail"`,
+		preinstall(`run: a, when: {instance.type: "g*|p*"}`):                              "write a list",
+		preinstall(`run: a, when: {instance.type: "{g,p}*"}`):                             "write a list",
+		preinstall(`run: a, when: {instance.type: "g*,p*"}`):                              "write a list",
+		"host: {files: [{path: /a, content: $(steps.sizes.a)}]}\n" + preinstall(producer): "stays text",
+
+		preinstall("run: ! grep a b"):                     "YAML drops the !",
+		preinstall("run: a, reboot: true, before: ready"): "after it has joined",
+		"host: {files: [{path: /opt/, source: /a}]}":      "the name of the file itself",
+		kubeletKeys("evictionHard: {memory.avail: 10%}"):  `no signal "memory.avail"`,
 	} {
 		if got := mustMerge(t, keys).Warnings(); len(got) != 1 || !strings.Contains(got.Error(), want) {
 			t.Errorf("%s\n got %q\nwant %s", keys, got, want)

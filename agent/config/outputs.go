@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/shared/suggest"
 )
 
 // This file has $(steps.NAME.KEY). Its value is known only once that script has run,
@@ -64,17 +66,44 @@ type outputUse struct {
 	script string
 }
 
-// namesScript reports whether a $(steps...) has the name of one of our scripts. Where no output can be used, any
-// other stays text: Tekton has the same syntax, and the first release left it alone.
-func (x *expander) namesScript(p placeholder) bool {
-	ref, _ := parseOutputReference(p.name)
-	isIt := func(script *node) bool { return script.get("name") != nil && script.get("name").text == ref.script }
+// isOutput tells our $(steps...) from text, which the first release left alone, and which Tekton writes with more dots.
+// Where an output is allowed, one of our form counts even without its script, so that a mistake is a finding.
+func (x *expander) isOutput(p placeholder, doc *Document, isAllowed bool) bool {
+	if doc != nil && !doc.HasOutputs {
+		return false
+	}
+	name, _, _ := strings.Cut(p.name, ":-")
+	if isAllowed && !x.inEarlyFile && strings.Count(name, ".") <= 1 {
+		return true
+	}
+	ref, ok := parseOutputReference(p.name)
+	return ok && slices.Contains(x.scriptNames(), ref.script)
+}
+
+func (x *expander) scriptNames() []string {
+	var names []string
 	for phase := range new(Actions).lists() {
-		if scripts := x.root.get("actions", phase); scripts != nil && slices.ContainsFunc(scripts.items, isIt) {
-			return true
+		for _, script := range cmp.Or(x.root.get("actions", phase), new(node)).items {
+			if name := script.get("name"); name != nil {
+				names = append(names, name.text)
+			}
 		}
 	}
-	return false
+	slices.Sort(names)
+	return names
+}
+
+// warnOfMistypedOutputs is for a value of a file that is written before any script has run.
+func warnOfMistypedOutputs(d *decoder, value *node) {
+	for _, p := range findPlaceholders(value.text) {
+		ref, ok := parseOutputReference(p.name)
+		if !ok || p.prefix != "steps" || d.scope.isOutput(p, value.doc, false) {
+			continue
+		}
+		if meant := suggest.Typo(ref.script, d.scope.scriptNames()); meant != "" && meant != ref.script {
+			d.warn(value, "$(steps.%.60s) stays text: an output of %s needs that name, and phase: services", p.name, meant)
+		}
+	}
 }
 
 func isEarlyFile(file *node) bool {
@@ -90,7 +119,7 @@ func (x *expander) outputsIn(entry *node) []outputUse {
 		}
 		for _, p := range findPlaceholders(value.text) {
 			ref, ok := parseOutputReference(p.name)
-			if ok && p.prefix == "steps" && (!x.inEarlyFile || x.namesScript(p)) {
+			if ok && p.prefix == "steps" && x.isOutput(p, value.doc, true) {
 				uses = append(uses, outputUse{value, ref.script})
 			}
 		}

@@ -75,3 +75,16 @@ func TestTektonsReferencesStayText(t *testing.T) {
 		t.Errorf("got %q, %q, %q and %v, want %q", manifest, cfg.Env["A"], file.Content, err, text)
 	}
 }
+
+func TestADocumentThatTheFirstReleaseHasSavedHasNoOutputs(t *testing.T) {
+	const tekton, ours = "$(steps.size.results.digest)", "$(steps.other.pods)"
+	cfg := mustMerge(t, preinstall(producer, "run: b, args: ["+tekton+"]"))
+	if got := cfg.Actions.Preinstall[1].Args; !slices.Equal(got, []string{tekton}) {
+		t.Errorf("got %q, want %s", got, tekton)
+	}
+	saved := Document{Name: "f", Line: 1, Text: header + preinstall("run: b, args: ["+ours+"]")}
+	cfg, err := Merge([]Document{saved}, nil)
+	if err != nil || !slices.Equal(cfg.Actions.Preinstall[0].Args, []string{ours}) {
+		t.Errorf("got %+v and %v, want %s", cfg.Actions.Preinstall, err, ours)
+	}
+}

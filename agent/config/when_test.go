@@ -26,7 +26,7 @@ func gpuInstance() *Instance {
 func mergeLayers(instance *Instance, layers ...string) (*Config, error) {
 	var docs []Document
 	for _, keys := range layers {
-		docs = append(docs, Document{Name: "f", Line: 1, Text: header + keys})
+		docs = append(docs, Document{Name: "f", Line: 1, Text: header + keys, HasOutputs: true})
 	}
 	return Merge(docs, instance)
 }

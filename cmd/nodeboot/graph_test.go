@@ -216,13 +216,20 @@ func TestAnInstanceOfAnotherTypeSaysWhatItLacksAndRunsNothingNew(t *testing.T) {
 actions:
   preinstall:
     - {name: drivers, run: echo drivers >>$TRACE, when: {instance.hostname: "gpu*"}}
-    - {name: smi, run: echo smi >>$TRACE, when: {instance.hostname: "gpu*"}, every: boot}`)
+    - {name: smi, run: echo smi >>$TRACE, every: boot}
+    - {name: smi, run: "true", every: boot, when: {instance.hostname: "ip-*"}}`)
 	n.exits(0, "run")
 	n.Instance.Set("meta-data/local-hostname", "gpu-1")
 	n.reboot("second")
 	contains(t, n.exits(0, "run"), "run --retry")
 	n.ran("")
 	checkEqual(t, "not applied", notApplied(n), "actions.preinstall host.files")
+	for _, hostname := range []string{"ip-10-0-3-7.ec2.internal", "gpu-1"} { // back, and forth again
+		n.Instance.Set("meta-data/local-hostname", hostname)
+		n.reboot(hostname)
+		n.exits(0, "run")
+		checkEqual(t, "an update in the Status", n.status().Update != nil, hostname == "gpu-1")
+	}
 	n.exits(0, "run", "--retry")
 	n.ran("drivers smi")
 	checkEqual(t, "after a retry", n.read("/type")+notApplied(n), "gpu-1")

@@ -165,15 +165,18 @@ func TestOneLayerGivesTheCAOfARegistryAndAnotherItsMirrors(t *testing.T) {
 
 func TestCleanPutsBackTheFilesOfTheImage(t *testing.T) {
 	n := newTrial(t, "host: {cfnconfig: {}, registries: [{host: a.test, mirrors: 'https://b.test'}]}")
-	paths := []string{"/etc/parallelcluster/cfnconfig", "/etc/containerd/certs.d/a.test/hosts.toml"}
+	paths := []string{
+		"/etc/parallelcluster/cfnconfig", "/opt/parallelcluster/cfnconfig", "/etc/containerd/certs.d/a.test/hosts.toml",
+	}
 	for _, path := range paths {
 		n.write(path, "the image's")
 	}
 	n.exits(0, "run")
+	n.write(paths[0], "by hand")
 	n.exits(0, "update", "--force")
-	omits(t, n.read(paths[0])+n.read(paths[1]), "the image's")
+	omits(t, n.read(paths[0])+n.read(paths[1])+n.read(paths[2]), "the image's")
 	n.exits(0, "clean")
-	for _, path := range append(paths, "/opt/parallelcluster/cfnconfig") {
+	for _, path := range paths {
 		checkEqual(t, path, n.read(path), "the image's")
 	}
 }

@@ -131,8 +131,10 @@ func TestWhatAScriptLeavesBesideItselfStays(t *testing.T) {
   preinstall:
     - run: echo inline >"${0%/*}/lib"
     - script: s3://boot/install.sh
-    - run: cat lib "${0%/*}/lib" $(cat where) >>$TRACE`)
-	n.Put("install.sh", []byte(`echo unpacked >"${0%/*}/tool"; echo "${0%/*}/tool" >where`))
+    - run: cat lib "${0%/*}/lib" >>$TRACE
+    - script: s3://boot/use.sh`)
+	n.Put("install.sh", []byte("echo exit 1 >install.sh\n"+`echo unpacked >"${0%/*}/tool"`))
+	n.Put("use.sh", []byte(`cat "${0%/*}/tool" >>$TRACE`))
 	n.exits(0, "run")
 	n.ran("inline inline unpacked")
 }
@@ -178,4 +180,14 @@ func TestAWarnedScriptsRebootIsHeededAndOneForTheNightIsNot(t *testing.T) {
 	checkEqual(t, "the states", states(n.status()), "inline=done inline=warned inline=pending")
 	n.exits(0, "run")
 	n.ran("next")
+}
+
+func TestScriptsOfOneNameRunSideBySide(t *testing.T) {
+	n := newTrial(t, `actions:
+  preinstall: [{script: s3://boot/a/run.sh}, {script: s3://boot/b/run.sh, after: []}]`)
+	const meet = `touch %s; until test -e %s; do sleep 0.01; done; grep -q "^touch %[1]s" "$0" && echo ${0##*/} >>$TRACE`
+	n.Put("a/run.sh", fmt.Appendf(nil, meet, "a", "b"))
+	n.Put("b/run.sh", fmt.Appendf(nil, meet, "b", "a"))
+	n.exits(0, "run")
+	n.ran("run.sh run.sh")
 }

@@ -45,13 +45,17 @@ func newExecution(j *job) *execution {
 
 // run runs the steps that are due.
 func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.Result, error) {
-	if e.decision != lifecycle.Update && e.session.journal.Record().RebootDue {
+	if e.decision == lifecycle.Reboot {
 		return engine.Reboot, nil
 	}
 	e.announce(selection)
 	fetcher := e.files.fetcher(e.env.Snapshot, e.decision == lifecycle.Fresh)
 	if e.decision == lifecycle.Fresh {
-		fetcher.refreshUnused(ctx)
+		rebootsFirst := e.session.journal.Record().RebootDue
+		fetcher.refreshUnused(ctx, rebootsFirst)
+		if rebootsFirst {
+			return engine.Reboot, nil
+		}
 	}
 	if len(selection.Due) > 0 {
 		e.env.RecallSecrets(ctx, e.knownSecrets, recallTimeout)

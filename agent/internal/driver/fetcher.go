@@ -45,9 +45,9 @@ func (f *fetcher) fetch(ctx context.Context, step *steps.Step, index int) error 
 }
 
 // refreshUnused fetches anew what only later boots need. Where that fails, the earlier download stays.
-func (f *fetcher) refreshUnused(ctx context.Context) {
+func (f *fetcher) refreshUnused(ctx context.Context, rebootsFirst bool) {
 	for _, step := range f.files.plan {
-		if !step.EveryBoot || f.files.selection.Due[step.Key] {
+		if !step.EveryBoot || f.files.selection.Due[step.Key] && !rebootsFirst {
 			continue
 		}
 		for i := range step.Downloads {

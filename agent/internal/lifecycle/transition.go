@@ -122,11 +122,11 @@ func IsFirstOutcome(record state.Record, decision Decision, reached bootstrap.St
 // withNotApplied returns the last update after a run. The keys that a retry could not apply show there too.
 func withNotApplied(record state.Record, outcome Outcome) *bootstrap.Update {
 	update := bootstrap.Update{State: bootstrap.UpdateDone, Started: record.Started, ConfigDigest: outcome.Digest}
-	switch {
-	case record.Update.Last != nil:
-		update = *record.Update.Last
-	case len(outcome.NotApplied) == 0:
+	switch last := record.Update.Last; {
+	case len(outcome.NotApplied) == 0 && (last == nil || last.Attempts == 0): // one without attempts only held keys
 		return nil
+	case last != nil:
+		update = *last
 	}
 	update.NotApplied = outcome.NotApplied
 	return &update

@@ -139,7 +139,7 @@ func withChange(random *rand.Rand, files []fileEntry) []fileEntry {
 func digestOf(texts ...string) string {
 	var docs []config.Document
 	for _, text := range texts {
-		docs = append(docs, config.Document{Line: 1, Text: text})
+		docs = append(docs, config.Document{Line: 1, Text: text, HasOutputs: true})
 	}
 	cfg, _ := config.Merge(docs, nil)
 	return cfg.Digest()

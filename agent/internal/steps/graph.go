@@ -3,6 +3,7 @@ package steps
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
@@ -89,6 +90,7 @@ type Fetch func(ctx context.Context, step *Step, index int) error
 
 // Runnable returns the steps for the engine, with one that does nothing for the start of each phase.
 func (p Plan) Runnable(env *Env, selection Selection, fetch Fetch) []engine.Step {
+	env.sharedScripts = new(sync.Map)
 	graph := p.Graph()
 	var runnable []engine.Step
 	for _, phase := range phases {

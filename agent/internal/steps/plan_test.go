@@ -20,7 +20,7 @@ var update = flag.Bool("update", false, "add the lines of new kinds of step to t
 
 func parse(t *testing.T, keys string) *config.Config {
 	t.Helper()
-	cfg, err := config.Merge([]config.Document{{Line: 1, Text: keys}}, nil)
+	cfg, err := config.Merge([]config.Document{{Line: 1, Text: keys, HasOutputs: true}}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

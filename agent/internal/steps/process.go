@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
@@ -16,7 +15,6 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
-	"github.com/nodeboot/nodeboot/internal/node/disk"
 )
 
 // This file runs one script: its files, its user and its working directory.
@@ -31,10 +29,9 @@ func runScript(ctx context.Context, a *attempt, script config.Step) (map[string]
 	if err != nil {
 		return nil, state.Failure(err)
 	}
-	files := scriptFilesIn(workplace, a.step, script)
-	files.remove(a.env.Disk)
-	defer files.remove(a.env.Disk)
-	if err := a.env.Effects.MakeScriptDir(files.dir); err != nil {
+	files, err := makeScriptFiles(a, workplace, script)
+	defer files.release(a.env)
+	if err != nil {
 		return nil, state.Failure(err)
 	}
 	if command.Path, err = install(ctx, a, script, files); err != nil {
@@ -67,41 +64,6 @@ func runScript(ctx context.Context, a *attempt, script config.Step) (map[string]
 		return nil, err
 	}
 	return readOutputs(a.env, files.output)
-}
-
-// scriptFiles are nodeboot's own files for one script.
-type scriptFiles struct {
-	// dir lets scripts of one name run side by side.
-	dir                      string
-	script, verified, output string
-}
-
-func scriptFilesIn(workplace Workplace, step *Step, script config.Step) scriptFiles {
-	base := workplace.Private
-	if script.User != "" {
-		base = workplace.Public
-	}
-	dir := filepath.Join(base, "."+flatID(step))
-	files := scriptFiles{
-		dir:      dir,
-		script:   filepath.Join(dir, fileName(step, script)),
-		verified: filepath.Join(dir, ".nodeboot-copy"),
-		output:   filepath.Join(dir, ".nodeboot-output"),
-	}
-	if script.Script == "" && script.User == "" { // its name is unique
-		files.script = filepath.Join(base, flatID(step))
-	}
-	return files
-}
-
-// remove keeps what the script has put beside itself. The next attempt reports what is left in its way.
-func (f scriptFiles) remove(files disk.FS) {
-	for _, path := range []string{f.script, f.verified, f.output} {
-		_ = files.Remove(path)
-	}
-	if names, err := files.List(f.dir); err == nil && len(names) == 0 {
-		_ = files.Remove(f.dir)
-	}
 }
 
 func flatID(step *Step) string { return strings.ReplaceAll(step.ID, "/", "-") }

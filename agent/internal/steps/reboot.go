@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +18,9 @@ const (
 
 // rebootWatch finds a reboot that has been scheduled since a step's first attempt.
 type rebootWatch struct {
-	started sync.Once
-	before  string
+	started   sync.Once
+	before    string
+	takenOver bool
 }
 
 func (w *rebootWatch) start(env *Env) {
@@ -47,7 +49,13 @@ func (w *rebootWatch) scheduled(env *Env) time.Time {
 	return time.UnixMicro(microseconds)
 }
 
-func (w *rebootWatch) isImminent(env *Env) bool {
-	at := w.scheduled(env)
-	return !at.IsZero() && time.Until(at) < imminent
+// takeOver reports whether an imminent reboot has been scheduled, in this attempt or an earlier one.
+// It cancels that, or it could cut off the steps beside this one.
+func (w *rebootWatch) takeOver(ctx context.Context, a *attempt) bool {
+	if at := w.scheduled(a.env); !at.IsZero() && time.Until(at) < imminent {
+		a.note("a reboot has been scheduled, so nodeboot does it before the next step")
+		_, _ = a.runner(nil).Output(ctx, "shutdown", "-c")
+		w.takenOver = true
+	}
+	return w.takenOver
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/actions"
@@ -83,8 +84,11 @@ func cloudInit(env *Env, step *Step) *engine.Outside {
 func scriptSteps(env *Env) []*Step {
 	var steps []*Step
 	for phase, scripts := range scriptsByPhase(env.Config) {
+		hasConditions := slices.ContainsFunc(scripts, func(s config.Step) bool { return s.When != nil })
 		for _, script := range scripts {
-			steps = append(steps, applying(script.Conditional, scriptStep(env, phase, script)))
+			step := scriptStep(env, phase, script)
+			step.conditional = hasConditions
+			steps = append(steps, applying(script.Conditional, step))
 		}
 	}
 	return steps
@@ -106,16 +110,14 @@ func attemptScript(ctx context.Context, a *attempt, script config.Step, watch *r
 		const message = "it exited with code %d to ask for a reboot, which only a step that runs once may do"
 		err = bootstrap.Failf(bootstrap.RebootRefused, message, exit.Code)
 	}
-	if err != nil && a.step.mayFail && mayReboot && watch.isImminent(a.env) {
+	if err != nil && a.step.mayFail && mayReboot && watch.takeOver(ctx, a) {
 		return engine.DoneThenReboot, err
 	}
 	if err != nil {
 		return engine.Failed, err
 	}
 	a.SetOutputs(outputs)
-	if mayReboot && watch.isImminent(a.env) {
-		a.note("a reboot has been scheduled, so nodeboot does it before the next step")
-		_, _ = a.runner(nil).Output(ctx, "shutdown", "-c") // else it may cut off the steps beside this one
+	if mayReboot && watch.takeOver(ctx, a) {
 		return engine.DoneThenReboot, nil
 	}
 	if script.Reboot {

@@ -95,7 +95,7 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 
 // isNewTo reports whether a script has come to match only now. What it needs may not have run.
 func (s *Step) isNewTo(record state.Step) bool {
-	return s.conditional && s.Script && record.Key == ""
+	return s.conditional && record.Key == ""
 }
 
 func isDueInUpdate(step *Step, applied, force bool) bool {

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -58,6 +59,9 @@ type Env struct {
 	Outputs config.OutputFunc
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
 	Invalidate func(area state.Area) (bool, error)
+
+	// sharedScripts has the paths in sharedScriptDir that running scripts have taken.
+	sharedScripts *sync.Map
 }
 
 // Step is one step of a Plan.
@@ -96,7 +100,7 @@ type Step struct {
 	restarts  []config.Unit
 	// mountPoint is set for an entry of host.mounts.
 	mountPoint string
-	// conditional is set for an entry with a when that matches.
+	// conditional is set for a script of a list in which a when may choose between entries.
 	conditional bool
 	// configKey names it in not-applied while a ready node lacks it, as after the instance has changed its type.
 	configKey string
@@ -170,7 +174,6 @@ func Names(word, id, name string) bool {
 // applying returns a step as it is, or if its entry does not apply, one that has only its label and its place.
 func applying(entry config.Conditional, step *Step) *Step {
 	if !entry.Skipped() {
-		step.conditional = entry.When != nil
 		return step
 	}
 	return &Step{Label: step.Label, Skipped: true, order: step.order}

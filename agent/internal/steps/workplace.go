@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
@@ -66,7 +65,7 @@ func linkWorkDir(link, parent string) (cwd string, err error) {
 	cwd = filepath.Join(parent, rand.Text())
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), ".") { // a kill has come before the link
+		if entry.IsDir() && len(entry.Name()) == len(filepath.Base(cwd)) && entry.Name()[0] != '.' { // a kill has come before the link
 			cwd = filepath.Join(parent, entry.Name())
 		}
 	}
@@ -93,6 +92,9 @@ func isDir(path string) bool {
 
 // MakeScriptDir implements Effects.
 func (Machine) MakeScriptDir(path string) error {
+	if info, _ := os.Stat(path); info != nil {
+		return nil
+	}
 	if err := atomicfile.MakeDirs(filepath.Dir(path), atomicfile.Unchanged); err != nil {
 		return err
 	}

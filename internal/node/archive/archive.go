@@ -85,6 +85,7 @@ func nearestExisting(path string) (base, missing string, err error) {
 
 // removeScratch removes what a kill has left, also further up, from when the target did not exist.
 func removeScratch(base, name string) error {
+	_ = os.RemoveAll(filepath.Join(base, ".nodeboot-unpack")) // the name that the first release gave it
 	for dir := base; dir != filepath.Dir(dir); {
 		dir = filepath.Dir(dir)
 		_ = os.RemoveAll(filepath.Join(dir, name))

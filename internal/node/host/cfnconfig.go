@@ -21,6 +21,11 @@ func WriteCfnconfig(ctx context.Context, h Host, lines []string, mode fs.FileMod
 	if err := h.writeOwn(ctx, CfnconfigFile, strings.Join(lines, "\n")+"\n", mode); err != nil {
 		return err
 	}
+	if info, _ := os.Lstat(h.Root.Path(CfnconfigLink)); info != nil && info.Mode().IsRegular() {
+		if err := keepOriginal(h.Root, CfnconfigLink); err != nil {
+			return err
+		}
+	}
 	link := config.File{Path: CfnconfigLink, Link: CfnconfigFile}
 	return Files{h.Runner}.MakeEntry(ctx, File{File: link})
 }
@@ -30,9 +35,8 @@ func ForgetCfnconfig(root layout.Root) error {
 	if !isOwn(root, CfnconfigFile) {
 		return nil
 	}
-	target, _ := os.Readlink(root.Path(CfnconfigLink))
-	if target == root.Path(CfnconfigFile) && !hasOriginal(root, CfnconfigFile) {
-		if err := os.Remove(root.Path(CfnconfigLink)); err != nil {
+	if hasOriginal(root, CfnconfigLink) || !hasOriginal(root, CfnconfigFile) {
+		if err := removeOwn(root, CfnconfigLink); err != nil { // it is ours if it leads to our file
 			return err
 		}
 	}

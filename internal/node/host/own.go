@@ -12,7 +12,7 @@ import (
 )
 
 // This file has the files that nodeboot writes whole, and removes again.
-// Their first line tells them from anybody else's.
+// Their header tells them from anybody else's.
 
 const ownHeader = "# Written by nodeboot, which replaces this file when its config changes.\n"
 
@@ -34,14 +34,10 @@ func (h Host) writeOwn(ctx context.Context, path, content string, mode fs.FileMo
 const originalSuffix = ".before-nodeboot"
 
 func keepOriginal(root layout.Root, path string) error {
-	if info, _ := os.Lstat(root.Path(path)); info == nil || isOwn(root, path) {
+	if info, _ := os.Lstat(root.Path(path)); info == nil || isOwn(root, path) || hasOriginal(root, path) {
 		return nil
 	}
-	original := root.Path(path + originalSuffix)
-	if err := os.RemoveAll(original); err != nil {
-		return err
-	}
-	return os.Link(root.Path(path), original)
+	return os.Link(root.Path(path), root.Path(path+originalSuffix))
 }
 
 func hasOriginal(root layout.Root, path string) bool {
@@ -51,7 +47,7 @@ func hasOriginal(root layout.Root, path string) bool {
 
 func isOwn(root layout.Root, path string) bool {
 	text, _ := os.ReadFile(root.Path(path))
-	return strings.HasPrefix(string(text), ownHeader)
+	return strings.Contains(string(text), ownHeader) // a script may have put lines before it
 }
 
 // removeOwn puts back the file that was there before.
