@@ -63,9 +63,10 @@ func (m Machine) MakeWorkplace() (Workplace, error) {
 // which moves with all that is in it.
 func linkWorkDir(link, parent string) (cwd string, err error) {
 	cwd = filepath.Join(parent, rand.Text())
+	// A run that was killed before it made the link has left a directory with such a name.
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if entry.IsDir() && len(entry.Name()) == len(filepath.Base(cwd)) && entry.Name()[0] != '.' { // a kill has come before the link
+		if entry.IsDir() && len(entry.Name()) == len(filepath.Base(cwd)) && entry.Name()[0] != '.' {
 			cwd = filepath.Join(parent, entry.Name())
 		}
 	}
