@@ -135,15 +135,19 @@ func (c cut) apply(t *testing.T, vm *lab.VM) {
 func bootTo(t *testing.T, vm *lab.VM, want bootstrap.State) bootstrap.Status {
 	t.Helper()
 	earlier := vm.Status().BootID
-	vm.Start()
 	var status bootstrap.Status
-	vm.Await("an outcome", func() bool {
-		if vm.IsOff() {
-			vm.Start()
-		}
+	hasOutcome := func() bool {
 		status = vm.Status()
 		return status.BootID != earlier && (status.State == bootstrap.Ready || status.State == bootstrap.Failed)
-	})
+	}
+	// Each boot has its own time limit, since one can take minutes under emulation. The config reboots once.
+	for boot := 1; !hasOutcome(); boot++ {
+		if boot > 2 {
+			t.Fatalf("the machine went off twice without an outcome; its state is %s", status.State)
+		}
+		vm.Start()
+		vm.Await("an outcome or a reboot", func() bool { return vm.IsOff() || hasOutcome() })
+	}
 	if status.State != want {
 		t.Fatalf("got %s, want %s: %+v", status.State, want, status.Error)
 	}
