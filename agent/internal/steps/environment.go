@@ -127,8 +127,8 @@ func (a *attempt) ownVariables() []string {
 func (a *attempt) legacyVariables(running config.Step) []string {
 	calls := map[actions.Phase]actions.Call{}
 	for phase, scripts := range scriptsByPhase(a.env.Config) {
-		if scripts := config.Applying(scripts); len(scripts) > 0 {
-			calls[actions.Phase(phase)] = actions.Call{URL: scripts[0].Script.String(), Args: scripts[0].Args}
+		if first := slices.IndexFunc(scripts, func(s config.Step) bool { return !s.Skipped() }); first >= 0 {
+			calls[actions.Phase(phase)] = actions.Call{URL: scripts[first].Script.String(), Args: scripts[first].Args}
 		}
 	}
 	calls[actions.Phase(a.step.Phase)] = actions.Call{URL: running.Script.String(), Args: running.Args}

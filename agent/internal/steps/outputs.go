@@ -17,7 +17,16 @@ import (
 // maxOutputs bounds the file of one script, since the state keeps what it holds.
 const maxOutputs = 64 << 10
 
-// readOutputs reads the file that a script knows as $NODEBOOT_OUTPUT.
+// createOutputs creates the file that a script knows as $NODEBOOT_OUTPUT.
+func createOutputs(env *Env, path string) error {
+	file, err := env.Disk.Open(path, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// readOutputs reads what the script has written there.
 func readOutputs(env *Env, path string) (map[string]string, error) {
 	file, err := env.Disk.Open(path, 0o600)
 	if err != nil {
@@ -111,8 +120,12 @@ func (s Selection) WithStaleOutputs(p Plan) Plan {
 }
 
 func hasScript(cfg *config.Config, name string) bool {
-	scripts := slices.Concat(cfg.Actions.Preinstall, cfg.Actions.Postinstall, cfg.Actions.Postupdate)
-	return slices.ContainsFunc(config.Applying(scripts), func(s config.Step) bool { return s.Name == name })
+	for _, scripts := range scriptsByPhase(cfg) {
+		if slices.ContainsFunc(scripts, func(s config.Step) bool { return s.Name == name && !s.Skipped() }) {
+			return true
+		}
+	}
+	return false
 }
 
 // withOutputs returns an entry with the values that earlier scripts have left.

@@ -37,7 +37,7 @@ func runScript(ctx context.Context, a *attempt, script config.Step) (map[string]
 	if command.Path, err = install(ctx, a, script, files); err != nil {
 		return nil, err
 	}
-	if err := a.env.Disk.Write(files.output, nil, 0o600); err != nil {
+	if err := createOutputs(a.env, files.output); err != nil {
 		return nil, state.Failure(err)
 	}
 	ours := []string{files.output}

@@ -1,7 +1,6 @@
 package steps
 
 import (
-	"errors"
 	"path/filepath"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -10,16 +9,21 @@ import (
 
 // scriptFiles are nodeboot's own files for one script.
 type scriptFiles struct {
-	// dir is the step's own.
-	dir                      string
 	script, verified, output string
 	// isShared says that script is in sharedScriptDir.
 	isShared bool
+	// ownDir is the step's own directory, if script is in one.
+	// Most steps have none, since making and removing a directory waits for a busy disk.
+	ownDir string
 }
 
-// sharedScriptDir holds the scripts that have a source, so that one finds what another has left beside $0.
-// It is not the working directory, where a script named install.sh may well download another install.sh.
-const sharedScriptDir = ".scripts"
+const (
+	// sharedScriptDir holds the scripts that have a source, so that one finds what another has left beside $0.
+	// It is not the working directory, where a script named install.sh may well download another install.sh.
+	sharedScriptDir = ".scripts"
+	// scratchDir holds the other files, under the ids of their steps.
+	scratchDir = ".scratch"
+)
 
 // makeScriptFiles makes the directories for them. The caller must call release, even after an error.
 func makeScriptFiles(a *attempt, workplace Workplace, script config.Step) (scriptFiles, error) {
@@ -27,27 +31,34 @@ func makeScriptFiles(a *attempt, workplace Workplace, script config.Step) (scrip
 	if script.User != "" {
 		base = workplace.Public
 	}
+	id := flatID(a.step)
 	name := fileName(a.step, script)
-	dir := filepath.Join(base, "."+flatID(a.step))
+	shared := filepath.Join(base, sharedScriptDir, name)
 	files := scriptFiles{
-		dir:      dir,
-		script:   filepath.Join(dir, name),
-		verified: filepath.Join(dir, ".nodeboot-copy"),
-		output:   filepath.Join(dir, ".nodeboot-output"),
+		verified: filepath.Join(base, scratchDir, id+".copy"),
+		output:   filepath.Join(base, scratchDir, id+".output"),
 	}
-	if script.User == "" && script.Script == "" {
+	switch {
+	case script.User == "" && script.Script == "":
 		files.script = filepath.Join(base, name) // which is its id
-	}
-	if script.User == "" && script.Script != "" {
-		shared := filepath.Join(base, sharedScriptDir, name)
-		if _, isTaken := a.env.sharedScripts.LoadOrStore(shared, true); !isTaken {
-			files.script = shared
-			files.isShared = true
-		}
+	case script.User == "" && takeSharedPath(a.env, shared):
+		files.script = shared
+		files.isShared = true
+	default:
+		files.ownDir = filepath.Join(base, "."+id)
+		files.script = filepath.Join(files.ownDir, name)
 	}
 	files.remove(a.env.Disk)
-	effects := a.env.Effects
-	return files, errors.Join(effects.MakeScriptDir(dir), effects.MakeScriptDir(filepath.Dir(files.script)))
+	if err := a.env.Effects.MakeScriptDir(filepath.Dir(files.output)); err != nil {
+		return files, err
+	}
+	return files, a.env.Effects.MakeScriptDir(filepath.Dir(files.script))
+}
+
+// takeSharedPath fails if a running script has that path.
+func takeSharedPath(env *Env, path string) bool {
+	_, isTaken := env.sharedScripts.LoadOrStore(path, true)
+	return !isTaken
 }
 
 // remove ignores errors. The next attempt reports what is in its way.
@@ -63,7 +74,10 @@ func (f scriptFiles) release(env *Env) {
 	if f.isShared {
 		env.sharedScripts.Delete(f.script)
 	}
-	if names, err := env.Disk.List(f.dir); err == nil && len(names) == 0 {
-		_ = env.Disk.Remove(f.dir)
+	if f.ownDir == "" {
+		return
+	}
+	if names, err := env.Disk.List(f.ownDir); err == nil && len(names) == 0 {
+		_ = env.Disk.Remove(f.ownDir)
 	}
 }
