@@ -116,7 +116,8 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	snapshot, offline := r.connect(ctx, cfg)
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
-	return loaded, asFailure(l.explainHiddenTags(cmp.Or(err, invalid, offline)))
+	firstErr := cmp.Or(err, invalid, offline)
+	return loaded, asFailure(l.explainHiddenTags(firstErr))
 }
 
 // Stored is a config that has been saved.

@@ -18,6 +18,7 @@ import (
 const maxOutputs = 64 << 10
 
 // createOutputs creates the file that a script knows as $NODEBOOT_OUTPUT.
+// Disk.Write would add a temporary file and a rename to every step.
 func createOutputs(env *Env, path string) error {
 	file, err := env.Disk.Open(path, 0o600)
 	if err != nil {

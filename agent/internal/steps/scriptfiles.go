@@ -38,12 +38,15 @@ func makeScriptFiles(a *attempt, workplace Workplace, script config.Step) (scrip
 		verified: filepath.Join(base, scratchDir, id+".copy"),
 		output:   filepath.Join(base, scratchDir, id+".output"),
 	}
+	if script.User == "" && script.Script != "" {
+		_, isTaken := a.env.sharedScripts.LoadOrStore(shared, true)
+		files.isShared = !isTaken
+	}
 	switch {
 	case script.User == "" && script.Script == "":
 		files.script = filepath.Join(base, name) // which is its id
-	case script.User == "" && takeSharedPath(a.env, shared):
+	case files.isShared:
 		files.script = shared
-		files.isShared = true
 	default:
 		files.ownDir = filepath.Join(base, "."+id)
 		files.script = filepath.Join(files.ownDir, name)
@@ -53,12 +56,6 @@ func makeScriptFiles(a *attempt, workplace Workplace, script config.Step) (scrip
 		return files, err
 	}
 	return files, a.env.Effects.MakeScriptDir(filepath.Dir(files.script))
-}
-
-// takeSharedPath fails if a running script has that path.
-func takeSharedPath(env *Env, path string) bool {
-	_, isTaken := env.sharedScripts.LoadOrStore(path, true)
-	return !isTaken
 }
 
 // remove ignores errors. The next attempt reports what is in its way.

@@ -66,8 +66,10 @@ func linkWorkDir(link, parent string) (cwd string, err error) {
 	// A run that was killed before it made the link has left a directory with such a name.
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
-		if entry.IsDir() && len(entry.Name()) == len(filepath.Base(cwd)) && entry.Name()[0] != '.' {
-			cwd = filepath.Join(parent, entry.Name())
+		name := entry.Name()
+		hasRandomName := len(name) == len(filepath.Base(cwd)) && name[0] != '.'
+		if entry.IsDir() && hasRandomName {
+			cwd = filepath.Join(parent, name)
 		}
 	}
 	if isDir(link) {
