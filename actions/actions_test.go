@@ -45,6 +45,30 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+// The loop stands for a tee that waits for the processor on a busy machine.
+func TestOutputThatIsStillOnItsWayIsKept(t *testing.T) {
+	const script = `busy() { end=$((${EPOCHREALTIME/[.,]/} + 200000)); while ((${EPOCHREALTIME/[.,]/} < end)); do :; done; }
+		exec > >(busy; cat | cat)
+		echo last words`
+	if got, err := run(t, script, Command{}); got != "last words\n" || err != nil {
+		t.Errorf("got %q (error %v), want the script's last line", got, err)
+	}
+}
+
+func TestADaemonDoesNotHoldItsScriptUp(t *testing.T) {
+	for _, daemon := range []string{"sleep 600", "while :; do :; done"} {
+		out, err := run(t, daemon+" & echo $!", Command{})
+		pid, _ := strconv.Atoi(strings.TrimSpace(out))
+		if pid == 0 || err != nil {
+			t.Fatalf("%s: got output %q (error %v), want the daemon's pid", daemon, out, err)
+		}
+		if p, ok := inspect(pid); !ok || p.zombie {
+			t.Errorf("%s has ended, want it to outlive its script", daemon)
+		}
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
 func TestABinaryForAnotherMachineIsNotFedToAShell(t *testing.T) {
 	if _, err := run(t, "\x7fELF\x00\x00\necho ran", Command{}); !errors.Is(err, syscall.ENOEXEC) {
 		t.Errorf("got %v, want ENOEXEC", err)

@@ -81,10 +81,21 @@ func groupAlive(group int) bool {
 	return false
 }
 
+// groupBusy reports whether a process of a group runs, or waits for the processor or a disk.
+func groupBusy(group int) bool {
+	for p := range processes() {
+		if p.group == group && p.busy {
+			return true
+		}
+	}
+	return false
+}
+
 type process struct {
 	pid, group int
 	start      uint64
 	zombie     bool
+	busy       bool
 }
 
 func processes() iter.Seq[process] {
@@ -106,7 +117,7 @@ func inspect(pid int) (process, bool) {
 	if err != nil || len(fields) < 20 {
 		return process{}, false
 	}
-	p := process{pid: pid, zombie: fields[0] == "Z"}
+	p := process{pid: pid, zombie: fields[0] == "Z", busy: fields[0] == "R" || fields[0] == "D"}
 	p.group, _ = strconv.Atoi(fields[2])
 	p.start, _ = strconv.ParseUint(fields[19], 10, 64)
 	return p, true

@@ -93,9 +93,9 @@ func (c Command) Run(ctx context.Context) error {
 	stdout.start()
 	stderr.start()
 	err = c.wait(ctx, cmd)
-	settled := time.Now().Add(settleTime)
-	stdout.finish(settled)
-	stderr.finish(settled)
+	awaitOutput(cmd.Process.Pid, stdout, stderr)
+	stdout.finish()
+	stderr.finish()
 	return err
 }
 

@@ -11,15 +11,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// settleTime is how long output may trail its script, as it does through "exec > >(tee log)".
-const settleTime = 50 * time.Millisecond
+// Output may trail its script, as it does through "exec > >(tee log)".
+const (
+	// settleTime is how long the processes that a script has left must be idle to count as daemons.
+	settleTime = 50 * time.Millisecond
+	// maxTrailTime bounds the wait for those that stay busy.
+	maxTrailTime = 2 * time.Second
+)
 
 // stream carries one output of a script. It is a pipe even where a file would
 // do, because "echo >/dev/stdout" truncates a file.
 type stream struct {
 	source, sink *os.File
 	to           io.Writer
-	ended        chan error
+	// ended is closed when the copying has stopped, and err then says why.
+	ended chan struct{}
+	err   error
 }
 
 func newStream(to io.Writer) (*stream, error) {
@@ -31,23 +38,44 @@ func newStream(to io.Writer) (*stream, error) {
 		return nil, err
 	}
 	_ = sink.Chmod(0o666) // so that /dev/stdout still opens after the script has changed user
-	return &stream{source: source, sink: sink, to: ignoreErrors{to}, ended: make(chan error, 1)}, nil
+	return &stream{source: source, sink: sink, to: ignoreErrors{to}, ended: make(chan struct{})}, nil
 }
 
 // start copies until the last writer is gone.
 func (s *stream) start() {
 	_ = s.sink.Close()
 	go func() {
-		_, err := io.Copy(s.to, s.source)
-		s.ended <- err
+		_, s.err = io.Copy(s.to, s.source)
+		close(s.ended)
 	}()
 }
 
-// finish waits for the end of the output until the deadline. If a daemon
-// still holds the pipe then, it takes what is in it and hands it to a drain.
-func (s *stream) finish(deadline time.Time) {
-	_ = s.source.SetReadDeadline(deadline)
-	if err := <-s.ended; !errors.Is(err, os.ErrDeadlineExceeded) {
+// awaitOutput returns when the streams have ended, or when only daemons hold them.
+// Time alone cannot tell: on a busy machine, a tee may wait long for the processor.
+func awaitOutput(group int, streams ...*stream) {
+	const looksToSettle = 2 // one look can miss data that moves between two processes
+	look := time.NewTicker(settleTime / looksToSettle)
+	defer look.Stop()
+	limit := time.Now().Add(maxTrailTime)
+	idleLooks := 0
+	for len(streams) > 0 && idleLooks < looksToSettle && time.Now().Before(limit) {
+		select {
+		case <-streams[0].ended:
+			streams = streams[1:]
+		case <-look.C:
+			idleLooks++
+			if groupBusy(group) {
+				idleLooks = 0
+			}
+		}
+	}
+}
+
+// finish stops the copying. If a daemon still holds the pipe, it takes what is in it and hands it to a drain.
+func (s *stream) finish() {
+	_ = s.source.SetReadDeadline(time.Now())
+	<-s.ended
+	if !errors.Is(s.err, os.ErrDeadlineExceeded) {
 		return
 	}
 	_ = s.source.SetReadDeadline(time.Time{})
