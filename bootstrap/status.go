@@ -48,9 +48,20 @@ type Status struct {
 	NodeName     string `json:"node-name"`
 	ClusterName  string `json:"cluster-name,omitempty"`
 	Address      string `json:"address,omitempty"`
-	Started      Time   `json:"started"`
-	Updated      Time   `json:"updated"`
-	Steps        []Step `json:"steps"`
+	Pool         string `json:"pool,omitempty"`
+	Type         string `json:"type,omitempty"`
+	Zone         string `json:"zone,omitempty"`
+	// Cohort is instance.cohort. It is nil in the Status of an agent that does not know when.
+	Cohort *int `json:"cohort,omitempty"`
+	// Documents are those that the config in force is merged from.
+	Documents []Document `json:"documents,omitempty"`
+	// UpdatesOff is set if the config in force has update.enabled: false.
+	UpdatesOff bool `json:"updates-off,omitempty"`
+	Started    Time `json:"started"`
+	// Finished is when that run ended as Ready or Failed.
+	Finished Time   `json:"finished,omitzero"`
+	Updated  Time   `json:"updated"`
+	Steps    []Step `json:"steps"`
 	// After holds the ids of the steps that each step waits for. The name of a phase stands for the start of that phase.
 	// It is left out where each step waits for the one before it.
 	After map[string][]string `json:"after,omitempty"`
@@ -58,6 +69,14 @@ type Status struct {
 	Error *Event `json:"error,omitempty"`
 	// Update is the last update, if there was one. The node stays Ready even if it fails.
 	Update *Update `json:"update,omitempty"`
+}
+
+// Document is the user data, a file or an include.
+type Document struct {
+	// Source holds no secret.
+	Source string `json:"source"`
+	// Digest is "sha256:" and the SHA-256 of its bytes.
+	Digest string `json:"digest"`
 }
 
 // UpdateState is how far an update has come.
@@ -76,7 +95,9 @@ type Update struct {
 	State        UpdateState `json:"state"`
 	Started      Time        `json:"started"`
 	ConfigDigest string      `json:"config-digest,omitempty"`
-	Attempts     int         `json:"attempts,omitempty"`
+	// Documents are those that its config is merged from.
+	Documents []Document `json:"documents,omitempty"`
+	Attempts  int        `json:"attempts,omitempty"`
 	// NotApplied names the changed keys that apply only to a new instance.
 	NotApplied []string `json:"not-applied,omitempty"`
 	Error      *Event   `json:"error,omitempty"`

@@ -53,7 +53,7 @@ func TestImportsFlowOneWay(t *testing.T) {
 
 func TestTheStateMachineImportsNothingThatDoesIO(t *testing.T) {
 	allowed := []string{
-		"cmp", "strconv", "time",
+		"cmp", "slices", "strconv", "time",
 		module + "actions", module + "bootstrap", module + "agent/internal/state",
 	}
 	imports := goList(t, "-f", `{{join .Imports " "}}`, module+"agent/internal/lifecycle")

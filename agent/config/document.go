@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"iter"
 	"reflect"
@@ -31,6 +32,8 @@ type Document struct {
 	// Location is the path or URL against which relative sources resolve. User data has none.
 	Location Text   `json:"location,omitempty"`
 	Text     string `json:"text"`
+	// SHA256 is that of the whole input that it was found in. The first release has saved none.
+	SHA256 string `json:"sha256,omitempty"`
 	// HasOutputs says that $(steps...) is a reference in it. It is text in the documents that the first release has saved.
 	HasOutputs bool `json:"has-outputs,omitempty"`
 	// Unread stands for an include that was skipped, and which may supply what the others lack.
@@ -50,7 +53,7 @@ func Split(name string, location Text, data []byte) (ours []Document, others []s
 			found = append(found, Finding{Message: strings.TrimSpace(line)})
 		}
 	}
-	s := splitter{location: location, found: found}
+	s := splitter{location: location, sha256: fmt.Sprintf("%x", sha256.Sum256(data)), found: found}
 	for _, part := range parts {
 		s.add(part)
 		if len(s.ours) > maxSteps {
@@ -67,6 +70,7 @@ func Split(name string, location Text, data []byte) (ours []Document, others []s
 // splitter sorts the documents of one input.
 type splitter struct {
 	location Text
+	sha256   string
 	ours     []Document
 	others   []string
 	found    Findings
@@ -86,6 +90,7 @@ func (s *splitter) add(part userdata.Part) {
 	}
 	for line, text := range yamlDocuments(withoutJSONComments(text)) {
 		doc := Document{Name: part.Name, Line: line, Indent: part.Indent, Location: s.location, Text: text}
+		doc.SHA256 = s.sha256
 		doc.HasOutputs = true
 		switch {
 		case len(s.ours) > maxSteps:

@@ -12,11 +12,12 @@ type Reporter struct {
 	CloudFormation *CloudFormation `key:"cloudformation" doc:"Signal a stack, once per instance."`
 	AutoScaling    *AutoScaling    `key:"autoscaling" doc:"Complete a launch lifecycle hook, and wait in a warm pool."`
 	CloudPipeline  *CloudPipeline  `key:"cloudPipeline" doc:"Write to a run's log in EPAM Cloud Pipeline."`
+	Prometheus     *Prometheus     `key:"prometheus" doc:"Write metrics to a file, for the node exporter's textfile collector."`
 	Port           *Port           `key:"port" doc:"Listen on a TCP port once the node is ready."`
 }
 
 func (r *Reporter) check(at place) {
-	at.exactlyOne("webhook", "s3", "cloudformation", "autoscaling", "cloudPipeline", "port")
+	at.exactlyOne("webhook", "s3", "cloudformation", "autoscaling", "cloudPipeline", "prometheus", "port")
 }
 
 // Webhook is a controller's HTTP endpoint.
@@ -81,6 +82,17 @@ func (c *CloudPipeline) check(at place) {
 	checkEndpoint(at, "url", c.URL)
 	if c.Task == "InitializeNode" {
 		at.fail("task", "InitializeNode is the controller's task, and nodeboot's status would hide the controller's")
+	}
+}
+
+// Prometheus is a file of metrics.
+type Prometheus struct {
+	Path Path `key:"path,required,short" doc:"The file. Its name must end in .prom."`
+}
+
+func (p *Prometheus) check(at place) {
+	if p.Path != "" && !strings.HasSuffix(string(p.Path), ".prom") {
+		at.fail("path", "must end in .prom, since the node exporter reads no other file")
 	}
 }
 

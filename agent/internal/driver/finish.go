@@ -91,7 +91,7 @@ func (j *job) conclude(
 // outcome describes the end of the work. A successful update saves its config, which is the only error.
 func (j *job) outcome(record state.Record, reached bootstrap.State, cause error) (lifecycle.Outcome, error) {
 	s := j.session
-	outcome := lifecycle.Outcome{State: reached}
+	outcome := lifecycle.Outcome{State: reached, At: bootstrap.Now()}
 	if reached == bootstrap.Failed {
 		outcome.Error = new(s.observer.Fail(j.deadline.explain(cause)))
 	}

@@ -155,7 +155,7 @@ func (s *session) use(snapshot *loader.Snapshot, outgoing ...*loader.Snapshot) {
 			targets = append(targets, target)
 		}
 	}
-	s.observer.SetConfig(snapshot.Config)
+	s.observer.SetConfig(snapshot.Config, snapshot.Documents)
 	s.queue.SetReporters(targets)
 }
 

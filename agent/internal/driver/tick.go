@@ -111,7 +111,7 @@ func (t *tick) run(ctx context.Context) error {
 		return t.apply(ctx, *next)
 	}
 	_, systemdIsBehind := s.unitMark()
-	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: ready})
+	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: ready, Repeat: true})
 	syncBeforeExit(s, false)
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
@@ -34,11 +35,12 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		return nil, t.reject(loaded, err)
 	}
 	found := lifecycle.Found{
-		InForce: t.inForce.Digest(),
-		Digest:  loaded.Digest(),
-		Enabled: loaded.Config.Update.On(),
-		Delay:   shareOf(loaded.Config.Update.Spread, t.session.facts.ID),
-		Force:   t.session.flags.Force,
+		InForce:   t.inForce.Digest(),
+		Digest:    loaded.Digest(),
+		Documents: loaded.Documents,
+		Enabled:   loaded.Config.Update.On(),
+		Delay:     shareOf(loaded.Config.Update.Spread, t.session.facts.ID),
+		Force:     t.session.flags.Force,
 	}
 	decision := lifecycle.DecideUpdate(t.session.journal.Record().Update, found, bootstrap.Now())
 	t.session.sys.Log.Debug(fmt.Sprintf("the config in force is %s, and the present one %s: %s",
@@ -97,11 +99,19 @@ func (t *tick) remember(loaded loader.Loaded) error {
 func (t *tick) hold(decision lifecycle.UpdateDecision, found lifecycle.Found) {
 	before := t.session.journal.Record().Update
 	update := lifecycle.Hold(before, decision, found, bootstrap.Now())
-	if update.Waiting != nil && update.Waiting != before.Waiting {
+	beginsToWait := update.Waiting != nil && (before.Waiting == nil || before.Waiting.ConfigDigest != found.Digest)
+	if beginsToWait {
 		t.session.sys.Log.Info("the config has changed; this instance applies it in " + printable.Duration(found.Delay))
 	}
-	if !reflect.DeepEqual(update, before) {
-		t.commitUpdate(update)
+	status := t.session.lastStatus()
+	// A rollout goes by the documents, and a new text may come to the config that is in force.
+	hasNewText := found.Digest == found.InForce && !slices.Equal(status.Documents, found.Documents)
+	if hasNewText {
+		status = t.session.observer.Describe(status)
+		status.Documents = found.Documents
+	}
+	if hasNewText || !reflect.DeepEqual(update, before) {
+		t.commitUpdate(update, status)
 	}
 }
 
@@ -112,7 +122,7 @@ func (t *tick) reject(loaded loader.Loaded, cause error) error {
 	update := t.session.journal.Record().Update
 	event := t.session.observer.Fail(unchanged(bootstrap.AsFailure(cause, bootstrap.ConfigInvalid)))
 	if t.session.flags.isAsked() || lifecycle.IsNewRejection(update, event) {
-		t.commitUpdate(lifecycle.Reject(update, event))
+		t.commitUpdate(lifecycle.Reject(update, event, loaded.Documents), t.session.lastStatus())
 		t.session.observer.AnnounceFailure(event, false)
 	}
 	return ErrUpdateFailed
@@ -125,7 +135,7 @@ func (t *tick) failIfCutOff() error {
 	}
 	EndLeftovers(t.session.sys.Host, t.session.journal)
 	update := t.session.cutOffUpdate()
-	t.commitUpdate(update)
+	t.commitUpdate(update, t.session.lastStatus())
 	t.session.observer.AnnounceFailure(*update.Last.Error, false)
 	return ErrUpdateFailed
 }
@@ -143,9 +153,9 @@ func (s *session) cutOffUpdate() state.Update {
 }
 
 // commitUpdate records and queues news of updates. The node stays ready whatever they are.
-func (t *tick) commitUpdate(update state.Update) {
+func (t *tick) commitUpdate(update state.Update, status bootstrap.Status) {
 	record := t.session.journal.Record()
 	record.Update = update
-	_ = t.session.commit(record, t.session.observer.Restamp(t.session.lastStatus(), record), false) // it is logged
+	_ = t.session.commit(record, t.session.observer.Restamp(status, record), false) // it is logged
 	t.hasNews = true
 }

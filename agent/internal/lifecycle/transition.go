@@ -18,6 +18,7 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 		record.Loaded = false
 	}
 	record.State = bootstrap.Running
+	record.Finished = bootstrap.Time{}
 	record.Boot = boot
 	record.Busy = true
 	record.ByTick = false
@@ -88,6 +89,7 @@ func AskReboot(record state.Record, pretend bool) state.Record {
 type Outcome struct {
 	// State is Ready for success, and Running for work that was interrupted.
 	State bootstrap.State
+	At    bootstrap.Time
 	// Error is set exactly when State is Failed.
 	Error *bootstrap.Event
 	// Config and Digest identify the config that is in force after a success.
@@ -103,6 +105,9 @@ func Finish(record state.Record, decision Decision, outcome Outcome) state.Recor
 		return finishUpdate(record, outcome)
 	}
 	record.State = outcome.State
+	if IsReadyOrFailed(outcome.State) {
+		record.Finished = outcome.At
+	}
 	if outcome.State != bootstrap.Ready {
 		return record
 	}

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/state"
@@ -15,6 +16,8 @@ const MaxUpdateAttempts = 3
 type Found struct {
 	// InForce is the digest of the config in force, and Digest that of the present one.
 	InForce, Digest string
+	// Documents are those of the present one.
+	Documents []bootstrap.Document
 	// Enabled is false if the present one turns updates off.
 	Enabled bool
 	// Delay is this instance's share of update.spread.
@@ -79,12 +82,29 @@ func Hold(update state.Update, decision UpdateDecision, found Found, now bootstr
 	case update.Waiting == nil || update.Waiting.ConfigDigest != found.Digest:
 		update.Waiting = &bootstrap.Update{State: bootstrap.UpdateWaiting, Started: now, ConfigDigest: found.Digest}
 	}
+	update.Waiting = withDocuments(update.Waiting, found)
+	update.Last = withDocuments(update.Last, found)
 	return update
 }
 
+// withDocuments follows documents whose text has changed, while the config that they come to has not.
+func withDocuments(update *bootstrap.Update, found Found) *bootstrap.Update {
+	if update == nil || update.ConfigDigest != found.Digest || slices.Equal(update.Documents, found.Documents) {
+		return update
+	}
+	changed := *update
+	changed.Documents = found.Documents
+	return &changed
+}
+
 // Reject returns the updates after a config that did not load. A wait for update.spread goes on.
-func Reject(update state.Update, cause bootstrap.Event) state.Update {
-	update.Rejected = &bootstrap.Update{State: bootstrap.UpdateFailed, Started: cause.Datetime, Error: &cause}
+func Reject(update state.Update, cause bootstrap.Event, read []bootstrap.Document) state.Update {
+	update.Rejected = &bootstrap.Update{
+		State:     bootstrap.UpdateFailed,
+		Started:   cause.Datetime,
+		Documents: read,
+		Error:     &cause,
+	}
 	return update
 }
 
@@ -104,6 +124,7 @@ func IsNewRejection(update state.Update, cause bootstrap.Event) bool {
 // BeginUpdate returns the record of an update that is under way. The config in force stays so until it succeeds.
 func BeginUpdate(record state.Record, found Found, now bootstrap.Time) state.Record {
 	attempt := bootstrap.Update{State: bootstrap.UpdateRunning, Started: now, ConfigDigest: found.Digest, Attempts: 1}
+	attempt.Documents = found.Documents
 	if last := record.Update.Last; last != nil {
 		attempt.NotApplied = last.NotApplied
 		if !found.Force && !isChange(record.Update, found) {

@@ -55,7 +55,7 @@ func TestDecideUpdate(t *testing.T) {
 func TestAWaitGoesOnAfterAConfigThatDidNotLoad(t *testing.T) {
 	found := Found{InForce: "A", Digest: "B", Enabled: true, Delay: time.Hour}
 	update := Hold(state.Update{}, Wait, found, minute(0))
-	update = Reject(update, bootstrap.Event{})
+	update = Reject(update, bootstrap.Event{}, nil)
 	update = Hold(update, Wait, found, minute(30))
 	if got := DecideUpdate(update, found, minute(60)); got != Apply || update.Rejected != nil {
 		t.Errorf("got %q with %+v, want Apply and no rejection", got, update)
@@ -83,7 +83,7 @@ func TestNotAppliedShowsWhileOtherUpdatesComeAndGo(t *testing.T) {
 	for name, update := range map[string]state.Update{
 		"after the retry": retried.Update,
 		"waiting":         Hold(retried.Update, Wait, Found{Digest: "B"}, noTime),
-		"rejected":        Reject(retried.Update, bootstrap.Event{}),
+		"rejected":        Reject(retried.Update, bootstrap.Event{}, nil),
 		"running":         running.Update,
 		"failed":          Finish(running, Update, Outcome{State: bootstrap.Failed}).Update,
 	} {

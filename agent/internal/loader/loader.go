@@ -115,6 +115,7 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	cfg, invalid := config.Merge(docs, r.instance)
 	snapshot, offline := r.connect(ctx, cfg)
 	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
+	snapshot.Documents = l.listDocuments(docs)
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
 	firstErr := cmp.Or(err, invalid, offline)
 	return loaded, asFailure(l.explainHiddenTags(firstErr))
@@ -141,14 +142,17 @@ func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) 
 	base, invalid := config.Merge(stored.Base.Documents, r.instance)
 	inForce := base
 	wanted := base
+	docs := stored.Base.Documents
 	if stored.Update != nil && invalid == nil {
-		wanted, invalid = config.Merge(stored.Update.Documents, r.instance)
+		docs = stored.Update.Documents
+		wanted, invalid = config.Merge(docs, r.instance)
 		l.registerSecrets(wanted)
 		inForce = base.UpdatedBy(wanted)
 	}
 	snapshot, offline := r.connect(ctx, inForce)
 	snapshot.Base = base
 	snapshot.Wanted = wanted
+	snapshot.Documents = l.listDocuments(docs)
 	if wanted != base {
 		snapshot.NotUpdatable = base.NotUpdatable(wanted)
 	}

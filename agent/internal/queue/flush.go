@@ -34,6 +34,8 @@ type FlushOptions struct {
 	Quiet bool
 	// Reoffer offers the last Status to the receivers whose dedup key may have changed since.
 	Reoffer bool
+	// Repeat sends the last Status again to the receivers that want that from time to time.
+	Repeat bool
 }
 
 // Flush ends the progress reports, and tries for a while to deliver what is queued.
@@ -115,7 +117,11 @@ func (d *delivery) run(ctx context.Context) {
 	if status == nil {
 		status = d.queue.journal.Status()
 	}
-	if status == nil || !isQueued && !reoffered {
+	if status == nil {
+		return
+	}
+	if !isQueued && !reoffered {
+		d.repeat(ctx, *status)
 		return
 	}
 	began := bootstrap.Now()
@@ -130,6 +136,23 @@ func (d *delivery) run(ctx context.Context) {
 	}
 	if err := d.queue.record(d.target.Key(), remains, dedupKey); err != nil {
 		d.queue.log.Warn(fmt.Sprintf("the report may be sent again: %v", err))
+	}
+}
+
+// repeat makes one attempt to send a Status that the receiver has had, if that is due. The next tick is the retry.
+func (d *delivery) repeat(ctx context.Context, status bootstrap.Status) {
+	lastSent := cmp.Or(d.queue.journal.Outbox().Repeated[d.target.Key()], status.Updated)
+	isOld := d.target.RepeatAfter > 0 && time.Since(lastSent.Time).Abs() >= d.target.RepeatAfter
+	isWanted := d.target.OnEveryTick != nil && d.target.OnEveryTick(status)
+	if !d.options.Repeat || !isOld && !isWanted {
+		return
+	}
+	err := send(ctx, d.target, status)
+	if isOld && (err == nil || isRefusal(err)) {
+		err = errors.Join(err, d.queue.recordRepeat(d.target.Key()))
+	}
+	if err != nil {
+		d.queue.log.Debug(fmt.Sprintf("cannot repeat the report to %s: %v", d.target.Name, err))
 	}
 }
 

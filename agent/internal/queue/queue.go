@@ -98,7 +98,7 @@ func (q *Queue) record(key string, report *state.Report, answered string) error 
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	before := q.journal.Outbox()
-	outbox := state.Outbox{Queued: map[string]state.Report{}, Answered: map[string]string{}}
+	outbox := state.Outbox{Queued: map[string]state.Report{}, Answered: map[string]string{}, Repeated: before.Repeated}
 	maps.Copy(outbox.Queued, before.Queued)
 	maps.Copy(outbox.Answered, before.Answered)
 	delete(outbox.Queued, key)
@@ -111,5 +111,17 @@ func (q *Queue) record(key string, report *state.Report, answered string) error 
 	if maps.Equal(outbox.Queued, before.Queued) && maps.Equal(outbox.Answered, before.Answered) {
 		return nil
 	}
+	return q.journal.Append(state.Change{Outbox: &outbox})
+}
+
+// recordRepeat saves that a receiver has just been sent the last Status again.
+func (q *Queue) recordRepeat(key string) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	outbox := q.journal.Outbox()
+	repeated := map[string]bootstrap.Time{}
+	maps.Copy(repeated, outbox.Repeated)
+	repeated[key] = bootstrap.Now()
+	outbox.Repeated = repeated
 	return q.journal.Append(state.Change{Outbox: &outbox})
 }

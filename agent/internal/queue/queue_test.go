@@ -96,14 +96,14 @@ func newNode(t *testing.T, targets ...report.Target) *node {
 }
 
 func (n *node) finish(ctx context.Context, reached bootstrap.State, first bool) {
-	status := bootstrap.Status{State: reached}
+	status := bootstrap.Status{State: reached, Updated: bootstrap.Now()}
 	_ = n.journal.Append(state.Change{Status: &status, Outbox: n.Enqueue(status, first)})
 	n.Flush(ctx, FlushOptions{})
 }
 
 func (n *node) tick(t *testing.T) {
 	time.Sleep(time.Minute)
-	n.Flush(t.Context(), FlushOptions{Quiet: true, Reoffer: true})
+	n.Flush(t.Context(), FlushOptions{Quiet: true, Reoffer: true, Repeat: true})
 }
 
 func TestWhatBecomesOfAReport(t *testing.T) {
@@ -237,5 +237,27 @@ func TestAReportToARemovedReporterIsNotSaidToBeQueued(t *testing.T) {
 		if len(n.logged) != 1 || !strings.Contains(n.logged[0], "cannot be kept") || len(n.journal.Outbox().Queued) > 0 {
 			t.Errorf("logged %q with %+v queued, want one warning and an empty queue", n.logged, n.journal.Outbox())
 		}
+	})
+}
+
+func TestTicksRepeatAStatusOnceAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := new(receiver)
+		n := newNode(t, report.Target{Reporter: store, RepeatAfter: time.Hour})
+		n.finish(t.Context(), bootstrap.Ready, true)
+		for range 59 {
+			n.tick(t)
+		}
+		store.want(t, bootstrap.Ready)
+
+		store.answer(errUnavailable)
+		n.tick(t)
+		store.answer(nil)
+		for range 60 {
+			n.tick(t)
+		}
+		store.want(t, bootstrap.Ready, bootstrap.Ready)
+		n.tick(t)
+		store.want(t, bootstrap.Ready, bootstrap.Ready, bootstrap.Ready)
 	})
 }

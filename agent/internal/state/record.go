@@ -18,6 +18,8 @@ type Record struct {
 	// State is empty until the first run.
 	State   bootstrap.State `json:"state,omitempty"`
 	Started bootstrap.Time  `json:"started,omitzero"`
+	// Finished is set once that run has ended as ready or failed.
+	Finished bootstrap.Time `json:"finished,omitzero"`
 	// Busy is set from the start of a run or an update to its end. Whoever finds it set follows a crash.
 	Busy bool `json:"busy,omitempty"`
 
@@ -188,6 +190,8 @@ type Outbox struct {
 	Queued map[string]Report `json:"queued,omitempty"`
 	// Answered holds the last dedup key that each receiver has had its answer to.
 	Answered map[string]string `json:"answered,omitempty"`
+	// Repeated holds when a receiver was last sent the last Status again.
+	Repeated map[string]bootstrap.Time `json:"repeated,omitempty"`
 }
 
 // Report is a queued report.

@@ -22,6 +22,8 @@ type identity struct {
 	facts       cloud.Facts
 	cluster     config.Cluster
 	node        config.Node
+	documents   []bootstrap.Document
+	updatesOff  bool
 	kubeletName string
 	redactor    *redact.Redactor
 }

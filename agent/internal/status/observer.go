@@ -48,11 +48,13 @@ func New(options Options) *Observer {
 	return o
 }
 
-// SetConfig takes the names of the cluster and the node from a config.
-func (o *Observer) SetConfig(cfg *config.Config) {
+// SetConfig takes what a Status says of the config in force.
+func (o *Observer) SetConfig(cfg *config.Config, documents []bootstrap.Document) {
 	id := *o.identity.Load()
 	id.cluster = cfg.Cluster
 	id.node = cfg.Node
+	id.documents = documents
+	id.updatesOff = !cfg.Update.On()
 	o.identity.Store(&id)
 }
 
@@ -217,13 +219,28 @@ func (o *Observer) Status(record state.Record) bootstrap.Status {
 	status.Address = id.facts.Address
 	status.NodeName = id.nodeName()
 	status.ClusterName = id.cluster.Name
-	return o.Restamp(status, record)
+	return o.Restamp(o.Describe(status), record)
+}
+
+// Describe gives a Status the fields by which a controller sorts a fleet.
+func (o *Observer) Describe(status bootstrap.Status) bootstrap.Status {
+	id := o.identity.Load()
+	status.Pool = id.node.Pool
+	status.Type = id.facts.Type
+	status.Zone = id.facts.Zone
+	status.Documents = id.documents
+	status.UpdatesOff = id.updatesOff
+	if id.facts.ID != "" {
+		status.Cohort = new(config.CohortOf(id.facts.ID))
+	}
+	return status
 }
 
 // Restamp makes an earlier Status the newest, with the states of a record.
 func (o *Observer) Restamp(status bootstrap.Status, record state.Record) bootstrap.Status {
 	status.State = record.State
 	status.Started = record.Started
+	status.Finished = record.Finished
 	status.Update = record.Update.Shown()
 	if record.State == bootstrap.Ready && !record.Busy {
 		status.Phase = "ready"

@@ -55,6 +55,10 @@ type Target struct {
 	// DedupKey, if set, names what a result is the answer to. The receiver gets one answer to each in a row.
 	// A key that ends in a space and the boot id is answered on every boot.
 	DedupKey func(context.Context, bootstrap.Status) (string, error)
+	// RepeatAfter, if set, has a tick send the last Status again once the receiver has had nothing for that long.
+	RepeatAfter time.Duration
+	// OnEveryTick, if set, says whether every tick sends a Status again.
+	OnEveryTick func(bootstrap.Status) bool
 	// Last is for a receiver that may end the machine.
 	Last bool
 	// Removed marks one that the config in force no longer names, so that no later process can report to it.
@@ -114,6 +118,7 @@ func newTarget(r config.Reporter, env Env) (kind string, target Target) {
 			Identity:     r.S3.URL,
 			ProgressWait: orderedWait,
 			Overwrites:   true,
+			RepeatAfter:  time.Hour, // so that a bucket's lifecycle rule removes only the objects of dead nodes
 		}
 	case r.CloudFormation != nil:
 		stack := *r.CloudFormation
@@ -138,6 +143,13 @@ func newTarget(r config.Reporter, env Env) (kind string, target Target) {
 			Reporter:     &pipelineLog{CloudPipeline: *r.CloudPipeline, env: env},
 			Identity:     "run " + r.CloudPipeline.RunID,
 			ProgressWait: orderedWait,
+		}
+	case r.Prometheus != nil:
+		return "prometheus", Target{
+			Reporter:     metricsFile{env.Root.Path(string(r.Prometheus.Path))},
+			Identity:     string(r.Prometheus.Path),
+			ProgressWait: orderedWait,
+			OnEveryTick:  func(bootstrap.Status) bool { return true },
 		}
 	case r.Port != nil && r.Port.Port != 0:
 		port := strconv.Itoa(r.Port.Port)
