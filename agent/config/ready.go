@@ -10,8 +10,24 @@ import (
 
 // Ready says when the node counts as ready.
 type Ready struct {
-	Timeout time.Duration `key:"timeout" doc:"The time limit of the whole phase. Default: 5m."`
-	Checks  []Check       `key:"checks" doc:"Run in order on every boot. Each is retried until it passes."`
+	Timeout    time.Duration `key:"timeout" doc:"The time limit of the whole phase. Default: 5m."`
+	SystemPods SystemPods    `key:"systemPods,updatable" doc:"Which pods of kube-system a Kubernetes node waits for. Default: all on the node."`
+	Checks     []Check       `key:"checks" doc:"Run in order on every boot, and after an update. Each is retried until it passes."`
+}
+
+// SystemPods chooses among a node's pods in kube-system.
+type SystemPods struct {
+	Enabled  *bool  `key:"enabled,short" doc:"With false, the node waits for none. Default: true."`
+	Selector string `key:"selector" doc:"A label selector, as kubectl -l takes it. The node waits only for the pods that match."`
+}
+
+// On reports whether the node waits for any.
+func (s SystemPods) On() bool { return s.Enabled == nil || *s.Enabled }
+
+func (s *SystemPods) check(at place) {
+	if !isSelector(s.Selector) {
+		at.fail("selector", "%.80q is not a label selector, such as: app=dns, tier in (a, b), !optional", s.Selector)
+	}
 }
 
 // Check is one condition. Exactly one of its kinds is set.

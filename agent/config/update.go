@@ -11,7 +11,11 @@ import (
 type Update struct {
 	Enabled *bool         `key:"enabled" doc:"Whether the timer applies changes. Default: true."`
 	Spread  time.Duration `key:"spread" doc:"Each instance waits its own fixed share of this before it applies a change. Default: 0."`
+	Verify  *bool         `key:"verify" doc:"Run the ready phase after an update, and fail the update if that fails. Default: true."`
 }
+
+// Verifies reports whether the ready phase follows an update.
+func (u Update) Verifies() bool { return u.Verify == nil || *u.Verify }
 
 // On reports whether updates are enabled.
 func (u Update) On() bool { return u.Enabled == nil || *u.Enabled }

@@ -88,7 +88,7 @@ func TestAnUpdateThatWouldFailTheNextBootFails(t *testing.T) {
 	for name, tc := range map[string]struct{ use, words string }{
 		"a variable": {"env: {S: $(secret.s)}" + everyBoot, "(mount) would fail on the next boot: env S"},
 		"a check's URL": {
-			"ready: {checks: [{http: '@ORIGIN@/ok?t=$(secret.s)'}]}",
+			"ready: {checks: [{http: '@ORIGIN@/ok?t=$(secret.s)'}]}\nupdate: {verify: false}",
 			"(http) would fail on the next boot: its URL",
 		},
 		"the proxy": {

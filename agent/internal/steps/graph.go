@@ -23,6 +23,8 @@ func (p Plan) Graph() Graph {
 		switch {
 		case step.Script:
 			graph[step.ID] = scriptWaits(step)
+		case step.Number == 1 && step.verifies:
+			graph[step.ID] = verificationWaits(p)
 		case step.Number == 1:
 			graph[step.ID] = []string{step.Phase}
 		default:
@@ -43,7 +45,21 @@ func scriptWaits(step *Step) []string {
 	return waits
 }
 
+// verificationWaits returns all of postupdate.
+func verificationWaits(plan Plan) []string {
+	waits := []string{postupdate}
+	for _, step := range plan {
+		if step.IsPostupdate() {
+			waits = append(waits, step.ID)
+		}
+	}
+	return waits
+}
+
 func phaseThatWaits(step *Step) string {
+	if step.verifies {
+		return ""
+	}
 	if step.Phase == hostPhase {
 		return preinstall
 	}

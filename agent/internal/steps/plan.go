@@ -85,9 +85,26 @@ func NewPlan(env *Env) Plan {
 			plan = append(plan, step)
 		}
 	}
+	if env.IsUpdate && env.Config.Update.Verifies() {
+		plan = withVerification(plan)
+	}
 	plan.findInputs()
 	plan.chainValues()
 	return plan
+}
+
+// withVerification moves the ready phase behind all other steps.
+func withVerification(plan Plan) Plan {
+	var others, checks Plan
+	for _, step := range plan {
+		step.verifies = step.Phase == readyPhase
+		if step.verifies {
+			checks = append(checks, step)
+		} else {
+			others = append(others, step)
+		}
+	}
+	return append(others, checks...)
 }
 
 // fingerprint is part of the format of the state: were it to change, finished steps would run again.

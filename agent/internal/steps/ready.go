@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/join"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
@@ -24,7 +25,7 @@ const (
 	httpCheckTimeout = 5 * time.Second
 )
 
-// readyKind waits until the node is ready, on every boot. Its steps share one timeout.
+// readyKind waits until the node is ready, on every boot and after an update. Its steps share one timeout.
 var readyKind = kind{steps: readySteps}
 
 // wait is one thing that the ready phase waits for.
@@ -78,25 +79,46 @@ func readySteps(env *Env) []*Step {
 }
 
 func nodeWaits(env *Env) []wait {
-	onNode := func(name, summary string, until nodeWait) wait {
-		return wait{
-			name:     name,
-			summary:  summary,
-			identity: name,
-			reason:   bootstrap.NodeNotReady,
-			until:    func(ctx context.Context, a *attempt) error { return asNode(ctx, a, until) },
+	onNode := func(name, summary string, until func(context.Context, *attempt) error) wait {
+		return wait{name: name, summary: summary, identity: name, reason: bootstrap.NodeNotReady, until: until}
+	}
+	waits := []wait{onNode("node", "wait until the Node is Ready", awaitNode)}
+	if pods := env.Config.Ready.SystemPods; pods.On() {
+		summary := "wait until its pods in kube-system are ready"
+		if pods.Selector != "" {
+			summary += ", where " + pods.Selector
 		}
+		waits = append(waits, onNode("system-pods", summary, awaitSystemPods))
 	}
-	nodeIsReady := func(ctx context.Context, client *kube.Client, node string) error {
-		return client.AwaitReady(ctx, node, env.BootID)
+	return waits
+}
+
+func awaitNode(ctx context.Context, a *attempt) error {
+	return asNode(ctx, a, func(ctx context.Context, client *kube.Client, node string) error {
+		if a.env.IsUpdate {
+			if err := awaitLivingKubelet(ctx, a, client, node); err != nil {
+				return err
+			}
+		}
+		return client.AwaitReady(ctx, node, a.env.BootID)
+	})
+}
+
+// awaitLivingKubelet looks for what an update may just have broken, and the Node would show only later.
+func awaitLivingKubelet(ctx context.Context, a *attempt, client *kube.Client, node string) error {
+	if err := kube.AwaitHeartbeat(ctx, client, node); err != nil {
+		return err
 	}
-	podsAreReady := func(ctx context.Context, client *kube.Client, node string) error {
-		return client.AwaitSystemPods(ctx, node, env.EarlierBoot)
+	if err := retry.Poll(ctx, func() error { return join.CheckRuntime(ctx, a.env.Root) }); err != nil {
+		return err
 	}
-	return []wait{
-		onNode("node", "wait until the Node is Ready", nodeIsReady),
-		onNode("system-pods", "wait until its pods in kube-system are ready", podsAreReady),
-	}
+	return a.units().CheckUnit(ctx, "kubelet.service") // one that keeps crashing may renew its lease first
+}
+
+func awaitSystemPods(ctx context.Context, a *attempt) error {
+	return asNode(ctx, a, func(ctx context.Context, client *kube.Client, node string) error {
+		return client.AwaitSystemPods(ctx, node, a.env.Config.Ready.SystemPods.Selector, a.env.EarlierBoot)
+	})
 }
 
 func checkWait(env *Env, check config.Check) wait {

@@ -99,7 +99,7 @@ func (s *Step) isNewTo(record state.Step) bool {
 }
 
 func isDueInUpdate(step *Step, applied, force bool) bool {
-	if step.IsPostupdate() {
+	if step.IsPostupdate() || step.verifies {
 		return true
 	}
 	return step.IsResource() && (!applied || force && step.Forced)

@@ -110,6 +110,8 @@ type Step struct {
 	inputs []*Step
 	// scriptName is the name that the config gives a script, if any.
 	scriptName string
+	// verifies is set for a step of the ready phase that follows an update's other steps.
+	verifies bool
 	// order is set for a script.
 	order scriptOrder
 	// These are as in engine.Step.
