@@ -67,6 +67,8 @@ type Status struct {
 	After map[string][]string `json:"after,omitempty"`
 	// Error is set exactly when State is Failed.
 	Error *Event `json:"error,omitempty"`
+	// RetryAt is set beside Error if the node will try again. The failure is then not its last word.
+	RetryAt Time `json:"retry-at,omitzero"`
 	// Update is the last update, if there was one. The node stays Ready even if it fails.
 	Update *Update `json:"update,omitempty"`
 }
@@ -116,6 +118,9 @@ type Step struct {
 	Reason  Reason `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 }
+
+// WillRetry reports whether the node has failed, and will try again by itself.
+func (s Status) WillRetry() bool { return s.State == Failed && !s.RetryAt.IsZero() }
 
 // Current returns the step that has failed or the first that is running, if there is one.
 func (s Status) Current() (Step, bool) {

@@ -97,7 +97,7 @@ func (m *Manager) ShowOutcome(ctx context.Context, failed bool) error {
 		if err := m.conn.ResetFailedUnitContext(ctx, runUnit); err != nil {
 			return err
 		}
-	case failed && unit.Active == "inactive" && m.hasRun(ctx, runUnit):
+	case failed && unit.Active == "inactive" && hasRun(ctx, m, runUnit):
 	default:
 		return nil
 	}
@@ -114,7 +114,7 @@ func (m *Manager) ShowOutcome(ctx context.Context, failed bool) error {
 }
 
 // hasRun reports whether a unit has been started on this boot.
-func (m *Manager) hasRun(ctx context.Context, name string) bool {
+func hasRun(ctx context.Context, m *Manager, name string) bool {
 	property, err := m.conn.GetUnitPropertyContext(ctx, name, "InactiveExitTimestampMonotonic")
 	if err != nil {
 		return false
@@ -135,15 +135,21 @@ func unless(err error, name string) error {
 // Since systemd 257 an inhibitor lock refuses root too, so the unit asks until it is heard.
 func (m *Manager) Reboot(ctx context.Context) error {
 	const pause = 5 * time.Second // longer than the limit on starts needs
-	return m.startTransient(ctx, "nodeboot-reboot.service", "Reboot for nodeboot", []string{"/bin/systemctl", "reboot"},
+	return startTransient(ctx, m, "nodeboot-reboot.service", "Reboot for nodeboot", []string{"/bin/systemctl", "reboot"},
 		dbus.PropAfter("cloud-final.service", runUnit),
 		dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")},
 		dbus.Property{Name: "RestartUSec", Value: godbus.MakeVariant(uint64(pause.Microseconds()))})
 }
 
+// PowerOff has the machine power off, and returns at once.
+func (m *Manager) PowerOff(ctx context.Context) error {
+	_, err := m.conn.StartUnitContext(ctx, "poweroff.target", "replace-irreversibly", nil)
+	return err
+}
+
 // startTransient queues a service that lasts until the next boot. One that is there already is left alone.
-func (m *Manager) startTransient(
-	ctx context.Context, name, description string, argv []string, more ...dbus.Property,
+func startTransient(
+	ctx context.Context, m *Manager, name, description string, argv []string, more ...dbus.Property,
 ) error {
 	// The library names this the other way round. It is the - before a command in a unit file.
 	const ignoreFailure = false

@@ -146,5 +146,5 @@ func (m *Manager) Command(ctx context.Context, name string) (string, error) {
 // Keep runs a program as a service of its own until the next boot, and restarts it if it fails.
 func (m *Manager) Keep(ctx context.Context, name, description string, argv []string) error {
 	restart := dbus.Property{Name: "Restart", Value: godbus.MakeVariant("on-failure")}
-	return m.startTransient(ctx, name, description, argv, restart)
+	return startTransient(ctx, m, name, description, argv, restart)
 }

@@ -28,6 +28,7 @@ type Config struct {
 	Node       Node              `key:"node" doc:"The name, role and pool of this node."`
 	Timeout    time.Duration     `key:"timeout,updatable" doc:"The time limit of the whole bootstrap, summed over restarts. Default: 30m."`
 	Update     Update            `key:"update,updatable" doc:"How a ready node applies a changed config."`
+	Recovery   *Recovery         `key:"recovery,updatable" doc:"Has the timer try a failed node again. Default: a failure stands until the next boot."`
 	Env        map[string]Text   `key:"env,updatable" doc:"Environment variables for every script."`
 	Secrets    map[string]Secret `key:"secrets,updatable" doc:"The secrets that $(secret.NAME) can refer to. Each is ssm:NAME, secretsmanager:NAME or file:/PATH, with #FIELD for one field of JSON."`
 	Network    Network           `key:"network" doc:"Proxy, hosts and CAs. Applied before includes and scripts are fetched."`

@@ -10,8 +10,8 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
-// reportingKeys are all that a node needs in order to report a failure.
-var reportingKeys = []string{"cluster", "node", "secrets", "network", "report"}
+// reportingKeys are all that a node needs in order to report a failure, and to try again.
+var reportingKeys = []string{"cluster", "node", "secrets", "network", "report", "recovery"}
 
 // Stub returns a small document that includes the whole config from elsewhere.
 // It repeats the keys by which a node reports, so that one that cannot fetch the rest still does.

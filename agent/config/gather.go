@@ -44,7 +44,7 @@ var fetchingKeys = append([]string{"timeout", "join"}, reportingKeys...)
 // WithIncludes returns the documents with their includes beneath them, in the order
 // for Merge. With an error, it returns those that could be read.
 //
-// fetch is given only the keys timeout, cluster, node, secrets, network, join and report.
+// fetch is given only the keys timeout, cluster, node, secrets, network, join, report and recovery.
 func WithIncludes(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
 	g := gatherer{instance: instance, fetch: fetch, keys: fetchingKeys}
 	return g.gather(ctx, docs)

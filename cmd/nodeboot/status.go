@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -73,7 +72,7 @@ func stateText(style console.Style, seen agent.Observation) string {
 	return state
 }
 
-func timeText(t bootstrap.Time) string { return t.UTC().Format(time.DateTime + " UTC") }
+func timeText(t bootstrap.Time) string { return printable.Time(t.Time) }
 
 func printStatus(w io.Writer, seen agent.Observation) {
 	node := seen.NodeName
@@ -141,6 +140,8 @@ func explainState(seen agent.Observation) string {
 		return "nodeboot has not run since this machine booted. Start it with: nodeboot run"
 	case seen.State == bootstrap.Running && !seen.Live:
 		return "The run was interrupted, and none is at work. Go on with: nodeboot run"
+	case seen.WillRetry():
+		return "The timer tries again after " + timeText(seen.RetryAt) + "."
 	case seen.State == bootstrap.Rebooting:
 		return "A reboot is due. The bootstrap goes on afterwards."
 	case seen.State == bootstrap.Warm:

@@ -86,7 +86,7 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the request and launch nothing")
 	flags.BoolVar(&f.skipChecks, "skip-checks", false,
 		"launch although the config, the role or the controller's access looks insufficient")
-	flags.DurationVar(&f.wait.timeout, "timeout", 0, "how long to wait (default: 5m more than the config's timeout)")
+	flags.DurationVar(&f.wait.timeout, "timeout", 0, "how long to wait (default: 5m more than the config's timeout and recovery.for)")
 	f.userdata.add(cmd)
 	f.wait.add(cmd)
 	for _, name := range []string{"run-id", "config", "image", "type"} {
@@ -199,6 +199,9 @@ func (f *launchFlags) preview(cmd *cobra.Command, account *account, userData *la
 	f.wait.status = cmp.Or(f.wait.status, preview.StatusPrefix())
 	if !cmd.Flags().Changed("timeout") {
 		f.wait.timeout = preview.Timeout + bootAllowance
+		if preview.Recovery != nil {
+			f.wait.timeout += preview.Recovery.For
+		}
 	}
 	if err := preview.Check(); err != nil && !f.skipChecks {
 		const advice = "Nothing was launched. If the image or the node's role makes up for this, give --skip-checks"

@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -80,4 +81,21 @@ func TestWaitNeedsASource(t *testing.T) {
 	a, _ := start(t)
 	a.exits(2, "wait i-1", "nothing to wait on")
 	a.exits(1, "wait i-1 --in-cluster", "the pod's service account")
+}
+
+func TestWaitGoesOnWhileTheNodeWillTryAgain(t *testing.T) {
+	a, _ := start(t)
+	recovering := ready("i-0")
+	recovering.State = bootstrap.Failed
+	recovering.RetryAt = bootstrap.Now()
+	recovering.Error = &bootstrap.Event{Message: "no such script"}
+	a.report(recovering)
+	a.Hook("/boot/status/i-0.json", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		next.ServeHTTP(w, r)
+		a.report(ready("i-0"))
+	})
+	out := a.exits(0, waitLine+"i-0 --json", "no such script; the node tries again after")
+	if strings.Contains(out, "error") {
+		t.Errorf("got %s, want no error for a node that has become ready", out)
+	}
 }

@@ -102,7 +102,7 @@ func (e *execution) announce(selection steps.Selection) {
 	}
 	all := printable.Count(len(e.plan.Shown(selection)), "step")
 	message := fmt.Sprintf("bootstrapping %s: %d of %s to run", e.env.Config.Node.Name, due, all)
-	e.session.observer.Announce("started", message)
+	e.session.announcer.Event("started", message)
 	for _, step := range selection.WithStaleOutputs(e.plan) {
 		const format = "%s has used outputs of a script that runs again; to run it again too: nodeboot run --from %s"
 		e.session.sys.Log.Warn(fmt.Sprintf(format, step.Title, step.ID))

@@ -84,6 +84,9 @@ func (j *job) conclude(
 		return j.conclude(ctx, record, bootstrap.Failed, unsaved)
 	}
 	announce(s, j.decision, outcome, cause)
+	if status.WillRetry() {
+		s.announcer.Retry(status.RetryAt)
+	}
 	s.report(ctx, reached == bootstrap.Ready && !isUpdate, queue.FlushOptions{})
 	return status
 }
@@ -94,11 +97,14 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 	outcome := lifecycle.Outcome{State: reached, At: bootstrap.Now()}
 	if reached == bootstrap.Failed {
 		outcome.Error = new(s.observer.Fail(j.deadline.explain(cause)))
+		outcome.Recovery = j.recoveryPolicy()
+	}
+	if j.execution != nil {
+		outcome.Digest = j.env.Digest()
 	}
 	if reached != bootstrap.Ready {
 		return outcome, nil
 	}
-	outcome.Digest = j.env.Digest()
 	outcome.NotApplied = j.notApplied(record)
 	if j.decision != lifecycle.Update {
 		return outcome, nil
@@ -107,6 +113,15 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 	outcome.Config = j.configs.AddConfig(j.change.saved)
 	record.Applied = outcome.Config
 	return outcome, state.Failure(s.store.SaveConfigs(j.configs, record))
+}
+
+// recoveryPolicy is zero where the state cannot be written, since no tick would find the failure.
+func (j *job) recoveryPolicy() state.RecoveryPolicy {
+	if j.env == nil || j.env.Config.Recovery == nil || !j.session.journal.Writable() {
+		return state.RecoveryPolicy{}
+	}
+	recovery := j.env.Config.Recovery
+	return state.RecoveryPolicy{Every: recovery.Every, For: recovery.For, PowerOff: recovery.Then == "poweroff"}
 }
 
 // notApplied leaves out the steps that a failed update has left unfinished, since its own state tells of those.
@@ -125,19 +140,19 @@ func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome
 	case bootstrap.Ready:
 		announceSuccess(s, decision, outcome.NotApplied)
 	case bootstrap.Failed:
-		s.observer.AnnounceFailure(*outcome.Error, decision != lifecycle.Update)
+		s.announcer.Failure(*outcome.Error, decision != lifecycle.Update)
 	case bootstrap.Running:
-		s.observer.AnnounceInterruption()
+		s.announcer.Interruption()
 	case bootstrap.Unconfigured:
-		s.observer.Announce("unconfigured", cause.Error())
+		s.announcer.Event("unconfigured", cause.Error())
 	case bootstrap.Warm:
-		s.observer.Announce("warm", "this instance is bound for a warm pool; it joins when it is put in service")
+		s.announcer.Event("warm", "this instance is bound for a warm pool; it joins when it is put in service")
 	case bootstrap.Rebooting:
 		message := "a reboot is due; the bootstrap goes on afterwards"
 		if s.sys.Host.PretendsReboots() {
 			message = "a reboot is due; under a root, the next run counts as the next boot"
 		}
-		s.observer.Announce("rebooting", message)
+		s.announcer.Event("rebooting", message)
 	}
 }
 
@@ -151,8 +166,8 @@ func announceSuccess(s *session, decision lifecycle.Decision, notApplied []strin
 	}
 	spent := s.journal.Spent()
 	if decision == lifecycle.Update {
-		s.observer.AnnounceSuccess("updated", "the changed config is applied", spent)
+		s.announcer.Success("updated", "the changed config is applied", spent)
 	} else {
-		s.observer.AnnounceSuccess("ready", "ready in "+printable.Duration(spent), spent)
+		s.announcer.Success("ready", "ready in "+printable.Duration(spent), spent)
 	}
 }

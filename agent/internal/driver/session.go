@@ -33,12 +33,13 @@ type session struct {
 	// boot is the one that this process began on.
 	boot string
 
-	store    *state.Store
-	journal  *state.Journal
-	loader   *loader.Loader
-	files    *status.Files
-	observer *status.Observer
-	queue    *queue.Queue
+	store     *state.Store
+	journal   *state.Journal
+	loader    *loader.Loader
+	files     *status.Files
+	observer  *status.Observer
+	announcer status.Announcer
+	queue     *queue.Queue
 }
 
 func newSession(sys System, flags Flags, born time.Time, store *state.Store, facts cloud.Facts) *session {
@@ -64,6 +65,7 @@ func newSession(sys System, flags Flags, born time.Time, store *state.Store, fac
 		Log:      sys.Log,
 		Progress: sys.Progress,
 	})
+	s.announcer = s.observer.Announcer()
 	// The time puts the sequence past those of a state that was removed, or could not be written.
 	// The other two terms hold where the clock was set back.
 	shown, _ := s.files.ReadStatus()
@@ -194,7 +196,7 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 	s.use(snapshot)
 	s.reconcile()
 	result := s.lastStatus()
-	s.observer.AnnounceReplay(result)
+	s.announcer.Replay(result)
 	s.report(ctx, result.State == bootstrap.Ready, queue.FlushOptions{})
 	syncBeforeExit(s, false)
 	return result

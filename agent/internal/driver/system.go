@@ -46,6 +46,8 @@ type Host interface {
 	// PretendsReboots is true for a trial, whose next run counts as its next boot.
 	PretendsReboots() bool
 	Reboot(ctx context.Context) error
+	// PowerOff does nothing in a trial.
+	PowerOff(ctx context.Context) error
 	// ReachReadyTarget lets the units start that wait for a ready node.
 	ReachReadyTarget(ctx context.Context) error
 	// ShowOutcome has nodeboot.service end as this process did. The lock must be free.
@@ -103,6 +105,13 @@ func (linux) Reboot(ctx context.Context) error {
 			WithHint("Reboot the machine, then call nodeboot run again.")
 	}
 	return nil
+}
+
+func (l linux) PowerOff(ctx context.Context) error {
+	if l.root.Confined() {
+		return nil
+	}
+	return tellSystemd(ctx, (*systemd.Manager).PowerOff)
 }
 
 func (l linux) hasSystemd() bool { return !l.root.Confined() && systemd.Running() }

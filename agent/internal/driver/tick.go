@@ -29,7 +29,7 @@ var (
 	ErrUnfinished   = errors.New("the work is not finished")
 )
 
-// Tick sends the queued reports, and applies a changed config to a ready node.
+// Tick sends the queued reports, applies a changed config to a ready node, and tries a failed one again.
 // One that has nothing to do writes and logs nothing.
 func Tick(ctx context.Context, sys System, flags Flags) error {
 	if names, err := sys.Disk.List(sys.Root.Path(layout.StateDir)); err == nil && len(names) == 0 {
@@ -56,7 +56,10 @@ func Tick(ctx context.Context, sys System, flags Flags) error {
 		logOnce(sys, err)
 		return ErrUpdateFailed
 	}
-	return (&tick{session: s}).run(ctx)
+	t := &tick{session: s}
+	err = t.run(ctx)
+	t.powerOffIfDue(ctx)
+	return err
 }
 
 // logOnce logs why a tick cannot work, unless the one before has. A nil error ends that.
@@ -84,11 +87,10 @@ type tick struct {
 func (t *tick) run(ctx context.Context) error {
 	s := t.session
 	decision := s.decide(t.request(ctx))
-	if decision == lifecycle.Resume || decision == lifecycle.Reboot {
-		// An instance that a warm pool has kept running or hibernated has not booted again.
+	if lifecycle.IsRun(decision) {
 		j := newJob(s, decision)
 		j.record.ByTick = true
-		status, _ := j.drive(ctx) // only a retry has errors
+		status, _ := j.drive(ctx) // only a retry by hand has errors
 		return errorFor(status.State == bootstrap.Ready, status.State == bootstrap.Failed)
 	}
 	unusable := t.restore(ctx)
@@ -155,9 +157,14 @@ func errorFor(succeeded, failed bool) error {
 }
 
 func (t *tick) request(ctx context.Context) lifecycle.Request {
-	if t.session.journal.Record().State != bootstrap.Warm {
+	record := t.session.journal.Record()
+	if lifecycle.WillRetry(record, t.session.boot) && t.isTimeToRetry(ctx) {
+		return lifecycle.TickToRetry
+	}
+	if record.State != bootstrap.Warm {
 		return lifecycle.Tick
 	}
+	// An instance that a warm pool has kept running or hibernated has not booted again.
 	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
 	defer cancel()
 	if target, _ := t.session.sys.Metadata.LifecycleTarget(ctx); target == "InService" { // else the next tick asks again

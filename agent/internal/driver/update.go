@@ -25,7 +25,7 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		}
 		return nil, t.failIfCutOff()
 	}
-	loaded, err := t.loadPresent(ctx)
+	loaded, err := t.loadPresent(ctx, t.inForce.Saved.Trust)
 	switch {
 	case ctx.Err() != nil:
 		return nil, ErrUnfinished
@@ -56,13 +56,13 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 }
 
 // loadPresent makes conditional requests, and leaves the config in force alone.
-func (t *tick) loadPresent(ctx context.Context) (loader.Loaded, error) {
+func (t *tick) loadPresent(ctx context.Context, trust map[string][]string) (loader.Loaded, error) {
 	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
 	defer cancel()
 	return t.session.loader.Load(ctx, loader.Request{
 		Sources:      t.session.sources(),
 		Remote:       t.session.store.Configs().Remote,
-		Trust:        t.inForce.Saved.Trust,
+		Trust:        trust,
 		RetryTimeout: tickRetryTimeout,
 	})
 }
@@ -123,7 +123,7 @@ func (t *tick) reject(loaded loader.Loaded, cause error) error {
 	event := t.session.observer.Fail(unchanged(bootstrap.AsFailure(cause, bootstrap.ConfigInvalid)))
 	if t.session.flags.isAsked() || lifecycle.IsNewRejection(update, event) {
 		t.commitUpdate(lifecycle.Reject(update, event, loaded.Documents), t.session.lastStatus())
-		t.session.observer.AnnounceFailure(event, false)
+		t.session.announcer.Failure(event, false)
 	}
 	return ErrUpdateFailed
 }
@@ -136,7 +136,7 @@ func (t *tick) failIfCutOff() error {
 	EndLeftovers(t.session.sys.Host, t.session.journal)
 	update := t.session.cutOffUpdate()
 	t.commitUpdate(update, t.session.lastStatus())
-	t.session.observer.AnnounceFailure(*update.Last.Error, false)
+	t.session.announcer.Failure(*update.Last.Error, false)
 	return ErrUpdateFailed
 }
 

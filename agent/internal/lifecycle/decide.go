@@ -24,6 +24,8 @@ const (
 	Tick
 	// TickInService is a tick on an instance that Auto Scaling has put in service.
 	TickInService
+	// TickToRetry is a tick that finds the pause after a failure over, or the config changed.
+	TickToRetry
 )
 
 // Decision is what a process does.
@@ -44,6 +46,8 @@ const (
 	Replay Decision = "replay"
 	// Report only sends reports.
 	Report Decision = "report"
+	// PowerOff sends the reports, and powers the machine off.
+	PowerOff Decision = "power off"
 	// Update looks for a changed config. DecideUpdate says what becomes of it.
 	Update Decision = "update"
 )
@@ -60,8 +64,8 @@ func Boot(record state.Record, bootID string) string {
 func Decide(record state.Record, request Request, boot string) Decision {
 	sameBoot := record.Boot == boot
 	switch {
-	case request == Tick || request == TickInService:
-		return decideTick(record, request, sameBoot)
+	case request == Tick || request == TickInService || request == TickToRetry:
+		return decideTick(record, request, boot)
 	case record.RebootDue && sameBoot && record.State != bootstrap.Failed:
 		return Reboot
 	case request == Retry:
@@ -76,8 +80,13 @@ func Decide(record state.Record, request Request, boot string) Decision {
 	return decideNewBoot(record)
 }
 
-func decideTick(record state.Record, request Request, sameBoot bool) Decision {
+func decideTick(record state.Record, request Request, boot string) Decision {
+	sameBoot := record.Boot == boot
 	switch {
+	case request == TickToRetry && WillRetry(record, boot):
+		return decideRetry(record)
+	case record.State == bootstrap.Failed && sameBoot && record.Recovery.PowerOffDue && !record.EverReady:
+		return PowerOff
 	case record.State == bootstrap.Warm && request == TickInService:
 		return Resume
 	case record.State == bootstrap.Ready && sameBoot:
@@ -112,4 +121,9 @@ func IsReadyOrFailed(reached bootstrap.State) bool {
 // that has been ready without a valid config, and that has nothing to stay with.
 func LoadsFirst(record state.Record, decision Decision) bool {
 	return decision == Update || decision == Fresh && record.EverReady && record.Loaded
+}
+
+// IsRun reports whether a decision begins a bootstrap or a later boot, or goes on with one.
+func IsRun(decision Decision) bool {
+	return decision == Fresh || decision == Resume || decision == LaterBoot || decision == Reboot
 }

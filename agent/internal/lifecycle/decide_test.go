@@ -22,9 +22,16 @@ type row struct {
 	used       bool
 }
 
+// groups are the manual's words that stand for several others.
+var groups = map[string][]string{
+	"any tick": {"tick", "tick in service", "tick to retry"},
+	"failed":   {"failed with a reboot due", "recovering", "recovering with a reboot due", "failed for good"},
+}
+
 func (r *row) matches(words ...string) bool {
 	for i, word := range words {
-		if r.conditions[i] != "any" && !slices.Contains(strings.Split(r.conditions[i], " or "), word) {
+		means := func(condition string) bool { return condition == word || slices.Contains(groups[condition], word) }
+		if r.conditions[i] != "any" && !slices.ContainsFunc(strings.Split(r.conditions[i], " or "), means) {
 			return false
 		}
 	}
@@ -79,6 +86,11 @@ func situations() []situation {
 	byTick.ByTick = true
 	fromFormat1 := finished(loading, bootstrap.Failed)
 	fromFormat1.EverReady = true
+	recovers := Outcome{State: bootstrap.Failed, At: noon, Recovery: policy}
+	givesUp := Outcome{State: bootstrap.Failed, At: after(policy.For), Recovery: policy}
+	recovering := func(record state.Record) state.Record { return Finish(record, Resume, recovers) }
+	laterBoot := Begin(ready, LaterBoot, thisBoot, noTime)
+	retried := Load(Begin(ready, Fresh, thisBoot, noTime), "second")
 	updating := BeginUpdate(ready, Found{Digest: "next"}, noTime)
 	return slices.Concat(
 		[]situation{
@@ -89,18 +101,32 @@ func situations() []situation {
 			{"failed to load", "with an earlier config", fromFormat1},
 			{"running in a tick", "no", byTick},
 			{"rebooting in a tick", "no", AskReboot(byTick, false)},
+			{"recovering", "no", recovering(firstBoot)},
+			{"recovering", "no", recovering(loading)},
+			{"recovering", "yes", recovering(laterBoot)},
+			{"recovering", "with an earlier config", recovering(retried)},
+			{"recovering with a reboot due", "no", recovering(AskReboot(firstBoot, false))},
+			{"recovering with a reboot due", "with an earlier config", recovering(AskReboot(retried, false))},
+			{"failed for good", "no", Finish(recovering(firstBoot), Resume, givesUp)},
+			{"failed", "yes", Finish(recovering(laterBoot), Resume, givesUp)},
 			{"ready", "yes", updating},
 			{"ready", "yes", Finish(updating, Update, Outcome{State: bootstrap.Failed})},
 		},
 		endings(firstBoot, "no"),
-		endings(Begin(ready, LaterBoot, thisBoot, noTime), "yes"),
-		endings(Load(Begin(ready, Fresh, thisBoot, noTime), "second"), "with an earlier config"),
+		endings(laterBoot, "yes"),
+		endings(retried, "with an earlier config"),
 	)
 }
 
 func TestTheTableInTheManual(t *testing.T) {
 	rows := readTable(t)
-	requests := map[string]Request{"run": Run, "retry": Retry, "tick": Tick, "tick in service": TickInService}
+	requests := map[string]Request{
+		"run":             Run,
+		"retry":           Retry,
+		"tick":            Tick,
+		"tick in service": TickInService,
+		"tick to retry":   TickToRetry,
+	}
 	boots := map[string]string{"same": thisBoot, "new": "another boot"}
 	for _, s := range situations() {
 		for command, request := range requests {

@@ -14,6 +14,11 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 	if StartsOver(decision) {
 		record.Started = now
 	}
+	if StartsOver(decision) && record.Boot != boot {
+		record.Recovery.Since = bootstrap.Time{}
+	}
+	record.Recovery.RetryAt = bootstrap.Time{}
+	record.Recovery.PowerOffDue = false
 	if decision == Fresh {
 		record.Loaded = false
 	}
@@ -92,7 +97,9 @@ type Outcome struct {
 	At    bootstrap.Time
 	// Error is set exactly when State is Failed.
 	Error *bootstrap.Event
-	// Config and Digest identify the config that is in force after a success.
+	// Recovery is that of the config that has failed, as far as it could be read.
+	Recovery state.RecoveryPolicy
+	// Config identifies the config that is in force after an update. Digest is set whenever a config has loaded.
 	Config, Digest string
 	// NotApplied names the keys of that config that the node does not have.
 	NotApplied []string
@@ -107,6 +114,13 @@ func Finish(record state.Record, decision Decision, outcome Outcome) state.Recor
 	record.State = outcome.State
 	if IsReadyOrFailed(outcome.State) {
 		record.Finished = outcome.At
+	}
+	switch outcome.State {
+	case bootstrap.Failed:
+		record.Recovery = afterFailure(record, outcome)
+	case bootstrap.Ready, bootstrap.Warm, bootstrap.Unconfigured:
+		record.Recovery = state.Recovery{}
+	default: // the try goes on
 	}
 	if outcome.State != bootstrap.Ready {
 		return record

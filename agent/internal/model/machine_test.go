@@ -29,7 +29,8 @@ type machine struct {
 	fault fault
 	world world
 
-	rebootAsked bool
+	rebootAsked   bool
+	powerOffAsked bool
 	// unit is how nodeboot.service has ended on this boot. It is "" before that.
 	unit bootstrap.State
 	// highest is the report that a webhook keeps, and latest the one that an object store keeps.
@@ -76,6 +77,7 @@ func (m *machine) clone() *machine {
 func (m *machine) startBoot() {
 	m.boot++
 	m.rebootAsked = false
+	m.powerOffAsked = false
 	m.unit = ""
 	m.disk.remove(root.Path(layout.RunDir))
 	m.disk.durable = maps.Clone(m.disk.live)
@@ -163,6 +165,11 @@ func (processHost) ReachReadyTarget(context.Context) error { return nil }
 
 func (h processHost) Reboot(context.Context) error {
 	h.act(func(m *machine) { m.rebootAsked = true })
+	return nil
+}
+
+func (h processHost) PowerOff(context.Context) error {
+	h.act(func(m *machine) { m.powerOffAsked = true })
 	return nil
 }
 

@@ -158,8 +158,7 @@ func (d *delivery) repeat(ctx context.Context, status bootstrap.Status) {
 
 // deliver sends a Status, unless the receiver has had its answer to the same dedup key.
 func (d *delivery) deliver(ctx context.Context, status bootstrap.Status) (dedupKey string, err error) {
-	isResult := status.State != bootstrap.Running && status.State != bootstrap.Rebooting
-	if d.target.DedupKey != nil && isResult {
+	if d.target.DedupKey != nil && !report.IsProgress(status) {
 		if dedupKey, err = d.target.DedupKey(ctx, status); err != nil {
 			return "", err
 		}

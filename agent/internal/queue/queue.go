@@ -84,7 +84,7 @@ func (q *Queue) Enqueue(status bootstrap.Status, first bool) *state.Outbox {
 		switch {
 		case !target.FirstOutcome:
 			outbox.Queued[target.Key()] = state.Report{ResendUntil: earlier.ResendUntil}
-		case first && lifecycle.IsReadyOrFailed(status.State):
+		case first && lifecycle.IsReadyOrFailed(status.State) && !status.WillRetry():
 			outbox.Queued[target.Key()] = state.Report{Status: &status}
 		case queued:
 			outbox.Queued[target.Key()] = earlier

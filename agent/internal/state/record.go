@@ -8,6 +8,7 @@ package state
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -51,6 +52,8 @@ type Record struct {
 	Config  string `json:"config,omitempty"`
 	Applied string `json:"applied,omitempty"`
 	Update  Update `json:"update,omitzero"`
+
+	Recovery Recovery `json:"recovery,omitzero"`
 
 	// Tags are read once, so that a config means the same on every boot. The loader also notes missing ones here.
 	Tags    map[string]string `json:"tags,omitempty"`
@@ -98,6 +101,26 @@ func (u Update) Shown() *bootstrap.Update {
 	withKeys := *shown
 	withKeys.NotApplied = u.Last.NotApplied
 	return &withKeys
+}
+
+// Recovery is what is known of a row of failures that the timer follows up.
+type Recovery struct {
+	Policy RecoveryPolicy `json:"policy,omitzero"`
+	// Since is the time of the first failure.
+	Since bootstrap.Time `json:"since,omitzero"`
+	// RetryAt is set from a failure until the next try begins.
+	RetryAt bootstrap.Time `json:"retry-at,omitzero"`
+	// Digest is that of the config that has failed. It is empty for one that did not load.
+	Digest string `json:"digest,omitempty"`
+	// PowerOffDue is set once the last try has failed, if the policy says so.
+	PowerOffDue bool `json:"power-off-due,omitempty"`
+}
+
+// RecoveryPolicy is the config's recovery. It is zero for none.
+type RecoveryPolicy struct {
+	Every    time.Duration `json:"every-ns"`
+	For      time.Duration `json:"for-ns"`
+	PowerOff bool          `json:"power-off,omitempty"`
 }
 
 // Machine stands in for the metadata service while that is out.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
@@ -151,53 +150,9 @@ func (o *Observer) downloaded(download engine.Downloaded) {
 	o.options.Log.Debug(event.Message, "step", download.Step.ID)
 }
 
-// Announce logs an event of the bootstrap as a whole, such as "started", and adds it to the log of events.
-func (o *Observer) Announce(what, message string) {
-	o.options.Files.appendEvent(o.identity.Load().event(what, message))
-	o.options.Log.Info(message)
-}
-
-// AnnounceInterruption is Announce for work that was told to stop.
-func (o *Observer) AnnounceInterruption() {
-	o.options.Files.appendEvent(o.identity.Load().event("interrupted", "interrupted"))
-	o.options.Log.Warn("interrupted; the next run goes on from here")
-}
-
-// AnnounceSuccess is Announce for "ready" or "updated".
-func (o *Observer) AnnounceSuccess(what, message string, took time.Duration) {
-	event := o.identity.Load().event(what, message)
-	event.Detail.DurationMS = took.Milliseconds()
-	o.options.Files.appendEvent(event)
-	o.options.Log.Info(message, "kind", "ready")
-}
-
-// AnnounceFailure adds a failure to the log of events, and logs it. One that fails the node also goes to the console.
-func (o *Observer) AnnounceFailure(event bootstrap.Event, failsNode bool) {
-	o.options.Files.appendEvent(event)
-	if failsNode {
-		o.options.Files.writeConsole(event)
-	}
-	o.logFailure(event)
-}
-
-// AnnounceReplay logs an outcome that an earlier process has announced.
-func (o *Observer) AnnounceReplay(status bootstrap.Status) {
-	if status.Error == nil {
-		o.options.Log.Info("this node is ready; nothing to do", "kind", "ready")
-		return
-	}
-	o.logFailure(*status.Error)
-	o.options.Log.Info("that was the outcome of this boot; to try again: nodeboot run --retry")
-}
-
-func (o *Observer) logFailure(event bootstrap.Event) {
-	detail := event.Detail
-	o.options.Log.Error(fmt.Sprintf("%s: %s\n%s", detail.Reason, event.Message, detail.Hint),
-		"kind", "failure",
-		"reason", detail.Reason,
-		"phase", detail.Phase,
-		"step", detail.StepID,
-		"stderr", detail.Error.Output())
+// Announcer returns what speaks of the work as a whole.
+func (o *Observer) Announcer() Announcer {
+	return Announcer{o.options.Files, o.options.Log, &o.identity}
 }
 
 // Fail marks the step that an error blames, if it blames one, and returns the event for the error.
@@ -241,6 +196,7 @@ func (o *Observer) Restamp(status bootstrap.Status, record state.Record) bootstr
 	status.State = record.State
 	status.Started = record.Started
 	status.Finished = record.Finished
+	status.RetryAt = record.Recovery.RetryAt
 	status.Update = record.Update.Shown()
 	if record.State == bootstrap.Ready && !record.Busy {
 		status.Phase = "ready"

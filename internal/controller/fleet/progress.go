@@ -8,6 +8,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // source is where news of a node comes from, as messages name it.
@@ -66,6 +67,7 @@ func (p *progress) apply(u update) {
 	}
 	if p.outcome.State == bootstrap.Ready {
 		p.outcome.WasReady = true
+		p.outcome.Error = nil // of an earlier try
 	}
 }
 
@@ -89,6 +91,10 @@ func (p *progress) applyStatus(s bootstrap.Status) {
 	p.noteReport(s.Updated.Time)
 	if s.State == bootstrap.Failed {
 		p.outcome.Error = s.Error
+		if s.WillRetry() && s.Error != nil {
+			p.show(fmt.Sprintf("%s: %s; the node tries again after %s",
+				s.Error.Detail.Reason, s.Error.Message, printable.Time(s.RetryAt.Time)))
+		}
 		return
 	}
 	step, _ := s.Current()

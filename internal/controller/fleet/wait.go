@@ -50,6 +50,8 @@ type Outcome struct {
 // ErrFailed says that the node has reported a failure, which is in the Outcome.
 var ErrFailed = errors.New("the node has failed")
 
+var errSilent = errors.New("it has been bootstrapped, but its kubelet has stopped reporting")
+
 // ErrTimeout is wrapped by the error of a wait that has taken too long.
 var ErrTimeout = errors.New("the node was not ready")
 
@@ -135,10 +137,12 @@ func (w Waiter) watch(ctx context.Context, p *progress) error {
 }
 
 func sightingUpdate(s kube.Sighting) update {
-	switch s.State {
-	case "":
+	switch {
+	case s.State == "":
 		return update{from: fromCluster}
-	case bootstrap.Failed:
+	case s.Unreachable:
+		return update{from: fromCluster, seen: &s, err: fmt.Errorf("the Node %s is unreachable: %w", s.Node, errSilent)}
+	case s.State == bootstrap.Failed && !s.WillRetry:
 		return update{from: fromCluster, seen: &s, err: ErrFailed}
 	default:
 		return update{from: fromCluster, seen: &s}
@@ -163,7 +167,7 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) 
 		}
 		p.apply(u)
 		switch {
-		case u.status != nil && u.status.State == bootstrap.Failed:
+		case u.status != nil && u.status.State == bootstrap.Failed && !u.status.WillRetry():
 			return ErrFailed
 		case pendingErr != nil:
 			continue
@@ -189,7 +193,7 @@ func (w Waiter) describeSilence() string {
 // showsReady reports whether an update is enough to call a node ready. With a cluster, only its Node is.
 func (w Waiter) showsReady(u update) bool {
 	if w.Cluster != nil {
-		return u.seen != nil && u.seen.State == bootstrap.Ready
+		return u.seen != nil && u.seen.State == bootstrap.Ready && !u.seen.Unreachable
 	}
 	return u.status != nil && u.status.State == bootstrap.Ready
 }

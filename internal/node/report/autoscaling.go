@@ -75,7 +75,7 @@ func (h *lifecycleHook) Send(ctx context.Context, status bootstrap.Status) error
 	if err := h.connect(ctx); err != nil {
 		return err
 	}
-	if status.State == bootstrap.Running || status.State == bootstrap.Rebooting {
+	if IsProgress(status) {
 		return h.heartbeat(ctx, status)
 	}
 	transition, err := h.transition(ctx, status)
@@ -127,6 +127,9 @@ func (h *lifecycleHook) heartbeat(ctx context.Context, status bootstrap.Status) 
 	mayBeLate := retry.IsDenied(err) && time.Since(status.Started.Time) < time.Minute
 	if !retry.IsTransient(err) && !mayBeLate {
 		h.lastHeartbeat = time.Now()
+	}
+	if retry.Code(err) == "ValidationError" && status.WillRetry() {
+		return ErrNotSent // no hook waits for a later boot
 	}
 	return err
 }

@@ -47,6 +47,8 @@ func (p *pipelineLog) Send(ctx context.Context, status bootstrap.Status) error {
 	}
 	step, running := status.Current()
 	switch {
+	case status.WillRetry():
+		entry.Text = fmt.Sprintf("%s: %s\nThe node will try again.", status.Error.Detail.Reason, status.Error.Message)
 	case status.Error != nil:
 		detail := status.Error.Detail
 		entry.Status = "FAILURE"

@@ -65,6 +65,10 @@ func metricsOf(status bootstrap.Status, now time.Time) []byte {
 		m.gauge("failure", "Why the node has failed.")
 		m.addFailure(*status.Error)
 	}
+	if status.WillRetry() {
+		m.gauge("retry_timestamp_seconds", "When it tries again.")
+		m.sample(seconds(status.RetryAt.UnixMilli()))
+	}
 	m.addUpdate(status.Update)
 	return m.text
 }

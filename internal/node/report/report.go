@@ -27,6 +27,11 @@ var ErrNotSent = errors.New("there is nothing to send")
 // ErrNotWaiting is wrapped by the error for a receiver that is not waiting for an answer, and may be soon.
 var ErrNotWaiting = errors.New("it is not waiting for this instance")
 
+// IsProgress reports whether a node is still on its way to a result. One that will try again is.
+func IsProgress(status bootstrap.Status) bool {
+	return status.State == bootstrap.Running || status.State == bootstrap.Rebooting || status.WillRetry()
+}
+
 // Reporter talks to one receiver.
 type Reporter interface {
 	// Send makes one attempt to deliver a Status. It returns nil only if the receiver has taken it.
@@ -132,11 +137,12 @@ func newTarget(r config.Reporter, env Env) (kind string, target Target) {
 	case r.AutoScaling != nil:
 		hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
 		return "autoscaling", Target{
-			Reporter:   hook,
-			Identity:   path.Join(hook.Group, hook.Hook),
-			DedupKey:   hook.dedupKey,
-			Heartbeats: true,
-			Last:       true,
+			Reporter:    hook,
+			Identity:    path.Join(hook.Group, hook.Hook),
+			DedupKey:    hook.dedupKey,
+			Heartbeats:  true,
+			OnEveryTick: bootstrap.Status.WillRetry,
+			Last:        true,
 		}
 	case r.CloudPipeline != nil:
 		return "cloudPipeline", Target{

@@ -26,8 +26,25 @@ type Sighting struct {
 	// Reason is set for a failure.
 	Reason  bootstrap.Reason
 	Message string
+	// WillRetry is set for a failure after which the node tries again.
+	WillRetry bool
+	// Unreachable is set for a Node whose kubelet has fallen silent. Its condition may then be out of date.
+	Unreachable bool
 	// Updated is the time of the Status that the condition shows.
 	Updated time.Time
+}
+
+// IsFinal reports whether there is no more to wait for.
+func (s Sighting) IsFinal() bool {
+	return s.State == bootstrap.Ready || s.State == bootstrap.Failed && !s.WillRetry
+}
+
+// IsFromEarlierBoot reports whether the message of a true condition names another boot than the kubelet's.
+// named is false for one that names none.
+func IsFromEarlierBoot(message, kubeletBootID string) (earlier, named bool) {
+	rest, named := strings.CutPrefix(message, finishedOnBoot)
+	bootID, _, _ := strings.Cut(rest, " ")
+	return named && bootID != kubeletBootID, named
 }
 
 // instanceSuffix ends the message of a condition. A Node's name and address may be those of an earlier instance.
@@ -40,7 +57,7 @@ func (c *Client) AwaitInstance(ctx context.Context, instanceID string, seen func
 	return await(ctx, c, c.api.Resource(nodes), metav1.ListOptions{}, func(all []node) error {
 		s := findSighting(all, instanceID)
 		seen(s)
-		if s.State == bootstrap.Ready || s.State == bootstrap.Failed {
+		if s.IsFinal() {
 			return nil
 		}
 		return notYet{bootstrap.Failf(bootstrap.NodeNotReady, "no Node of %s has %s=True", instanceID, Bootstrapped)}
@@ -76,14 +93,20 @@ func (n node) sighting(instanceID string) (s Sighting, ours bool) {
 		return Sighting{}, false
 	}
 	s = Sighting{Node: n.Metadata.Name, Address: n.internalIP(), Message: message, Updated: published.Heartbeat}
+	earlier, _ := IsFromEarlierBoot(message, n.Status.NodeInfo.BootID)
 	switch {
+	case published.isTrue() && earlier:
+		s.State = bootstrap.Running
+		s.Message = "the machine has booted again"
 	case published.isTrue():
 		s.State = bootstrap.Ready
+		s.Unreachable = n.Status.Conditions.of("Ready").Status == "Unknown"
 	case published.Reason == bootstrapping:
 		s.State = bootstrap.Running
 	default:
 		s.State = bootstrap.Failed
 		s.Reason = bootstrap.Reason(published.Reason)
+		s.WillRetry = strings.HasSuffix(message, willRetry)
 	}
 	return s, true
 }

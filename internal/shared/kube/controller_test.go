@@ -1,6 +1,10 @@
 package kube
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+)
 
 func TestShouldDeleteNode(t *testing.T) {
 	const (
@@ -33,6 +37,33 @@ func TestShouldDeleteNode(t *testing.T) {
 		n := parse[node](t, tc.node)[0]
 		if got := shouldDeleteNode(n, "i-1", tc.address); got != tc.want {
 			t.Errorf("%s: got %v, want %v", name, got, tc.want)
+		}
+	}
+}
+
+func TestWhatAControllerSeesOfAStatus(t *testing.T) {
+	ready := bootstrap.Status{State: bootstrap.Ready, InstanceID: "i-1", BootID: "first"}
+	failed := bootstrap.Status{State: bootstrap.Failed, InstanceID: "i-1", Error: &bootstrap.Event{Message: "no"}}
+	recovering := failed
+	recovering.RetryAt = bootstrap.Now()
+	for name, tc := range map[string]struct {
+		status                     bootstrap.Status
+		boot, nodeReady            string
+		want                       bootstrap.State
+		wantFinal, wantUnreachable bool
+	}{
+		"ready":                      {ready, "first", "True", bootstrap.Ready, true, false},
+		"ready on an earlier boot":   {ready, "second", "True", bootstrap.Running, false, false},
+		"ready, with a dead kubelet": {ready, "first", "Unknown", bootstrap.Ready, true, true},
+		"failed":                     {failed, "first", "True", bootstrap.Failed, true, false},
+		"failed, and trying again":   {recovering, "first", "True", bootstrap.Failed, false, false},
+	} {
+		var n node
+		n.Status.NodeInfo.BootID = tc.boot
+		n.Status.Conditions = conditions{conditionFor(tc.status), {Type: "Ready", Status: tc.nodeReady}}
+		got, _ := n.sighting("i-1")
+		if got.State != tc.want || got.IsFinal() != tc.wantFinal || got.Unreachable != tc.wantUnreachable {
+			t.Errorf("%s: got %+v, want %s, final %t, unreachable %t", name, got, tc.want, tc.wantFinal, tc.wantUnreachable)
 		}
 	}
 }

@@ -21,6 +21,14 @@ const Bootstrapped = "NodeBootstrapped"
 // bootstrapping is its reason while the bootstrap is running.
 const bootstrapping = "Bootstrapping"
 
+// A condition has no fields of our own, so its message holds what a controller must know.
+const (
+	// finishedOnBoot is followed by the boot's id. The first release has named none.
+	finishedOnBoot = "all steps have finished on boot "
+	// willRetry follows the message of a failure.
+	willRetry = "; the node will try again"
+)
+
 // ErrNoNode says that the Node has not registered yet.
 var ErrNoNode = errors.New("there is no such Node")
 
@@ -59,11 +67,14 @@ func conditionFor(status bootstrap.Status) condition {
 	case status.State == bootstrap.Ready:
 		shown.Status = "True"
 		shown.Reason = "Bootstrapped"
-		shown.Message = "all steps have finished"
+		shown.Message = finishedOnBoot + status.BootID
 		shown.Transition = now
 	case status.Error != nil:
 		shown.Reason = string(status.Error.Detail.Reason)
 		shown.Message = status.Error.Message
+	}
+	if status.WillRetry() {
+		shown.Message += willRetry
 	}
 	if status.Update != nil && status.Update.Started.After(status.Started.Time) {
 		shown.Transition = time.Time{} // an update is not a transition

@@ -57,6 +57,9 @@ func Duration(d time.Duration) string {
 	return d.Round(time.Second).String()
 }
 
+// Time shows a time in UTC, to the second.
+func Time(t time.Time) string { return t.UTC().Format(time.DateTime + " UTC") }
+
 // Millis is Duration for a count of milliseconds.
 func Millis(ms int64) string { return Duration(time.Duration(ms) * time.Millisecond) }
 
