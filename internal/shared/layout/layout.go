@@ -29,6 +29,10 @@ const (
 	Outbox      = StateDir + "/outbox.json" // only in format 1
 	Kubeconfig  = StateDir + "/kubeconfig"
 	Downloads   = StateDir + "/downloads"
+	Ledger      = StateDir + "/files.jsonl"
+	// Backups are outside the state, which holds no secret.
+	Backups         = StateDir + "-backups"
+	BackupsInMemory = RunDir + "/backups"
 	// WorkDir is outside the state, since other users must be able to enter it. WorkLink leads into it.
 	WorkDir  = StateDir + "-work"
 	WorkLink = StateDir + "/work"
