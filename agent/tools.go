@@ -128,7 +128,7 @@ func Clean(ctx context.Context, options Options) error {
 		return err
 	}
 	var errs []error
-	for _, dir := range []string{layout.LogDir, layout.WorkDir, layout.StateDir} {
+	for _, dir := range []string{layout.LogDir, layout.WorkDir, layout.Backups, layout.BackupsInMemory, layout.StateDir} {
 		errs = append(errs, sys.Disk.Remove(sys.Root.Path(dir)))
 	}
 	return errors.Join(errs...)

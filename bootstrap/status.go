@@ -86,10 +86,12 @@ type UpdateState string
 
 // The states of an update.
 const (
-	UpdateWaiting UpdateState = "waiting" // for this instance's share of update.spread
-	UpdateRunning UpdateState = "running"
-	UpdateDone    UpdateState = "done"
-	UpdateFailed  UpdateState = "failed"
+	UpdateWaiting     UpdateState = "waiting" // for this instance's share of update.spread
+	UpdateRunning     UpdateState = "running"
+	UpdateDone        UpdateState = "done"
+	UpdateFailed      UpdateState = "failed"
+	UpdateRollingBack UpdateState = "rolling-back" // it has failed, and is being undone
+	UpdateRolledBack  UpdateState = "rolled-back"  // the node has the config before again, and has been verified
 )
 
 // Update is the progress of a changed config on a ready node.
@@ -102,7 +104,10 @@ type Update struct {
 	Attempts  int        `json:"attempts,omitempty"`
 	// NotApplied names the changed keys that apply only to a new instance.
 	NotApplied []string `json:"not-applied,omitempty"`
-	Error      *Event   `json:"error,omitempty"`
+	// Error says why it has failed, also after a rollback.
+	Error *Event `json:"error,omitempty"`
+	// RollbackError is set if the last rollback has failed too. The state is then UpdateFailed.
+	RollbackError *Event `json:"rollback-error,omitempty"`
 }
 
 // Step is the progress of one step.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -9,9 +10,18 @@ import (
 
 // Update says how a ready node takes a changed config.
 type Update struct {
-	Enabled *bool         `key:"enabled" doc:"Whether the timer applies changes. Default: true."`
-	Spread  time.Duration `key:"spread" doc:"Each instance waits its own fixed share of this before it applies a change. Default: 0."`
-	Verify  *bool         `key:"verify" doc:"Run the ready phase after an update, and fail the update if that fails. Default: true."`
+	Enabled  *bool         `key:"enabled" doc:"Whether the timer applies changes. Default: true."`
+	Spread   time.Duration `key:"spread" doc:"Each instance waits its own fixed share of this before it applies a change. Default: 0."`
+	Verify   *bool         `key:"verify" doc:"Run the ready phase after an update, and fail the update if that fails. Default: true."`
+	Rollback *bool         `key:"rollback" doc:"Undo an update that fails, and do not try its config again. Default: as in the config in force, else false."`
+	Prune    bool          `key:"prune" doc:"Remove the files of entries that have left host.files, and of members that have left an archive. Default: false."`
+}
+
+// RollsBack reports whether the update from another config to this one is undone if it fails.
+// A config that has lost the key may well be the bad one, so only false turns that off.
+func (u Update) RollsBack(inForce Update) bool {
+	rollback := cmp.Or(u.Rollback, inForce.Rollback)
+	return rollback != nil && *rollback
 }
 
 // Verifies reports whether the ready phase follows an update.

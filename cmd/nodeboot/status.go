@@ -118,7 +118,8 @@ func printWarnings(w io.Writer, steps []bootstrap.Step) {
 
 func printUpdate(w io.Writer, update bootstrap.Update, live bool) {
 	state := printable.Line(string(update.State))
-	if update.State == bootstrap.UpdateRunning && !live {
+	isUnderWay := update.State == bootstrap.UpdateRunning || update.State == bootstrap.UpdateRollingBack
+	if isUnderWay && !live {
 		state = "interrupted"
 	}
 	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", state, timeText(update.Started))
@@ -131,6 +132,10 @@ func printUpdate(w io.Writer, update bootstrap.Update, live bool) {
 		fmt.Fprintln(w)
 		console.WriteFailure(w, *update.Error)
 		fmt.Fprintln(w, "  Then go on with: nodeboot update --force")
+	}
+	if update.RollbackError != nil {
+		fmt.Fprintln(w, "\nThe rollback has failed too")
+		console.WriteFailure(w, *update.RollbackError)
 	}
 }
 

@@ -355,7 +355,7 @@ func TestTheStateStaysTheSizeOfTheConfig(t *testing.T) {
 		for i := range 10 {
 			files = append(files, fmt.Sprintf("{path: /v%02d/%d, content: x}", version, i))
 		}
-		return "host: {files: [" + strings.Join(files, ", ") + "]}"
+		return prunes + hostFiles(files...) // without prune, the ledger has a line for each file that stays
 	}
 	n := newTrial(t, "actions: {preinstall: [{script: s3://boot/a}, {script: s3://boot/a, args: [never]}]}")
 	n.Put("a", []byte("exit 1"))
@@ -371,7 +371,8 @@ func TestTheStateStaysTheSizeOfTheConfig(t *testing.T) {
 		n.exits(0, "update")
 		sizes = append(sizes, len(treeOf(t, n.root.Path(layout.StateDir))))
 	}
-	if last := sizes[len(sizes)-1]; last > sizes[0]+sizes[0]/20 {
+	const digestsKept = 8
+	if full := sizes[digestsKept-1]; sizes[len(sizes)-1] > full+full/50 {
 		t.Errorf("the state has grown from update to update: %d", sizes)
 	}
 }

@@ -6,11 +6,10 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
-// newChecked boots a node whose check fails while /app.conf says bad. Its scripts trace what they find there.
+// newChecked boots a node whose check fails while /app.conf says bad.
 func newChecked(t *testing.T) *trial {
 	n := newTrial(t, `include: [s3://boot/v.yaml]
 env: {CONF: '@DIR@/root/app.conf'}
-actions: {postupdate: [{run: echo reload-$(cat $CONF) >>$TRACE, after: []}]}
 ready: {timeout: 2s, checks: [{name: app, run: '! grep -q bad $CONF'}]}`)
 	n.publish("host: {files: [{path: /app.conf, content: one}]}")
 	n.exits(0, "run")

@@ -67,6 +67,8 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 	e.env.KubeletName = func() string { return e.session.journal.Record().KubeletName }
 	e.env.KeepKubeletName = recorder.keepKubeletName
 	e.env.Invalidate = recorder.invalidate
+	e.env.Unapply = recorder.unapply
+	e.env.Reinstate = recorder.reinstate
 	e.env.Mark = recorder.mark
 	e.env.IsMarked = func(key string) bool { return e.session.journal.Record().Marked[key] == e.session.boot }
 	e.env.Outputs = e.plan.Outputs(e.session.journal.Step)
@@ -78,6 +80,9 @@ func (e *execution) run(ctx context.Context, selection steps.Selection) (engine.
 			return result, err
 		}
 		e.engine.Wait()
+		if e.env.Undo != nil { // the files that are back may hold earlier values
+			e.env.RecallSecrets(ctx, e.knownSecrets, recallTimeout)
+		}
 		selection = e.selectAgain()
 		e.session.observer.SetPlan(shownPlan(e.plan, selection), e.env.Digest())
 	}
@@ -96,6 +101,10 @@ func (e *execution) selectAgain() steps.Selection {
 
 func (e *execution) announce(selection steps.Selection) {
 	due := len(selection.Due)
+	if e.decision == lifecycle.Update && e.env.Undo != nil {
+		e.session.sys.Log.Info("rolling back to the config in force")
+		return
+	}
 	if e.decision == lifecycle.Update {
 		e.session.sys.Log.Info("applying the config: " + printable.Count(due, "step") + " to run")
 		return
@@ -123,9 +132,18 @@ func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
 	if goesOn {
 		e.files.promoteDownloads()
 	}
+	if reached == bootstrap.Ready {
+		e.tidyLedger()
+	}
 	updateIsOpen := result.Update != nil && result.Update.State != bootstrap.UpdateDone
 	if reached == bootstrap.Ready && result.State == bootstrap.Ready && !updateIsOpen {
 		e.forgetOverwrittenSecrets()
+	}
+}
+
+func (e *execution) tidyLedger() {
+	if err := e.env.Ledger.Tidy(updateNumber(e.session.journal.Record())); err != nil {
+		e.session.sys.Log.Warn(fmt.Sprintf("backups that are of no more use may stay: %v", err))
 	}
 }
 

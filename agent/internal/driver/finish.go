@@ -83,7 +83,11 @@ func (j *job) conclude(
 		// A node that cannot record its success would look interrupted for ever.
 		return j.conclude(ctx, record, bootstrap.Failed, unsaved)
 	}
-	announce(s, j.decision, outcome, cause)
+	if j.isRollback() && reached == bootstrap.Ready {
+		s.announcer.Success("rolled-back", "the update is rolled back, and is not tried again", s.journal.Spent())
+	} else {
+		announce(s, j.decision, outcome, cause)
+	}
 	if status.WillRetry() {
 		s.announcer.Retry(status.RetryAt)
 	}
@@ -97,7 +101,7 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 	outcome := lifecycle.Outcome{State: reached, At: bootstrap.Now()}
 	if reached == bootstrap.Failed {
 		outcome.Error = new(s.observer.Fail(j.deadline.explain(cause)))
-		outcome.Recovery = j.recoveryPolicy()
+		outcome.Recovery = recoveryPolicy(j)
 	}
 	if j.execution != nil {
 		outcome.Digest = j.env.Digest()
@@ -106,29 +110,19 @@ func (j *job) outcome(record state.Record, reached bootstrap.State, cause error)
 		return outcome, nil
 	}
 	outcome.NotApplied = j.notApplied(record)
-	if j.decision != lifecycle.Update {
+	if j.decision != lifecycle.Update || j.isRollback() {
 		return outcome, nil
 	}
 	s.use(j.env.Snapshot, j.change.inForce)
-	outcome.Config = j.configs.AddConfig(j.change.saved)
+	outcome.Config = j.configs.AddConfig(*j.change.saved)
 	record.Applied = outcome.Config
 	return outcome, state.Failure(s.store.SaveConfigs(j.configs, record))
-}
-
-// recoveryPolicy is zero where the state cannot be written, since no tick would find the failure.
-func (j *job) recoveryPolicy() state.RecoveryPolicy {
-	if j.env == nil || j.env.Config.Recovery == nil || !j.session.journal.Writable() {
-		return state.RecoveryPolicy{}
-	}
-	recovery := j.env.Config.Recovery
-	return state.RecoveryPolicy{Every: recovery.Every, For: recovery.For, PowerOff: recovery.Then == "poweroff"}
 }
 
 // notApplied leaves out the steps that a failed update has left unfinished, since its own state tells of those.
 func (j *job) notApplied(record state.Record) []string {
 	keys := steps.NotApplied(j.env, record.Settings)
-	last := record.Update.Last
-	if last == nil || last.State == bootstrap.UpdateDone || j.decision == lifecycle.Update {
+	if lifecycle.IsSettled(record.Update.Last) || j.decision == lifecycle.Update {
 		keys = append(keys, j.steps.Lacking(j.session.journal.Steps())...)
 	}
 	slices.Sort(keys)

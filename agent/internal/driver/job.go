@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
@@ -38,11 +39,13 @@ type job struct {
 	execution *execution
 }
 
-// change is a config that an update is to apply.
+// change is a config that an update is to apply. A rollback is an update to the config in force.
 type change struct {
-	found   lifecycle.Found
-	saved   state.Config
-	inForce *loader.Snapshot
+	found lifecycle.Found
+	// saved is nil for a rollback to the bootstrap's config.
+	saved      *state.Config
+	inForce    *loader.Snapshot
+	isRollback bool
 }
 
 // newJob prepares a run. It writes nothing.
@@ -77,6 +80,17 @@ func newUpdate(s *session, c change) *job {
 	return j
 }
 
+// newRollback prepares to undo the last update, with a timeout of its own. It writes nothing.
+func newRollback(s *session, inForce *loader.Snapshot) *job {
+	j := newJob(s, lifecycle.Update)
+	j.deadline.since = time.Now()
+	j.record = lifecycle.BeginRollback(j.before)
+	j.change = &change{saved: j.configs.Find(j.record.Applied), inForce: inForce, isRollback: true}
+	return j
+}
+
+func (j *job) isRollback() bool { return j.change != nil && j.change.isRollback }
+
 // hasBegun reports whether the journal and the Status show this job.
 func (j *job) hasBegun() bool { return j.stopPublishing != nil }
 
@@ -90,7 +104,7 @@ func (j *job) load(ctx context.Context) (err error) {
 	case lifecycle.Update:
 		snapshot, err = j.session.loader.Restore(ctx, loader.Stored{
 			Base:      j.configs.Saved[j.record.Config],
-			Update:    &j.change.saved,
+			Update:    j.change.saved,
 			OnTimeout: j.deadline.set,
 		})
 	default:
@@ -106,8 +120,32 @@ func (j *job) load(ctx context.Context) (err error) {
 		Retried:     j.decision == lifecycle.Fresh && j.session.flags.Retry,
 		IsUpdate:    j.decision == lifecycle.Update,
 		EarlierBoot: j.record.EarlierBoot.Time,
+		Ledger:      j.session.ledger,
 	}
+	setUndo(j.env, j.record, j.decision)
 	return err
+}
+
+// updateNumber is how the ledger knows the update that would bring the next config into force.
+func updateNumber(record state.Record) int { return record.Generation + 1 }
+
+// setUndo has an update keep what it replaces, or has the files of the last one put back.
+// A later boot does that too, since it may not get ready with them. record is the one with which the work begins.
+func setUndo(env *steps.Env, record state.Record, decision lifecycle.Decision) {
+	update := record.Update
+	if !lifecycle.MayUndo(update) || decision == lifecycle.Fresh {
+		return
+	}
+	if update.Last.State == bootstrap.UpdateRunning {
+		env.UpdateNumber = updateNumber(record)
+		return
+	}
+	env.Undo = &steps.Undoing{
+		Update:   updateNumber(record),
+		Attempt:  fmt.Sprint(update.Last.Started.UnixMilli(), " ", update.Rollbacks),
+		IsFinal:  decision == lifecycle.Update,
+		IsEnough: !update.OverLeftovers,
+	}
 }
 
 func (j *job) loadPresent(ctx context.Context) (*loader.Snapshot, error) {
@@ -142,10 +180,10 @@ func (j *job) scope() steps.Scope {
 		scope.From = j.session.flags.From
 	case j.decision == lifecycle.Update:
 		scope.Work = steps.Update
-		scope.Force = j.session.flags.Force
+		scope.Force = j.session.flags.Force && !j.isRollback()
 	case j.record.Complete:
 		scope.Work = steps.Maintenance
-		scope.Updated = last != nil && last.State == bootstrap.UpdateDone
+		scope.Updated = last != nil && lifecycle.IsSettled(last)
 	}
 	return scope
 }

@@ -159,6 +159,31 @@ func (r *recorder) keepKubeletName(name string) error {
 	return r.editRecord(func(record *state.Record) { record.KubeletName = name })
 }
 
+// unapply must be durable before the files are put back, as invalidate must.
+func (r *recorder) unapply(keys []string) error {
+	var change state.Change
+	for _, key := range keys {
+		if record := r.session.journal.Step(key); record.Done || record.Redo {
+			change.Steps = append(change.Steps, state.Step{Key: key, Value: record.Value, Areas: record.Areas, ID: record.ID})
+		}
+	}
+	return r.session.journal.AppendSync(change)
+}
+
+// reinstate is for resources whose files are on disk again.
+func (r *recorder) reinstate(values map[string]string) error {
+	var change state.Change
+	for _, step := range r.execution.plan {
+		if step.IsResource() && values[step.Key] == step.Value && !r.session.journal.Step(step.Key).Done {
+			record := step.Record()
+			record.Done = true
+			record.Boot = r.session.boot
+			change.Steps = append(change.Steps, record)
+		}
+	}
+	return r.session.journal.Append(change)
+}
+
 // invalidate must be durable before the files are lost, or a crash would leave them recorded as applied.
 func (r *recorder) invalidate(area state.Area) (bool, error) {
 	journal := r.session.journal

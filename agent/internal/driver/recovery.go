@@ -45,3 +45,12 @@ func (t *tick) powerOffIfDue(ctx context.Context) {
 	record.Recovery.PowerOffDue = false
 	_ = s.journal.Append(state.Change{Record: &record}) // at worst the next tick asks again
 }
+
+// recoveryPolicy is zero where the state cannot be written, since no tick would find the failure.
+func recoveryPolicy(j *job) state.RecoveryPolicy {
+	if j.env == nil || j.env.Config.Recovery == nil || !j.session.journal.Writable() {
+		return state.RecoveryPolicy{}
+	}
+	recovery := j.env.Config.Recovery
+	return state.RecoveryPolicy{Every: recovery.Every, For: recovery.For, PowerOff: recovery.Then == "poweroff"}
+}

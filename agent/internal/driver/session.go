@@ -15,6 +15,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/agent/internal/status"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/node/report"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
@@ -40,6 +41,7 @@ type session struct {
 	observer  *status.Observer
 	announcer status.Announcer
 	queue     *queue.Queue
+	ledger    *ledger.Ledger
 }
 
 func newSession(sys System, flags Flags, born time.Time, store *state.Store, facts cloud.Facts) *session {
@@ -55,6 +57,7 @@ func newSession(sys System, flags Flags, born time.Time, store *state.Store, fac
 		loader:  loader.New(sys.Node, facts, record.Tags),
 		files:   &status.Files{Disk: sys.Disk, Root: sys.Root},
 		queue:   queue.New(store.Journal, sys.Log),
+		ledger:  &ledger.Ledger{Disk: sys.Disk, Files: sys.Effects.ManagedFiles(facts.ID), Root: sys.Root},
 	}
 	s.observer = status.New(status.Options{
 		Files:    s.files,

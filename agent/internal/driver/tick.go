@@ -104,6 +104,8 @@ func (t *tick) run(ctx context.Context) error {
 	switch {
 	case ready && unusable != nil:
 		err = ErrUpdateFailed
+	case ready && t.rollbackIsDue() && !s.flags.Force:
+		return t.rollBack(ctx)
 	case ready:
 		next, err = t.lookForChange(ctx)
 	case s.flags.isAsked():
@@ -111,6 +113,9 @@ func (t *tick) run(ctx context.Context) error {
 	}
 	if next != nil {
 		return t.apply(ctx, *next)
+	}
+	if ready && unusable == nil && ctx.Err() == nil && lifecycle.NeedsRollback(s.journal.Record().Update) {
+		return t.rollBack(ctx)
 	}
 	_, systemdIsBehind := s.unitMark()
 	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: ready, Repeat: true})
@@ -175,8 +180,21 @@ func (t *tick) request(ctx context.Context) lifecycle.Request {
 
 func (t *tick) apply(ctx context.Context, next change) error {
 	status, _ := newUpdate(t.session, next).drive(ctx) // only a retry has errors
+	if t.rollbackIsDue() && ctx.Err() == nil {
+		return t.rollBack(ctx)
+	}
 	if status.Update == nil {
 		return ErrUnfinished
 	}
 	return errorFor(status.Update.State == bootstrap.UpdateDone, status.Update.State == bootstrap.UpdateFailed)
+}
+
+func (t *tick) rollbackIsDue() bool {
+	return lifecycle.RollbackIsDue(t.session.journal.Record().Update)
+}
+
+// rollBack returns ErrUpdateFailed even if all goes well, since the update has failed.
+func (t *tick) rollBack(ctx context.Context) error {
+	_, _ = newRollback(t.session, t.inForce).drive(ctx) // only a retry has errors
+	return errorFor(false, !lifecycle.WasCutOff(t.session.journal.Record().Update))
 }

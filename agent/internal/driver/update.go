@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -42,6 +43,10 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		Delay:     shareOf(loaded.Config.Update.Spread, t.session.facts.ID),
 		Force:     t.session.flags.Force,
 	}
+	found.RollsBack = loaded.Config.Update.RollsBack(t.inForce.Config.Update)
+	if lifecycle.IsReturn(t.session.journal.Record(), found.InForce, found.Digest) {
+		found.Delay = 0
+	}
 	decision := lifecycle.DecideUpdate(t.session.journal.Record().Update, found, bootstrap.Now())
 	t.session.sys.Log.Debug(fmt.Sprintf("the config in force is %s, and the present one %s: %s",
 		found.InForce, found.Digest, decision))
@@ -49,7 +54,7 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		return nil, err
 	}
 	if decision == lifecycle.Apply {
-		return &change{found, state.Config{Documents: loaded.Saved.Documents}, t.inForce}, nil
+		return &change{found: found, saved: &state.Config{Documents: loaded.Saved.Documents}, inForce: t.inForce}, nil
 	}
 	t.hold(decision, found)
 	return nil, t.failIfCutOff()
@@ -136,17 +141,22 @@ func (t *tick) failIfCutOff() error {
 	EndLeftovers(t.session.sys.Host, t.session.journal)
 	update := t.session.cutOffUpdate()
 	t.commitUpdate(update, t.session.lastStatus())
-	t.session.announcer.Failure(*update.Last.Error, false)
+	t.session.announcer.Failure(*cmp.Or(update.Last.RollbackError, update.Last.Error), false)
 	return ErrUpdateFailed
 }
 
 // cutOffUpdate returns the updates with the last one, which never ended, marked as failed.
 func (s *session) cutOffUpdate() state.Update {
 	record := s.journal.Record()
+	what := "the update"
 	attempts := record.Update.Last.Attempts
-	cause := bootstrap.Failf(bootstrap.UpdateInterrupted, "the update was cut off")
+	if record.Update.Rollbacks > 0 {
+		what = "the rollback"
+		attempts = record.Update.Rollbacks
+	}
+	cause := bootstrap.Failf(bootstrap.UpdateInterrupted, "%s was cut off", what)
 	if attempts >= lifecycle.MaxUpdateAttempts {
-		cause = bootstrap.Failf(bootstrap.TooManyRestarts, "the update was started %d times and never finished", attempts)
+		cause = bootstrap.Failf(bootstrap.TooManyRestarts, "%s was started %d times and never finished", what, attempts)
 	}
 	outcome := lifecycle.Outcome{State: bootstrap.Failed, Error: new(s.observer.Fail(cause))}
 	return lifecycle.Finish(record, lifecycle.Update, outcome).Update

@@ -69,13 +69,15 @@ func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot 
 func Load(record state.Record, configID string) state.Record {
 	record.Config = configID
 	record.Applied = ""
+	record.Generation++
+	record.Update.RollsBack = false // the files are now this config's
 	record.Loaded = true
 	record.LoadedOn = record.Boot
 	record.Complete = false
 	// A fresh start runs no postupdate script, so an update that has not succeeded is still due.
 	record.Update.Waiting = nil
 	record.Update.Rejected = nil
-	if last := record.Update.Last; last == nil || last.State == bootstrap.UpdateDone {
+	if last := record.Update.Last; IsSettled(last) {
 		record.Update = state.Update{}
 	}
 	return record

@@ -20,6 +20,8 @@ type Found struct {
 	Documents []bootstrap.Document
 	// Enabled is false if the present one turns updates off.
 	Enabled bool
+	// RollsBack is set if an update to the present one is undone should it fail.
+	RollsBack bool
 	// Delay is this instance's share of update.spread.
 	Delay time.Duration
 	// Force is --force.
@@ -44,7 +46,7 @@ func DecideUpdate(update state.Update, found Found, now bootstrap.Time) UpdateDe
 		return Apply
 	case found.Enabled && changed && hasWaited(update, found, now):
 		return Apply
-	case found.Enabled && !changed && mayRetry(update.Last):
+	case found.Enabled && !changed && mayRetry(update):
 		return Apply
 	case found.Enabled && changed:
 		return Wait
@@ -64,13 +66,24 @@ func hasWaited(update state.Update, found Found, now bootstrap.Time) bool {
 	return now.Sub(waiting.Started.Time).Abs() >= found.Delay // the clock may have been set back
 }
 
-func mayRetry(last *bootstrap.Update) bool {
-	return last != nil && last.State != bootstrap.UpdateDone && last.Attempts < MaxUpdateAttempts
+func mayRetry(update state.Update) bool {
+	return !IsSettled(update.Last) && update.Rollbacks == 0 && update.Last.Attempts < MaxUpdateAttempts
+}
+
+// IsSettled reports whether the last update, if there was one, has left the node with the config in force.
+func IsSettled(last *bootstrap.Update) bool {
+	return last == nil || last.State == bootstrap.UpdateDone || last.State == bootstrap.UpdateRolledBack
+}
+
+// IsReturn reports whether a config is in force, or has been. An update to it does not wait for update.spread.
+func IsReturn(record state.Record, inForce, digest string) bool {
+	return digest == inForce || slices.Contains(record.Earlier, digest)
 }
 
 // WasCutOff reports whether the last update never ended. Unless it is applied again now, it has failed.
 func WasCutOff(update state.Update) bool {
-	return update.Last != nil && update.Last.State == bootstrap.UpdateRunning
+	last := update.Last
+	return last != nil && (last.State == bootstrap.UpdateRunning || last.State == bootstrap.UpdateRollingBack)
 }
 
 // Hold returns the updates after Idle or Wait.
@@ -131,19 +144,35 @@ func BeginUpdate(record state.Record, found Found, now bootstrap.Time) state.Rec
 			attempt.Attempts += last.Attempts
 		}
 	}
-	record.Update = state.Update{Attempted: found.Digest, Last: &attempt}
+	record.Update = state.Update{
+		Attempted:     found.Digest,
+		Last:          &attempt,
+		RollsBack:     found.RollsBack,
+		OverLeftovers: hasLeftovers(record.Update),
+	}
+	record.Earlier = withEarlier(record.Earlier, found.InForce)
 	record.Busy = true
 	return record
+}
+
+func withEarlier(earlier []string, digest string) []string {
+	const kept = 8
+	earlier = slices.DeleteFunc(slices.Clone(earlier), func(other string) bool { return other == digest })
+	return append(earlier[max(0, len(earlier)-kept+1):], digest)
 }
 
 // finishUpdate leaves the node ready, whatever became of the update.
 func finishUpdate(record state.Record, outcome Outcome) state.Record {
 	attempt := *record.Update.Last
+	if attempt.State == bootstrap.UpdateRollingBack {
+		return finishRollback(record, outcome)
+	}
 	switch outcome.State {
 	case bootstrap.Ready:
 		attempt.State = bootstrap.UpdateDone
 		attempt.NotApplied = outcome.NotApplied
 		record.Applied = outcome.Config
+		record.Generation++
 	case bootstrap.Failed:
 		attempt.State = bootstrap.UpdateFailed
 		attempt.Error = outcome.Error

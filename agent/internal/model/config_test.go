@@ -17,6 +17,10 @@ const (
 	// The scripts. Those of onceScripts are named after their kind.
 	everyBootScript  = "every-boot"
 	postupdateScript = "postupdate"
+	checkScript      = "check"
+
+	// badVersion ends the version of a config with which the check fails.
+	badVersion = "-bad"
 )
 
 var onceScripts = []string{"inline", "fetched", "reboots", "fetched-late", "side", "slow", "needs-output"}
@@ -87,6 +91,9 @@ type nodeConfig struct {
 	scriptSecret string
 	frozen       bool
 	invalid      bool
+	rollsBack    bool
+	prunes       bool
+	recovers     bool
 
 	digest string
 }
@@ -103,6 +110,12 @@ func randomConfig(random *rand.Rand) *nodeConfig {
 func (c *nodeConfig) changed(random *rand.Rand, version string) *nodeConfig {
 	next := *c
 	next.version = version
+	if version != "v0" && random.IntN(6) == 0 {
+		next.version += badVersion
+	}
+	next.rollsBack = c.rollsBack != (random.IntN(5) == 0)
+	next.prunes = c.prunes != (random.IntN(5) == 0)
+	next.recovers = c.recovers != (random.IntN(5) == 0)
 	next.invalid = random.IntN(12) == 0
 	next.frozen = random.IntN(20) == 0
 	next.scriptSecret = pick(random, "", "", "", "", "", "", "/for-scripts", "/for-scripts", "/missing")
@@ -177,7 +190,8 @@ func (c *nodeConfig) userData() string {
 		"apiVersion: nodeboot/v1",
 		"include: [" + includeURL + "]",
 		"report: [{s3: 's3://boot/status'}]",
-		fmt.Sprintf("update: {enabled: %v}", !c.frozen),
+		fmt.Sprintf("update: {enabled: %v, rollback: %v, prune: %v}", !c.frozen, c.rollsBack, c.prunes),
+		"ready: {timeout: 500ms, checks: [{run: check}]}",
 		"secrets: {" + secrets + "}",
 		"env: {" + env + "}",
 		"host: {files: " + list(c.own) + "}",
@@ -185,6 +199,9 @@ func (c *nodeConfig) userData() string {
 		"  preinstall: " + list(preinstall),
 		"  postinstall: " + list(postinstall),
 		"  postupdate: [{script: 's3://boot/postupdate'}]",
+	}
+	if c.recovers {
+		lines = append(lines, "recovery: {every: 2s, for: 20s, then: poweroff}")
 	}
 	if c.invalid {
 		lines = append(lines, "noSuchKey: 1")
@@ -212,6 +229,8 @@ func (c *nodeConfig) files() map[string]string {
 }
 
 func (c *nodeConfig) String() string {
-	return fmt.Sprintf("%s (%.13s): files %s + %s, scripts %v, secrets %s %s, frozen %v, invalid %v",
-		c.version, c.digest, list(c.included), list(c.own), c.scripts, c.dbSecret, c.scriptSecret, c.frozen, c.invalid)
+	flags := fmt.Sprintf("frozen %v, invalid %v, rollback %v, prune %v, recovery %v",
+		c.frozen, c.invalid, c.rollsBack, c.prunes, c.recovers)
+	return fmt.Sprintf("%s (%.13s): files %s + %s, scripts %v, secrets %s %s, %s",
+		c.version, c.digest, list(c.included), list(c.own), c.scripts, c.dbSecret, c.scriptSecret, flags)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
@@ -71,7 +72,7 @@ func (e effects) Run(ctx context.Context, command actions.Command) error {
 			}
 		}
 		if secret := variable(command.Env, "SECRET"); secret != "" {
-			m.disk.write(root.Path(managedDir, "left-by-a-script"), []byte(secret))
+			m.disk.write(root.Path(leftByScript), []byte(secret))
 		}
 	})
 	command.Started(actions.Trace{Mark: run.name})
@@ -88,7 +89,7 @@ func (e effects) Run(ctx context.Context, command actions.Command) error {
 		if err != nil {
 			return
 		}
-		if m.world.failingScript == run.name {
+		if m.world.failingScript == run.name || run.name == checkScript && strings.HasSuffix(run.version, badVersion) {
 			err = &bootstrap.Failure{Reason: bootstrap.ScriptFailed, Err: &actions.ExitError{Code: 1}}
 			return
 		}
@@ -126,13 +127,19 @@ func variable(environment []string, name string) (value string) {
 }
 
 func (e effects) WriteFile(_ context.Context, file host.File, content string) error {
+	path := root.Path(string(file.Path))
+	if err := file.Record([]ledger.Change{{Path: ledger.Path(path), Made: stampOf([]byte(content))}}); err != nil {
+		return err
+	}
 	e.act(func(m *machine) {
 		if m.fault.writesFile(file.File) {
-			m.disk.write(root.Path(string(file.Path)), []byte(content))
+			m.disk.replace(path, []byte(content))
 		}
 	})
 	return nil
 }
+
+func (e effects) ManagedFiles(string) ledger.Files { return managedFiles(e) }
 
 func (e effects) InstallFile(ctx context.Context, file host.File, download string) error {
 	content, err := processDisk(e).Read(download)
@@ -147,9 +154,22 @@ func (effects) MakeEntry(context.Context, host.File) error { return errors.ErrUn
 // Unpack takes an archive for lines of NAME=CONTENT, and writes one member at a time.
 func (e effects) Unpack(_ context.Context, file host.File, archive io.Reader) error {
 	content, err := io.ReadAll(archive)
+	if err != nil {
+		return err
+	}
+	var changes []ledger.Change
+	var texts []string
 	for _, member := range strings.Fields(string(content)) {
 		name, text, _ := strings.Cut(member, "=")
-		e.act(func(m *machine) { m.disk.write(root.Path(string(file.Path), name), []byte(text)) })
+		path := ledger.Path(root.Path(string(file.Path), name))
+		changes = append(changes, ledger.Change{Path: path, Made: stampOf([]byte(text))})
+		texts = append(texts, text)
 	}
-	return err
+	if err := file.Record(changes); err != nil {
+		return err
+	}
+	for i, change := range changes {
+		e.act(func(m *machine) { m.disk.replace(string(change.Path), []byte(texts[i])) })
+	}
+	return nil
 }

@@ -50,6 +50,9 @@ type ran struct {
 	err   error
 	// diskBefore is the disk as it found it.
 	diskBefore map[string][]byte
+	// shownBefore is status.json as it found it, and began the time of its start.
+	shownBefore bootstrap.Status
+	began       time.Time
 }
 
 // history is one life of a node.
@@ -69,6 +72,7 @@ type history struct {
 func play(seed uint64, injected fault) *history {
 	random := rand.New(rand.NewPCG(seed, 0))
 	m := &machine{disk: newStorage(), fault: injected.fresh()}
+	m.installImage()
 	counts := map[string]int{}
 	h := &history{
 		random:  random,
@@ -105,8 +109,11 @@ func (h *history) change(edit func(*machine)) {
 
 func (h *history) step() {
 	switch chance := h.random.IntN(100); {
-	case h.machine.rebootAsked || chance < 14:
+	case h.machine.rebootAsked || h.machine.powerOffAsked || chance < 14:
 		h.reboot()
+	case h.machine.shown().WillRetry() && chance < 60:
+		time.Sleep(time.Duration(chance/4) * time.Second)
+		h.start(timerTick)
 	case chance < 36:
 		h.publish(h.machine.world.config.changed(h.random, "v"+strconv.Itoa(len(h.rules.configs))))
 		h.start(timerTick)
@@ -141,7 +148,7 @@ func (h *history) changeWeather() {
 	switch h.random.IntN(10) {
 	case 0, 1:
 		next.failingScript = pick(h.random,
-			postupdateScript, postupdateScript, everyBootScript, "inline", "fetched", "side")
+			postupdateScript, postupdateScript, everyBootScript, checkScript, "inline", "fetched", "side")
 	case 2:
 		next.downloadsFail = true
 	case 3:
@@ -184,10 +191,10 @@ func (h *history) clean() {
 	h.note("clean")
 	time.Sleep(time.Minute) // without its state, no node can make up for a report that is still on its way
 	h.change(func(m *machine) {
-		for _, dir := range []string{layout.StateDir, layout.LogDir, managedDir, "/out"} {
+		for _, dir := range []string{layout.StateDir, layout.LogDir, layout.Backups, managedDir, "/out"} {
 			m.disk.remove(root.Path(dir))
 		}
-		m.disk.syncAll()
+		m.installImage()
 		m.world.metadataDown = false
 		m.fault = m.fault.fresh()
 	})
@@ -214,9 +221,10 @@ func (h *history) run(c command, signal end, actions int) end {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	p := &process{mu: &h.mu, machine: h.machine, signal: signal, actionsLeft: actions, cancel: cancel}
-	r := ran{command: c}
+	r := ran{command: c, began: time.Now()}
 	h.change(func(m *machine) {
 		r.diskBefore = maps.Clone(m.disk.live)
+		r.shownBefore = m.shown()
 		m.scripts, m.said = nil, nil
 		m.loads, m.downloads = 0, 0
 	})

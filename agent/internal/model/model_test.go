@@ -64,6 +64,7 @@ func TestTheRulesHoldInEveryHistory(t *testing.T) {
 	// Histories in which nothing happens would pass too.
 	for _, event := range []string{
 		"SIGKILL", "power cut", "rollback", "update done", "update failed", "converged", "side by side",
+		"pruned", "compared after a rollback", "tried again",
 	} {
 		if !t.Failed() && *histories >= 40 && counts[event] < int(*histories)/2 {
 			t.Errorf("%q came only %d times in %d histories", event, counts[event], *histories)
@@ -81,7 +82,9 @@ type fault struct {
 	filesRunOnce bool
 	// endsEarly has a script count as finished while it is still at work.
 	endsEarly bool
-	written   *sync.Map
+	// removesNothing leaves the files that a prune or a rollback removes.
+	removesNothing bool
+	written        *sync.Map
 }
 
 func (f fault) fresh() fault {
@@ -112,6 +115,9 @@ func TestTheModelCatchesFaults(t *testing.T) {
 		"a step does not wait for a script":      {fault{endsEarly: true}, order},
 		"the node forgets that it was ready":     {fault{dropsField: "ever-ready"}, memory},
 		"the last update is forgotten":           {fault{dropsField: "applied"}, failedUpdate},
+		"a prune removes nothing":                {fault{removesNothing: true}, convergence},
+		"a rollback removes nothing":             {fault{removesNothing: true}, rollback},
+		"the next try is forgotten":              {fault{dropsField: "recovery"}, recovery},
 		"queued reports are forgotten":           {fault{dropsField: "queued"}, oneTruth},
 		"earlier configs' secrets are forgotten": {fault{dropsField: "secrets"}, secretsHidden},
 	} {

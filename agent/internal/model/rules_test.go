@@ -9,12 +9,13 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
-// rule is one of the seven, or that of the graph.
+// rule is one of the seven, or that of a feature.
 type rule string
 
 const (
@@ -25,6 +26,8 @@ const (
 	mistakes      rule = "5, mistakes of use change nothing"
 	oneTruth      rule = "6, one truth"
 	secretsHidden rule = "7, secrets stay hidden"
+	rollback      rule = "of a rollback: the files are as they were"
+	recovery      rule = "of recovery: a node tries again when it has said so, and only one that was never ready powers off"
 	order         rule = "of the graph: no step starts before those that it waits for"
 )
 
@@ -59,6 +62,9 @@ type knowledge struct {
 	unsettled bool
 	// finishedOn holds, for each script that runs once, the boot on which it must not run again.
 	finishedOn map[string]int
+	// settledFiles, if set, are the managed files as they last were with no update open, and generation is the record's.
+	settledFiles map[string]string
+	generation   int
 }
 
 // anyBoot is in finishedOn for a script whose process went on to a clean exit.
@@ -73,6 +79,7 @@ func (c *checker) check(r ran) {
 	c.checkSecrets()
 	c.checkRepeats(r)
 	c.checkOrder()
+	checkRecovery(c, r)
 	c.learnWhatMayBeInForce(r)
 	if c.known.everReady {
 		c.checkMemory(r)
@@ -87,6 +94,7 @@ func (c *checker) check(r ran) {
 	}
 	c.known.everReady = true
 	c.checkInForce(r, shown)
+	checkRollback(c, r, shown)
 	if cfg := c.configOf(shown.ConfigDigest); cfg != nil {
 		c.checkScripts(cfg, shown)
 		c.checkFiles(cfg, shown)
@@ -108,10 +116,11 @@ func (c *checker) configOf(digest string) *nodeConfig {
 }
 
 func (c *checker) checkFiles(cfg *nodeConfig, shown bootstrap.Status) {
-	if shown.Update != nil && shown.Update.State != bootstrap.UpdateDone {
+	if !isSettled(shown.Update) {
 		return
 	}
 	c.counts["converged"]++
+	defer checkPruned(c, cfg)
 	for path, want := range cfg.files() {
 		content := c.machine.disk.live[root.Path(path)]
 		if got := withoutRotation(string(content)); got != want {
@@ -137,7 +146,7 @@ func (c *checker) checkScripts(cfg *nodeConfig, shown bootstrap.Status) {
 			c.violate(durability, fmt.Sprintf("the node is ready without the output of %s", s.name))
 		}
 	}
-	updated := shown.Update != nil && shown.Update.State == bootstrap.UpdateDone
+	updated := shown.Update != nil && isSettled(shown.Update)
 	if got := string(c.machine.disk.live[outputOf(postupdateScript)]); updated && got != cfg.version {
 		c.violate(durability, fmt.Sprintf("the update to %s is done, but postupdate's output is %q", cfg.version, got))
 	}
@@ -171,8 +180,8 @@ func (c *checker) learnWhatMayBeInForce(r ran) {
 	postupdated := slices.ContainsFunc(c.machine.scripts, func(run scriptRun) bool {
 		return run.name == postupdateScript && run.succeeded
 	})
-	bootstraps := r.isRetry() || !r.tick && !c.known.everReady
-	if bootstraps || r.tick && postupdated {
+	bootstraps := r.isRetry() || !c.known.everReady
+	if bootstraps || r.tick && postupdated && !strings.HasSuffix(c.machine.world.config.version, badVersion) {
 		c.known.mayBeInForce[c.machine.world.config.digest] = true
 	}
 }
@@ -182,9 +191,29 @@ func (c *checker) checkMemory(r ran) {
 		c.violate(memory, "a node that had been ready read its user data again, unasked")
 	}
 	for _, run := range c.machine.scripts {
-		if r.tick && run.name != postupdateScript {
+		isUpdate := r.tick && r.shownBefore.State == bootstrap.Ready
+		if isUpdate && run.name != postupdateScript && run.name != checkScript {
 			c.violate(memory, "an update ran "+run.name)
 		}
+	}
+}
+
+func checkRecovery(c *checker, r ran) {
+	m := c.machine
+	if m.powerOffAsked && c.known.everReady {
+		c.violate(recovery, "a node that had been ready powered off")
+	}
+	before := r.shownBefore
+	isDue := before.WillRetry() && before.BootID == m.bootID() && r.began.After(before.RetryAt.Time)
+	if !r.tick || !isDue || r.ended != exits {
+		return
+	}
+	c.counts["tried again"]++
+	if m.shown().Started == before.Started && m.shown().State == bootstrap.Failed {
+		c.violate(recovery, "the time for the next try had come, and the tick made none")
+	}
+	if c.known.everReady && m.loads > 0 {
+		c.violate(memory, "a node that had been ready read its user data in order to try again")
 	}
 }
 
@@ -231,7 +260,7 @@ func (c *checker) checkSecrets() {
 		}
 	}
 	for path, content := range c.machine.disk.live {
-		ours := strings.HasPrefix(path, root.Path(layout.LogDir)) || strings.HasPrefix(path, root.Path(layout.StateDir))
+		ours := strings.HasPrefix(path, root.Path(layout.LogDir)) || strings.HasPrefix(path, root.Path(layout.StateDir)+"/")
 		if ours && bytes.Contains(content, []byte(canary)) {
 			c.violate(secretsHidden, path+" holds a secret")
 		}
@@ -277,7 +306,7 @@ func (c *checker) checkOneTruth() {
 
 // checkOutcome compares the error file and the unit with the journal's Status.
 func (c *checker) checkOutcome(want bootstrap.Status) {
-	if want.Update != nil && want.Update.State == bootstrap.UpdateRunning {
+	if lifecycle.WasCutOff(state.Update{Last: want.Update}) {
 		c.violate(oneTruth, "an update is said to be running, and none is")
 	}
 	errorFile := c.machine.disk.live[root.Path(layout.ErrorFile)]

@@ -53,6 +53,11 @@ type Record struct {
 	Applied string `json:"applied,omitempty"`
 	Update  Update `json:"update,omitzero"`
 
+	// Generation counts the configs that have come into force. The ledger knows an update by the number after it.
+	Generation int `json:"generation,omitempty"`
+	// Earlier holds the digests of the last configs that were in force before the present one.
+	Earlier []string `json:"earlier,omitempty"`
+
 	Recovery Recovery `json:"recovery,omitzero"`
 
 	// Tags are read once, so that a config means the same on every boot. The loader also notes missing ones here.
@@ -90,6 +95,11 @@ type Update struct {
 	Waiting *bootstrap.Update `json:"waiting,omitempty"`
 	// Rejected is a config that cannot be fetched or is invalid.
 	Rejected *bootstrap.Update `json:"rejected,omitempty"`
+	// RollsBack is set while Last is to be undone should it fail. Rollbacks counts the attempts at that.
+	RollsBack bool `json:"rolls-back,omitempty"`
+	Rollbacks int  `json:"rollbacks,omitempty"`
+	// OverLeftovers is set if Last began on files that an earlier failed update had left, and that no undo brings back.
+	OverLeftovers bool `json:"over-leftovers,omitempty"`
 }
 
 // Shown is what the Status says of updates.

@@ -222,6 +222,7 @@ func (s *Store) Discard() error {
 	for _, path := range []string{
 		layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.StepLogs,
 		layout.SavedConfig, layout.Outbox, layout.Kubeconfig, layout.Downloads,
+		layout.Ledger, layout.Backups, layout.BackupsInMemory,
 		layout.WorkDir, layout.WorkLink, layout.Journal,
 	} {
 		if err := s.disk.Remove(s.root.Path(path)); err != nil {

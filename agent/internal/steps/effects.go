@@ -11,6 +11,7 @@ import (
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/host"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
@@ -31,6 +32,8 @@ type Effects interface {
 	InstallFile(ctx context.Context, file host.File, download string) error
 	MakeEntry(ctx context.Context, file host.File) error
 	Unpack(ctx context.Context, file host.File, archive io.Reader) error
+	// ManagedFiles is how the ledger reaches the files. writer is as in host.File.
+	ManagedFiles(writer string) ledger.Files
 }
 
 // Machine is the Effects on this machine.
@@ -77,6 +80,12 @@ func (m Machine) MakeEntry(ctx context.Context, file host.File) error {
 // Unpack implements Effects.
 func (m Machine) Unpack(ctx context.Context, file host.File, archive io.Reader) error {
 	return m.files().Unpack(ctx, file, archive)
+}
+
+// ManagedFiles implements Effects.
+func (m Machine) ManagedFiles(writer string) ledger.Files {
+	label := func(path string) { m.files().LabelTrees(context.Background(), []string{path}) }
+	return ledger.OS{Root: m.Root, Writer: writer, Label: label}
 }
 
 func (m Machine) files() host.Files {

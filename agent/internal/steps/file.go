@@ -19,6 +19,7 @@ import (
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/node/archive"
 	"github.com/nodeboot/nodeboot/internal/node/host"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
@@ -26,6 +27,8 @@ import (
 
 // fileKind writes files, links and directories, and unpacks archives and repositories.
 var fileKind = kind{steps: fileSteps, checks: fileChecks}
+
+const filesKey = "host.files"
 
 // maxPrefetchedArchive is the size up to which waiting for the server takes longer than the archive itself.
 // Such archives are downloaded side by side, like any other source.
@@ -55,7 +58,7 @@ func fileStep(env *Env, file config.File) *Step {
 		Areas:     []state.Area{{Path: string(file.Path), Tree: file.IsTree()}},
 		Forced:    true,
 		identity:  file.Identity(),
-		configKey: "host.files",
+		configKey: filesKey,
 		reason:    bootstrap.HostSetupFailed,
 		producers: config.Producers(env.Config, file.Definition),
 		restarts:  file.Restarts(),
@@ -72,9 +75,20 @@ func fileStep(env *Env, file config.File) *Step {
 			return engine.Failed, err
 		}
 		entry := host.File{File: file, Writer: env.Facts.ID, BeforeChange: a.markRestarts()}
+		entry.Record = func(changes []ledger.Change) error { return env.Ledger.Record(writerOf(env, step), changes) }
 		return done(applyFile(ctx, a, entry, download))
 	}
 	return step
+}
+
+// writerOf returns a step as the ledger knows it.
+func writerOf(env *Env, step *Step) ledger.Writer {
+	writer := ledger.Writer{Key: step.Key, Value: step.Value, Update: env.UpdateNumber}
+	writer.KeepsOriginals = env.Config.Update.Prune
+	for _, unit := range step.restarts {
+		writer.Restart = append(writer.Restart, string(unit))
+	}
+	return writer
 }
 
 func fileValue(env *Env, file config.File, download *Download) string {

@@ -60,6 +60,9 @@ func phaseThatWaits(step *Step) string {
 	if step.verifies {
 		return ""
 	}
+	if step.Phase == rollbackPhase {
+		return hostPhase
+	}
 	if step.Phase == hostPhase {
 		return preinstall
 	}
@@ -72,7 +75,10 @@ func (p Plan) ShownGraph() Graph {
 		return nil
 	}
 	graph := p.Graph()
-	delete(graph, hostPhase)
+	delete(graph, rollbackPhase)
+	if p[0].Phase != rollbackPhase {
+		delete(graph, hostPhase)
+	}
 	return graph
 }
 

@@ -15,6 +15,7 @@ import (
 
 // The phases that have steps.
 const (
+	rollbackPhase = "rollback"
 	hostPhase     = "host"
 	preinstall    = "preinstall"
 	servicesPhase = "services"
@@ -24,7 +25,9 @@ const (
 	postupdate    = "postupdate"
 )
 
-var phases = []string{hostPhase, preinstall, servicesPhase, joinPhase, postinstall, readyPhase, postupdate}
+var phases = []string{
+	rollbackPhase, hostPhase, preinstall, servicesPhase, joinPhase, postinstall, readyPhase, postupdate,
+}
 
 // kind is one kind of step. Only steps is required.
 type kind struct {
@@ -42,6 +45,7 @@ type kind struct {
 
 // kinds is in the order in which steps of one phase run.
 var kinds = []kind{
+	rollbackKind,
 	networkKind,
 	diskKind,
 	cfnconfigKind,
@@ -51,6 +55,7 @@ var kinds = []kind{
 	sysctlKind,
 	registryKind,
 	kubeconfigKind,
+	pruneKind,
 	restartKind,
 	scriptKind,
 	unitKind,
@@ -90,6 +95,7 @@ func NewPlan(env *Env) Plan {
 	}
 	plan.findInputs()
 	plan.chainValues()
+	completePrunes(env, plan)
 	return plan
 }
 
@@ -161,7 +167,8 @@ func (p Plan) findInputs() {
 			continue
 		}
 		for _, file := range p {
-			if slices.Contains(file.restarts, step.serves) && (file.Phase == step.Phase || step.Phase == readyPhase) {
+			mayChangeIt := slices.Contains(file.restarts, step.serves) || file.prunes
+			if mayChangeIt && (file.Phase == step.Phase || step.Phase == readyPhase) {
 				step.inputs = append(step.inputs, file)
 			}
 		}

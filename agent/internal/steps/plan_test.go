@@ -99,7 +99,9 @@ func TestTheGoldenConfigHasEveryKind(t *testing.T) {
 	for i, k := range kinds {
 		hasKind := func(document string) bool {
 			cfg := parse(t, document)
-			return len(k.steps(envOf(cfg, cfg))) > 0
+			env := envOf(cfg, cfg)
+			env.Undo = new(Undoing) // its step comes from the state, and not from a config
+			return len(k.steps(env)) > 0
 		}
 		if !slices.ContainsFunc(strings.Split(string(text), "\n---\n"), hasKind) {
 			t.Errorf("testdata/every-kind.yaml has no step of kinds[%d]", i)

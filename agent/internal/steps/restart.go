@@ -63,14 +63,30 @@ func restartStep(phase string, unit config.Unit) *Step {
 			if !a.env.IsMarked(key) {
 				return engine.Done, nil
 			}
-			// A kubelet keeps crashing until its node has joined. The ready phase checks it then.
-			awaitsJoin := unit == "kubelet.service" && a.env.Config.Join != nil && !a.env.IsUpdate
-			if err := a.units().Restart(ctx, string(unit), !awaitsJoin); err != nil {
+			if err := restartUnit(ctx, a, unit); err != nil {
 				return engine.Failed, err
 			}
 			return done(state.Failure(a.env.Mark([]string{key}, false)))
 		},
 	}
+}
+
+// runningKey is marked while a unit that was running has not come back from its restart.
+func runningKey(unit config.Unit) string { return "running " + string(unit) }
+
+func restartUnit(ctx context.Context, a *attempt, unit config.Unit) error {
+	mayNeedReviving := a.env.UpdateNumber != 0 && a.units().IsRunning(ctx, string(unit))
+	if mayNeedReviving {
+		if err := a.env.Mark([]string{runningKey(unit)}, true); err != nil {
+			return state.Failure(err)
+		}
+	}
+	// A kubelet keeps crashing until its node has joined. The ready phase checks it then.
+	awaitsJoin := unit == "kubelet.service" && a.env.Config.Join != nil && !a.env.IsUpdate
+	if err := a.units().Restart(ctx, string(unit), !awaitsJoin); err != nil || !mayNeedReviving {
+		return err
+	}
+	return state.Failure(a.env.Mark([]string{runningKey(unit)}, false))
 }
 
 // unitHealthStep is for a unit that started only after its file was written, and so was not restarted.

@@ -23,6 +23,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/shared/engine"
 )
 
@@ -40,6 +41,11 @@ type Env struct {
 	Retried bool
 	// IsUpdate says that workloads may be running, and that nobody is watching.
 	IsUpdate bool
+	// Ledger records the files. UpdateNumber is how it knows an update that may be undone, and is 0 in any other work.
+	Ledger       *ledger.Ledger
+	UpdateNumber int
+	// Undo, if set, has the plan begin by putting back the files of an update.
+	Undo *Undoing
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
 	OnDisk map[string]bool
@@ -59,6 +65,10 @@ type Env struct {
 	Outputs config.OutputFunc
 	// Invalidate marks the resources in an area as lost, and reports whether any had been applied.
 	Invalidate func(area state.Area) (bool, error)
+	// Unapply records that the resources with some keys are not applied.
+	Unapply func(keys []string) error
+	// Reinstate records as applied those resources of the plan that have these values, by their keys.
+	Reinstate func(values map[string]string) error
 
 	// sharedScripts has the paths in sharedScriptDir that running scripts have taken.
 	sharedScripts *sync.Map
@@ -110,6 +120,8 @@ type Step struct {
 	inputs []*Step
 	// scriptName is the name that the config gives a script, if any.
 	scriptName string
+	// prunes is set for a step that removes files.
+	prunes bool
 	// verifies is set for a step of the ready phase that follows an update's other steps.
 	verifies bool
 	// order is set for a script.

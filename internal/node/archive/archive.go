@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 
@@ -31,6 +32,9 @@ type Options struct {
 	Writer string
 	// BeforeChange, if set, is called before the first entry moves into place, unless all are there already.
 	BeforeChange func() error
+	// Record, if set, is told every entry before the first moves into place: where it is staged, and its place.
+	// A directory that is there already is staged at its place.
+	Record func(placed iter.Seq2[string, string]) error
 	// Installed, if set, is told the path of each file and each new directory once all are in place.
 	Installed func(paths []string)
 }

@@ -47,6 +47,11 @@ func install(s *stage, base string) error {
 	if err := s.flusher.finish(); err != nil {
 		return err
 	}
+	if s.Record != nil {
+		if err := s.Record(in.placed); err != nil {
+			return err
+		}
+	}
 	if s.BeforeChange != nil && slices.ContainsFunc(in.moves, in.changes) {
 		if err := s.BeforeChange(); err != nil {
 			return err
@@ -60,6 +65,25 @@ func install(s *stage, base string) error {
 		s.Installed(paths)
 	}
 	return in.setTimes()
+}
+
+// placed yields the path at which each entry is staged, and that of its place.
+func (in *installer) placed(yield func(staged, place string) bool) {
+	for _, m := range in.merged {
+		place := filepath.Join(in.base.Name(), m.to)
+		isAboveTarget := m.from == "." && in.missing != "."
+		if !isAboveTarget && !yield(place, place) {
+			return
+		}
+	}
+	goesOn := true
+	for _, m := range in.moves {
+		top := filepath.Join(in.base.Name(), in.staged(m.from))
+		_ = filepath.WalkDir(top, func(staged string, _ fs.DirEntry, _ error) error { // what is not listed is never deleted
+			goesOn = goesOn && yield(staged, filepath.Join(in.base.Name(), m.to, staged[len(top):]))
+			return nil
+		})
+	}
 }
 
 // moveAll returns the paths of what it has moved. A directory may have appeared since the plan was made:

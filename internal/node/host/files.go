@@ -14,6 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/account"
 	"github.com/nodeboot/nodeboot/internal/node/archive"
+	"github.com/nodeboot/nodeboot/internal/node/ledger"
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 )
@@ -35,6 +36,8 @@ type File struct {
 	Writer string
 	// BeforeChange, if set, is called before anything changes, and not if all is as it should be. Its error prevents it.
 	BeforeChange func() error
+	// Record, if set, is told once what the entry comes to, before any of that is in place. Its error prevents it.
+	Record func([]ledger.Change) error
 }
 
 // placement is a File with its path and owner on this machine.
@@ -42,6 +45,8 @@ type placement struct {
 	File
 	path  string
 	owner atomicfile.Owner
+	// newParents are the directories above the path that did not exist.
+	newParents []string
 }
 
 // place looks up the owner, and labels what put has made.
@@ -52,6 +57,7 @@ func (h Files) place(ctx context.Context, file File, put func(placement) error) 
 			WithHint("Make the account in the image. If a preinstall script makes it, give the file phase: services.")
 	}
 	p := placement{File: file, path: h.Root.Path(string(file.Path)), owner: atomicfile.Owner{UID: uid, GID: gid}}
+	p.newParents = missingParents(p.path)
 	return h.Labelling(ctx, p.path, func() error { return put(p) })
 }
 
@@ -87,6 +93,7 @@ func (h Files) Unpack(ctx context.Context, file File, content io.Reader) error {
 			Root:         h.Root,
 			Writer:       file.Writer,
 			BeforeChange: file.BeforeChange,
+			Record:       p.recordArchive,
 			Installed:    func(paths []string) { h.LabelTrees(ctx, paths) },
 		})
 		if _, isOfDisk := errors.AsType[syscall.Errno](err); err == nil || isOfDisk || ctx.Err() != nil {
@@ -108,6 +115,9 @@ func (p placement) makeParents() error { return atomicfile.MakeDirs(filepath.Dir
 func (p placement) beforeReplacing(pending string) error {
 	if info, err := os.Lstat(p.path); err == nil && info.IsDir() {
 		return inTheWay("a directory")
+	}
+	if err := p.recordFile(pending); err != nil {
+		return err
 	}
 	if p.BeforeChange == nil || atomicfile.Same(pending, p.path) {
 		return nil
@@ -199,7 +209,10 @@ func (p placement) makeLink() error {
 func (p placement) makeDirectory() error {
 	entry, err := os.Lstat(p.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := errors.Join(p.makeParents(), p.beforeReplacing("")); err != nil {
+		if err := p.makeParents(); err != nil {
+			return err
+		}
+		if err := p.beforeDirectoryChanges(ledger.DirStamp(p.Mode.Or(0o755), p.owner)); err != nil {
 			return err
 		}
 		return atomicfile.MakeDir(p.path, p.Mode.Or(0o755), p.owner)
@@ -229,14 +242,19 @@ func (p placement) changeDirectory(dir *os.File) error {
 	}
 	mode := p.Mode.Or(info.Mode()) | fs.ModeDir
 	has := atomicfile.OwnerOf(info)
-	hasOwner := (p.owner.UID < 0 || p.owner.UID == has.UID) && (p.owner.GID < 0 || p.owner.GID == has.GID)
-	if hasOwner && mode == info.Mode() {
-		return nil
+	owner := p.owner.Over(has)
+	if owner == has && mode == info.Mode() {
+		return p.recordDirectory(ledger.DirStamp(mode, owner))
 	}
-	if p.BeforeChange != nil {
-		if err := p.BeforeChange(); err != nil {
-			return err
-		}
+	if err := p.beforeDirectoryChanges(ledger.DirStamp(mode, owner)); err != nil {
+		return err
 	}
 	return errors.Join(dir.Chown(p.owner.UID, p.owner.GID), dir.Chmod(mode))
+}
+
+func (p placement) beforeDirectoryChanges(to ledger.Stamp) error {
+	if err := p.recordDirectory(to); err != nil || p.BeforeChange == nil {
+		return err
+	}
+	return p.BeforeChange()
 }

@@ -71,6 +71,10 @@ func (h Units) Restart(ctx context.Context, name string, mustLast bool) error {
 			h.Note(whyInactive(name, before))
 			return nil
 		}
+		if !before.Exists {
+			h.Note("the file of " + name + " is gone, so it is stopped")
+			return m.Stop(ctx, name)
+		}
 		if err := m.Restart(ctx, name); err != nil || !mustLast {
 			return withJournal(ctx, h.Runner, name, err)
 		}
@@ -80,6 +84,21 @@ func (h Units) Restart(ctx context.Context, name string, mustLast bool) error {
 		}
 		return withJournal(ctx, h.Runner, name, err)
 	})
+}
+
+// IsRunning reports whether a unit is known to be active.
+func (h Units) IsRunning(ctx context.Context, name string) bool {
+	var unit systemd.Unit
+	_ = h.Systemd(ctx, func(m *systemd.Manager) (err error) { // without systemd, none is
+		unit, err = m.Inspect(ctx, name)
+		return err
+	})
+	return unit.Active == "active"
+}
+
+// Start starts a unit, and does not enable it.
+func (h Units) Start(ctx context.Context, name string) error {
+	return h.Systemd(ctx, func(m *systemd.Manager) error { return m.Start(ctx, name) })
 }
 
 func whyInactive(name string, unit systemd.Unit) string {

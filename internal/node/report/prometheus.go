@@ -46,6 +46,7 @@ var (
 	}
 	updateStates = []bootstrap.UpdateState{
 		bootstrap.UpdateWaiting, bootstrap.UpdateRunning, bootstrap.UpdateDone, bootstrap.UpdateFailed,
+		bootstrap.UpdateRollingBack, bootstrap.UpdateRolledBack,
 	}
 )
 

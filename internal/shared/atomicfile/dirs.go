@@ -18,6 +18,17 @@ type Owner struct{ UID, GID int }
 // Unchanged is the Owner that changes nothing.
 var Unchanged = Owner{-1, -1}
 
+// Over returns the owner that a file has once this one is set over its present one.
+func (o Owner) Over(present Owner) Owner {
+	if o.UID >= 0 {
+		present.UID = o.UID
+	}
+	if o.GID >= 0 {
+		present.GID = o.GID
+	}
+	return present
+}
+
 // MakeDirs creates a directory and those above it. New ones have mode 0755 whatever the umask, and the owner.
 func MakeDirs(path string, owner Owner) error {
 	info, err := os.Stat(path)

@@ -75,3 +75,7 @@ host:
 join:
   kubeadm: {endpoint: "api.test:6443", token: aaaaaa.aaaaaaaaaaaaaaaa, unsafeSkipCAVerification: true}
   kubelet: {config: {maxPods: 58}}
+---
+apiVersion: nodeboot/v1
+update: {prune: true}
+host: {files: [{path: /etc/motd, content: hello}]}

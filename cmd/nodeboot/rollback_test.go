@@ -1,0 +1,182 @@
+package main
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
+)
+
+// putTar stores an archive as plainTar makes it, and returns an entry of host.files that unpacks it.
+func putTar(n *trial, name, path string, members ...string) string {
+	n.Put(name, plainTar(n.t, members...))
+	return fmt.Sprintf("{path: %s, source: 's3://boot/%s', unpack: true}", path, name)
+}
+
+// srv describes all that is beneath /srv, on one line.
+func srv(n *trial) string {
+	var found []string
+	top := n.root.Path("/srv")
+	must(n.t, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == top {
+			return err
+		}
+		name := path[len(top)+1:]
+		info, _ := entry.Info()
+		content, _ := os.ReadFile(path)
+		target, _ := os.Readlink(path)
+		switch {
+		case entry.IsDir():
+			found = append(found, fmt.Sprintf("%s/%o", name, info.Mode().Perm()))
+		case target != "":
+			found = append(found, name+">"+target)
+		default:
+			found = append(found, name+"="+string(content))
+		}
+		return nil
+	}))
+	return strings.Join(found, " ")
+}
+
+func hostFiles(entries ...string) string {
+	return "host: {files: [" + strings.Join(entries, ", ") + "]}\n"
+}
+
+// newProtected has rollback on. Its check fails if $V is bad, and its postupdate traces $V.
+func newProtected(t *testing.T) *trial {
+	n := newTrial(t, `include: [s3://boot/v.yaml]
+update: {rollback: true}
+actions: {postupdate: [{run: echo $V >>$TRACE}]}
+ready: {timeout: 2s, checks: [{run: '[ $V != bad ] && ! test -e $DIR/broken'}]}`)
+	n.write("/srv/image", "image")
+	return n
+}
+
+func TestARollbackPutsEveryKindOfFileBackWithoutADownload(t *testing.T) {
+	n := newProtected(t)
+	n.Put("fetched", []byte("one"))
+	n.publish("env: {V: good}\n" + hostFiles(
+		"{path: /srv/fetched, source: 's3://boot/fetched'}",
+		"{path: /srv/link, link: fetched}",
+		"{path: /srv/dir, directory: true}",
+		"{path: /srv/dropped, content: one}",
+		putTar(n, "one.tar", "/srv/tree", "a", "one", "old/caf\xe9", "one")))
+	n.exits(0, "run")
+	before := srv(n)
+	inForce := n.status().ConfigDigest
+
+	n.publish("env: {V: bad}\nupdate: {prune: true}\n" + hostFiles(
+		"{path: /srv/fetched, content: two}",
+		"{path: /srv/link, link: image}",
+		"{path: /srv/dir, directory: true, mode: '0700'}",
+		"{path: /srv/image, content: two}",
+		"{path: /srv/new/deep/file, content: two}",
+		putTar(n, "two.tar", "/srv/tree", "a", "two", "new/b", "two")))
+	n.Hook("/boot/fetched", world.Always("403"))
+	n.Hook("/boot/one.tar", world.Always("403"))
+	contains(t, n.exits(1, "update"), "removed /srv/dropped", "restored /srv/dropped", "is rolled back")
+	checkEqual(t, "the files", srv(n), before)
+	n.ran("bad good")
+	checkEqual(t, "why", n.updated(bootstrap.UpdateRolledBack).Error.Detail.Reason, bootstrap.CheckFailed)
+	checkEqual(t, "the config in force", n.status().ConfigDigest, inForce)
+	n.idles(0)
+
+	n.reboot("second")
+	n.exits(0, "run")
+	n.idles(0)
+	checkEqual(t, "the files after a reboot", srv(n), before)
+}
+
+func TestARollbackKeepsANewFileThatSomebodyHasChanged(t *testing.T) {
+	n := newProtected(t)
+	n.publish("env: {V: good}")
+	n.exits(0, "run")
+	n.publish("env: {V: bad}\nactions: {postupdate: [{run: printf mine >$NODEBOOT_ROOT/srv/new/file}]}\n" +
+		hostFiles("{path: /srv/new/file, content: two}"))
+	contains(t, n.exits(1, "update"), "/srv/new/file stays as it is: it has changed")
+	checkEqual(t, "the files", srv(n), "image=image new/755 new/file=mine")
+}
+
+func TestARollbackRestoresKernelParameters(t *testing.T) {
+	n := newProtected(t)
+	n.write("/proc/sys/vm/swappiness", "60\n")
+	n.publish("env: {V: good}")
+	n.exits(0, "run")
+	n.publish("env: {V: bad}\nhost: {sysctl: {vm.swappiness: 1}}")
+	n.exits(1, "update")
+	n.updated(bootstrap.UpdateRolledBack)
+	checkEqual(t, "the parameter", n.read("/proc/sys/vm/swappiness"), "60\n")
+}
+
+func TestARollbackThatDoesNotHealTheNodeSaysSoAndIsTriedAgain(t *testing.T) {
+	n := newProtected(t)
+	n.publish("env: {V: good}")
+	n.exits(0, "run")
+	n.publish("env: {V: next}")
+	broken := n.write("broken", "")
+	n.exits(1, "update")
+	checkEqual(t, "why", n.updated(bootstrap.UpdateFailed).RollbackError.Detail.Reason, bootstrap.CheckFailed)
+	contains(t, n.exits(0, "status"), "The rollback has failed too")
+	must(t, os.Remove(broken))
+	n.exits(1, "update")
+	n.updated(bootstrap.UpdateRolledBack)
+	n.ran("next good good")
+}
+
+func TestALaterBootPutsBackTheFilesOfAnUpdateThatWasCutOff(t *testing.T) {
+	n := newProtected(t)
+	n.publish("env: {V: good}\n" + hostFiles("{path: /srv/conf, content: one}"))
+	n.exits(0, "run")
+	n.publish("env: {V: next}\nactions: {postupdate: [{run: 'test -e $DIR/go || kill -9 $NODEBOOT_PID'}]}\n" +
+		hostFiles("{path: /srv/conf, content: two}"))
+	n.exits(-1, "update")
+	n.reboot("second")
+	n.exits(0, "run")
+	checkEqual(t, "the files", srv(n), "conf=one image=image")
+
+	n.write("go", "")
+	n.exits(0, "update")
+	checkEqual(t, "the files after the next attempt", srv(n), "conf=two image=image")
+}
+
+func TestAnUpdateThatCutsANodeOffFromItsConfigIsRolledBack(t *testing.T) {
+	n := newProtected(t)
+	n.publish("env: {V: good}")
+	n.exits(0, "run")
+	n.publish("env: {V: next}\nactions: {postupdate: [{run: kill -9 $NODEBOOT_PID}]}\n" +
+		hostFiles("{path: /srv/firewall, content: drop}"))
+	n.exits(-1, "update")
+	n.Hook("/boot/v.yaml", world.Always("403"))
+	n.exits(1, "update")
+	n.updated(bootstrap.UpdateRolledBack)
+	checkEqual(t, "the files", srv(n), "image=image")
+}
+
+func TestNoBackupOutlivesAnUpdate(t *testing.T) {
+	n := newProtected(t)
+	n.write("/secret", "CANARY")
+	const secret = "env: {V: good}\nsecrets: {s: 'file:/secret'}\n"
+	n.publish(secret + hostFiles("{path: /srv/key, content: $(secret.s)}"))
+	n.exits(0, "run")
+	n.publish(secret + hostFiles("{path: /srv/key, content: none}"))
+	n.exits(0, "update")
+	omits(t, n.everything(layout.StateDir, layout.Backups, layout.BackupsInMemory), "CANARY")
+}
+
+func TestAReturnToAnEarlierConfigSkipsTheSpread(t *testing.T) {
+	n := newReady(t)
+	const slow = "env: {V: slow}\nupdate: {spread: 1000h}"
+	n.publish(slow)
+	n.exits(0, "update", "--force")
+	n.publish("env: {V: two}")
+	n.exits(0, "update")
+	n.publish(slow)
+	n.exits(0, "update")
+	n.ran("slow two slow")
+}
