@@ -74,6 +74,27 @@ func Update(ctx context.Context, options Options, force bool) error {
 	return redacted(sys, driver.Tick(ctx, sys, flags))
 }
 
+// Teardown runs the preterminate scripts, unless they have run on this boot, and reports the node as terminated.
+// It stops a run or an update that is at work. Where nodeboot has not run, it returns ErrNoStatus.
+func Teardown(ctx context.Context, options Options) (bootstrap.Status, error) {
+	sys, _, err := options.open(ctx)
+	if err != nil {
+		return bootstrap.Status{}, err
+	}
+	status, err := driver.Teardown(ctx, sys, cloud.Notice{Reason: bootstrap.Manual})
+	return status, redacted(sys, err)
+}
+
+// Watch calls Teardown when the cloud says that the machine is about to end. It returns when ctx ends,
+// after a Teardown if systemd is powering the machine off.
+func Watch(ctx context.Context, options Options) error {
+	sys, _, err := options.open(ctx)
+	if err != nil {
+		return err
+	}
+	return redacted(sys, driver.Watch(ctx, sys))
+}
+
 // Planned is a step that Run would come to.
 type Planned struct {
 	ID, Name string

@@ -124,6 +124,7 @@ func Clean(ctx context.Context, options Options) error {
 	}
 	store, _ := state.Open(sys.Disk, sys.Root) // only to find the scripts of a run that was killed
 	driver.EndLeftovers(sys.Host, store.Journal)
+	_ = sys.Host.SetWatching(ctx, false) // without a state, a watcher does nothing anyway
 	if err := steps.Undo(ctx, program.Runner{Root: sys.Root}); err != nil {
 		return err
 	}

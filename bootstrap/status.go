@@ -19,7 +19,12 @@ const (
 	Warm         State = "warm"      // stopped before the join, in a warm pool
 	Ready        State = "ready"
 	Failed       State = "failed"
+	Terminating  State = "terminating" // the preterminate scripts run
+	Terminated   State = "terminated"  // they have run, and the machine may end
 )
+
+// IsTornDown reports whether the state is Terminating or Terminated.
+func (s State) IsTornDown() bool { return s == Terminating || s == Terminated }
 
 // StepState is how far a step has come.
 type StepState string
@@ -71,6 +76,33 @@ type Status struct {
 	RetryAt Time `json:"retry-at,omitzero"`
 	// Update is the last update, if there was one. The node stays Ready even if it fails.
 	Update *Update `json:"update,omitempty"`
+	// Termination is set exactly when the node is torn down.
+	Termination *Termination `json:"termination,omitempty"`
+}
+
+// TerminationReason says what has started a teardown.
+type TerminationReason string
+
+// The reasons for a teardown.
+const (
+	Spot       TerminationReason = "spot"       // EC2's notice
+	Preemption TerminationReason = "preemption" // on GCE or Azure
+	ScaleIn    TerminationReason = "scale-in"   // by Auto Scaling, or Azure's Terminate
+	PowerOff   TerminationReason = "poweroff"
+	Manual     TerminationReason = "manual"
+)
+
+// Termination describes a teardown.
+type Termination struct {
+	Reason  TerminationReason `json:"reason"`
+	Started Time              `json:"started"`
+	// Deadline, if it is known, is when the machine ends.
+	Deadline Time `json:"deadline,omitzero"`
+	// Was is the state before, and Failure its error if that was Failed.
+	Was     State  `json:"was"`
+	Failure *Event `json:"failure,omitempty"`
+	// Error says why the scripts did not all get their turn. One that has only failed is a warned step.
+	Error *Event `json:"error,omitempty"`
 }
 
 // Document is the user data, a file or an include.
@@ -122,6 +154,14 @@ type Step struct {
 	// Reason and Message say why a step is warned.
 	Reason  Reason `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
+}
+
+// Failure returns why the node has failed, even if it has been torn down since. It is nil if it has not.
+func (s Status) Failure() *Event {
+	if s.Termination != nil {
+		return s.Termination.Failure
+	}
+	return s.Error
 }
 
 // WillRetry reports whether the node has failed, and will try again by itself.

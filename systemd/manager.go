@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -145,6 +146,14 @@ func (m *Manager) Reboot(ctx context.Context) error {
 func (m *Manager) PowerOff(ctx context.Context) error {
 	_, err := m.conn.StartUnitContext(ctx, "poweroff.target", "replace-irreversibly", nil)
 	return err
+}
+
+// IsPoweringOff reports whether systemd has a job to power off or to halt.
+func IsPoweringOff(ctx context.Context, m *Manager) (bool, error) {
+	jobs, err := m.conn.ListJobsContext(ctx)
+	return slices.ContainsFunc(jobs, func(job dbus.JobStatus) bool {
+		return job.JobType == "start" && (job.Unit == "poweroff.target" || job.Unit == "halt.target")
+	}), err
 }
 
 // startTransient queues a service that lasts until the next boot. One that is there already is left alone.

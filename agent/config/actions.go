@@ -7,9 +7,10 @@ import (
 
 // Actions holds the scripts of each phase.
 type Actions struct {
-	Preinstall  []Step `key:"preinstall" doc:"Scripts that run before services start and the node joins."`
-	Postinstall []Step `key:"postinstall" doc:"Scripts that run after the node has joined."`
-	Postupdate  []Step `key:"postupdate,updatable" doc:"Scripts that all run each time a ready node applies a changed config."`
+	Preinstall   []Step `key:"preinstall" doc:"Scripts that run before services start and the node joins."`
+	Postinstall  []Step `key:"postinstall" doc:"Scripts that run after the node has joined."`
+	Postupdate   []Step `key:"postupdate,updatable" doc:"Scripts that all run each time a ready node applies a changed config."`
+	Preterminate []Step `key:"preterminate,updatable" doc:"Scripts that run when the machine is about to end. Each goes on after the failure of another."`
 }
 
 // Step is one script.
@@ -58,10 +59,24 @@ func (a *Actions) check(at place) {
 			at.decoder.fail(s.node.get("before"), "before: an update has no later phase")
 		}
 	}
+	for _, s := range a.Preterminate {
+		checkPreterminate(place{decoder: at.decoder, node: s.node}, s)
+	}
 	for _, s := range a.Postinstall {
 		if s.Before != "" && s.Before != "ready" {
 			at.decoder.fail(s.node.get("before"), "before: only ready comes after postinstall")
 		}
+	}
+}
+
+func checkPreterminate(at place, s Step) {
+	for _, key := range []string{"reboot", "every", "before", "onFailure"} {
+		if at.has(key) {
+			at.fail(key, "is not for preterminate, whose scripts run once as the machine ends, and go on after a failure")
+		}
+	}
+	if s.WaitsForCloudInit() {
+		at.fail("after", "a machine that is about to end cannot wait for %s", CloudInit)
 	}
 }
 

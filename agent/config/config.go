@@ -5,6 +5,7 @@ package config
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -93,6 +94,7 @@ func (c *Config) check(at place) {
 
 func countSteps(c *Config) int {
 	scripts := len(c.Actions.Preinstall) + len(c.Actions.Postinstall) + len(c.Actions.Postupdate)
+	scripts += len(c.Actions.Preterminate)
 	host := len(c.Host.Storage) + len(c.Host.Files) + len(c.Host.Mounts) + len(c.Host.Registries)
 	services := len(c.Services.Units) + len(c.Services.Images)
 	return scripts + host + services + len(c.Kubernetes.Manifests) + len(c.Ready.Checks)
@@ -108,6 +110,12 @@ func (c *Config) complete(instance *Instance) {
 // ReportersOff says why entries of report were left out: each needs a tag that the instance does not have.
 // That is no reason to fail a node.
 func (c *Config) ReportersOff() Findings { return c.reportersOff }
+
+// NeedsTeardown reports whether the node has anything to do when its machine is about to end.
+func (c *Config) NeedsTeardown() bool {
+	hasHook := func(r Reporter) bool { return r.AutoScaling != nil && r.AutoScaling.TerminationHook != "" }
+	return len(Applying(c.Actions.Preterminate)) > 0 || slices.ContainsFunc(c.Report, hasHook)
+}
 
 // Warnings are the things in a config that are allowed, and probably not meant.
 func (c *Config) Warnings() Findings { return c.warnings }

@@ -29,7 +29,7 @@ func (s Step) Waits() []ScriptID { return s.waits }
 func (s Step) WaitsForCloudInit() bool { return slices.Contains(s.After, CloudInit) }
 
 // orderedPhases are the phases from preinstall on.
-var orderedPhases = []string{"preinstall", "services", "join", "postinstall", "ready", "postupdate"}
+var orderedPhases = []string{"preinstall", "services", "join", "postinstall", "ready", "postupdate", "preterminate"}
 
 // vertex is a script, or the start of a phase.
 type vertex struct {
@@ -55,7 +55,12 @@ type order struct {
 }
 
 func (a *Actions) lists() map[string]*[]Step {
-	return map[string]*[]Step{"preinstall": &a.Preinstall, "postinstall": &a.Postinstall, "postupdate": &a.Postupdate}
+	return map[string]*[]Step{
+		"preinstall":   &a.Preinstall,
+		"postinstall":  &a.Postinstall,
+		"postupdate":   &a.Postupdate,
+		"preterminate": &a.Preterminate,
+	}
 }
 
 func newOrder(d *decoder, actions *Actions) *order {
@@ -109,7 +114,7 @@ func PhaseThatWaits(phase, before string) string {
 	switch {
 	case next == len(orderedPhases):
 		return ""
-	case before == "ready":
+	case before == "ready" && phase != "postupdate":
 		return "postupdate" // which is past the outcome
 	case slices.Index(orderedPhases, before) >= next:
 		return before
@@ -215,8 +220,9 @@ func (o *order) apply() {
 	var waitsOf func(v *vertex) []ScriptID
 	waitsOf = func(v *vertex) (waits []ScriptID) {
 		for _, earlier := range v.waits {
-			// An update may pair its own postupdate with an older bootstrap, all of which it waits for anyway.
-			if earlier.script == nil || v.phase == "postupdate" && earlier.phase != v.phase {
+			// An update may pair these lists with an older bootstrap, which is over when they run.
+			isUpdatable := v.phase == "postupdate" || v.phase == "preterminate"
+			if earlier.script == nil || isUpdatable && earlier.phase != v.phase {
 				continue
 			}
 			if _, known := ids[earlier]; !known {

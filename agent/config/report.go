@@ -10,7 +10,7 @@ type Reporter struct {
 	Webhook        *Webhook        `key:"webhook" doc:"POST the Status as JSON."`
 	S3             *S3Report       `key:"s3" doc:"Write the Status to an S3 object."`
 	CloudFormation *CloudFormation `key:"cloudformation" doc:"Signal a stack, once per instance."`
-	AutoScaling    *AutoScaling    `key:"autoscaling" doc:"Complete a launch lifecycle hook, and wait in a warm pool."`
+	AutoScaling    *AutoScaling    `key:"autoscaling" doc:"Complete lifecycle hooks, and wait in a warm pool."`
 	CloudPipeline  *CloudPipeline  `key:"cloudPipeline" doc:"Write to a run's log in EPAM Cloud Pipeline."`
 	Prometheus     *Prometheus     `key:"prometheus" doc:"Write metrics to a file, for the node exporter's textfile collector."`
 	Port           *Port           `key:"port" doc:"Listen on a TCP port once the node is ready."`
@@ -64,10 +64,23 @@ func (c *CloudFormation) check(at place) {
 	}
 }
 
-// AutoScaling is a launch lifecycle hook.
+// AutoScaling is the lifecycle hooks of a group.
 type AutoScaling struct {
-	Group string `key:"group" doc:"The Auto Scaling group. Default: the tag aws:autoscaling:groupName."`
-	Hook  string `key:"hook,required" doc:"The name of its launch lifecycle hook."`
+	Group           string `key:"group" doc:"The Auto Scaling group. Default: the tag aws:autoscaling:groupName."`
+	Hook            string `key:"hook" doc:"The name of its launch lifecycle hook."`
+	TerminationHook string `key:"terminationHook" doc:"The name of its termination lifecycle hook, which is completed after the teardown."`
+}
+
+func (a *AutoScaling) check(at place) {
+	if at.has("terminationHook") {
+		at.require("terminationHook")
+	}
+	if at.has("hook") || !at.has("terminationHook") {
+		at.require("hook")
+	}
+	if a.Hook != "" && a.Hook == a.TerminationHook {
+		at.fail("terminationHook", "a hook is for a launch or for a termination, so this must be another than hook")
+	}
 }
 
 // CloudPipeline is a run's log in EPAM Cloud Pipeline.

@@ -37,7 +37,7 @@ func gitCommand() *cobra.Command {
 func listenCommand(options *agent.Options) *cobra.Command {
 	return &cobra.Command{
 		Use:    "listen PORT",
-		Short:  "Hold a port open until the node fails or is cleaned",
+		Short:  "Hold a port open until the node fails, is torn down or is cleaned",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -54,7 +54,7 @@ func listenCommand(options *agent.Options) *cobra.Command {
 func waitUntilNotReady(ctx context.Context, root string) {
 	for retry.Sleep(ctx, 2*time.Second) == nil {
 		seen, err := agent.Observe(root)
-		if errors.Is(err, agent.ErrNoStatus) || seen.State == bootstrap.Failed {
+		if errors.Is(err, agent.ErrNoStatus) || seen.State == bootstrap.Failed || seen.State.IsTornDown() {
 			return
 		}
 	}

@@ -132,7 +132,8 @@ func onCloud(n *trial, items map[string]string, allowed func(*http.Request) bool
 const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE " +
 	"$NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
 
-func onGCE(n *trial, keys string) {
+// onGCE returns the items that it serves. They may be changed while no nodeboot runs, as may those of onAzure.
+func onGCE(n *trial, keys string) map[string]string {
 	const instance = "/computeMetadata/v1/instance/"
 	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
 	items := map[string]string{
@@ -152,11 +153,12 @@ func onGCE(n *trial, keys string) {
 		return r.Header.Get("Metadata-Flavor") == "Google" || r.Header.Get("Authorization") == "Bearer g-token"
 	}
 	onCloud(n, items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
+	return items
 }
 
-func onAzure(n *trial, keys string) { onAzureWith(n, header+keys) }
+func onAzure(n *trial, keys string) map[string]string { return onAzureWith(n, header+keys) }
 
-func onAzureWith(n *trial, text string) {
+func onAzureWith(n *trial, text string) map[string]string {
 	const (
 		token     = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource="
 		aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
@@ -183,6 +185,7 @@ func onAzureWith(n *trial, text string) {
 		return forMetadata || forBlob
 	}
 	onCloud(n, items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
+	return items
 }
 
 func TestGCE(t *testing.T) {

@@ -42,6 +42,8 @@ Exit codes: 0 ready or nothing to do, 1 failed, 2 wrong usage, 3 not finished.`,
 	root.AddCommand(
 		runCommand(options),
 		updateCommand(options),
+		teardownCommand(options),
+		watchCommand(options),
 		statusCommand(options),
 		logsCommand(options),
 		cleanCommand(options),

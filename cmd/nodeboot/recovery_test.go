@@ -13,7 +13,7 @@ const failingScript = "\nactions: {preinstall: [{run: echo first >>$TRACE}, {scr
 func TestAFailedNodeBecomesReadyOnceItsScriptIsFixed(t *testing.T) {
 	n := newTrial(t, "recovery: {every: 1ms}"+failingScript)
 	withReporter(n, "autoscaling: {group: g, hook: h}}, {cloudformation: {stack: s, resource: Nodes}")
-	n.Instance.Set("meta-data/autoscaling/target-lifecycle-state", "InService")
+	n.Instance.Set(lifecycleTarget, "InService")
 	signals := mockQueryAPIs(n, 0)
 	n.Put("s.sh", []byte("echo bad >>$TRACE; exit 1"))
 	contains(t, n.exits(1, "run"), "the timer tries again after")

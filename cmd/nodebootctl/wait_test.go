@@ -99,3 +99,17 @@ func TestWaitGoesOnWhileTheNodeWillTryAgain(t *testing.T) {
 		t.Errorf("got %s, want no error for a node that has become ready", out)
 	}
 }
+
+func TestWaitFailsForANodeThatIsTornDown(t *testing.T) {
+	a, _ := start(t)
+	status := ready("i-0")
+	status.State = bootstrap.Terminated
+	status.Termination = &bootstrap.Termination{Reason: bootstrap.Spot, Was: bootstrap.Ready}
+	a.report(status)
+	a.exits(1, waitLine+"i-0", "the node is torn down")
+
+	status.Termination.Was = bootstrap.Failed
+	status.Termination.Failure = &bootstrap.Event{Message: "no such script"}
+	a.report(status)
+	a.exits(1, waitLine+"i-0", "the node has failed", "no such script")
+}

@@ -7,4 +7,6 @@ fi
 rm -f /var/lib/nodeboot.enable
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
+	# The watcher of an earlier release may not be able to read this one's state.
+	systemctl try-restart --job-mode=ignore-dependencies nodeboot-watch.service || true
 fi

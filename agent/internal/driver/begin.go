@@ -65,9 +65,10 @@ func (j *job) begin(ctx context.Context) error {
 	if replans {
 		files.moveLogs(j.records)
 	}
-	if j.decision == lifecycle.Update {
+	if j.decision == lifecycle.Update || lifecycle.IsTeardown(j.decision) {
 		return nil
 	}
+	setWatching(ctx, j)
 	return steps.Prepare(ctx, j.env)
 }
 
@@ -146,7 +147,10 @@ func (j *job) beginFailure(ctx context.Context, loadErr error) {
 	}
 	s.use(j.keepInvalid(ctx, loadErr))
 	_ = j.save(ctx, j.records)
-	_ = steps.Prepare(ctx, j.env)
+	if !lifecycle.IsTeardown(j.decision) {
+		setWatching(ctx, j) // a termination hook waits for a node that has failed, too
+		_ = steps.Prepare(ctx, j.env)
+	}
 }
 
 // keepInvalid saves a new config that did not load, since its reporters may have to be tried again.

@@ -18,7 +18,9 @@ type deadline struct {
 	// since is when this process began to work, and spent is the time of those before it.
 	since time.Time
 	spent time.Duration
-	log   *slog.Logger
+	// latest, if set, ends the work even before that.
+	latest time.Time
+	log    *slog.Logger
 	// onTimeout may be nil.
 	onTimeout func()
 
@@ -45,13 +47,19 @@ func (d *deadline) clear() {
 
 func (d *deadline) set(timeout time.Duration) {
 	d.clear()
+	left := timeout - d.spent - time.Since(d.since)
+	cause := bootstrap.Failf(bootstrap.DeadlineExceeded, "the bootstrap's timeout of %v ran out", timeout)
+	if !d.latest.IsZero() && time.Until(d.latest) < left {
+		left = time.Until(d.latest)
+		cause = bootstrap.Failf(bootstrap.DeadlineExceeded, "the time until the machine ends ran out").
+			WithHint("Put the scripts that matter most first, and give each a timeout.")
+	}
 	expire := func() {
-		d.cancel(bootstrap.Failf(bootstrap.DeadlineExceeded, "the bootstrap's timeout of %v ran out", timeout))
+		d.cancel(cause)
 		if d.onTimeout != nil {
 			d.onTimeout()
 		}
 	}
-	left := timeout - d.spent - time.Since(d.since)
 	if left <= 0 {
 		expire()
 		return

@@ -1,5 +1,5 @@
-// Package driver carries out what package lifecycle decides. A run, an update
-// and a dry run all take one way: lock, decide, load, plan, check the flags,
+// Package driver carries out what package lifecycle decides. A run, an update, a rollback,
+// a teardown and a dry run all take one way: lock, decide, load, plan, check the flags,
 // begin, execute, finish, report. A dry run stops before "begin".
 package driver
 
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
+	"github.com/nodeboot/nodeboot/agent/internal/queue"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/lock"
@@ -55,12 +56,12 @@ func Run(ctx context.Context, sys System, flags Flags) (bootstrap.Status, error)
 	}
 	decision := s.decide(s.runRequest())
 	if decision == lifecycle.Replay {
-		return s.replay(ctx), nil
+		return s.replay(ctx, queue.FlushOptions{}), nil
 	}
 	return newJob(s, decision).drive(ctx)
 }
 
-// drive is the whole way of a run or an update. With an error, nothing has changed.
+// drive is the whole way of a job. With an error, nothing has changed.
 func (j *job) drive(ctx context.Context) (bootstrap.Status, error) {
 	work, stop := j.deadline.start(retry.WithGrace(ctx, j.graceEnds()))
 	defer stop()

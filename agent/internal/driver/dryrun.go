@@ -35,6 +35,8 @@ func DryRun(ctx context.Context, sys System, flags Flags) (Preview, error) {
 		return Preview{Note: "A reboot is due. A run would ask for it again, and run no step."}, nil
 	case decision == lifecycle.Replay && s.journal.Record().State == bootstrap.Failed:
 		return Preview{Note: "The failure of this boot stands, so a run would run no step. Add --retry."}, nil
+	case decision == lifecycle.Replay && s.journal.Record().State.IsTornDown():
+		return Preview{Note: "This node is torn down, so a run would run no step. Add --retry to bring it back."}, nil
 	case decision == lifecycle.Replay:
 		preview.Note = "This node is ready, so a run would run no step."
 	}

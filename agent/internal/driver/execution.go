@@ -109,6 +109,11 @@ func (e *execution) announce(selection steps.Selection) {
 		e.session.sys.Log.Info("applying the config: " + printable.Count(due, "step") + " to run")
 		return
 	}
+	if e.env.Termination != "" {
+		message := fmt.Sprintf("tearing down for %s: %s to run", e.env.Termination, printable.Count(due, "script"))
+		e.session.announcer.Event("terminating", message)
+		return
+	}
 	all := printable.Count(len(e.plan.Shown(selection)), "step")
 	message := fmt.Sprintf("bootstrapping %s: %d of %s to run", e.env.Config.Node.Name, due, all)
 	e.session.announcer.Event("started", message)
@@ -133,7 +138,7 @@ func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
 		e.files.promoteDownloads()
 	}
 	if reached == bootstrap.Ready {
-		e.tidyLedger()
+		e.tidy()
 	}
 	updateIsOpen := result.Update != nil && result.Update.State != bootstrap.UpdateDone
 	if reached == bootstrap.Ready && result.State == bootstrap.Ready && !updateIsOpen {
@@ -141,8 +146,13 @@ func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
 	}
 }
 
-func (e *execution) tidyLedger() {
-	if err := e.env.Ledger.Tidy(updateNumber(e.session.journal.Record())); err != nil {
+// tidy removes what was kept for an earlier config.
+func (e *execution) tidy() {
+	record := e.session.journal.Record()
+	if lifecycle.IsSettled(record.Update.Last) {
+		steps.DropUnusedScripts(e.env, e.plan)
+	}
+	if err := e.env.Ledger.Tidy(updateNumber(record)); err != nil {
 		e.session.sys.Log.Warn(fmt.Sprintf("backups that are of no more use may stay: %v", err))
 	}
 }

@@ -21,6 +21,9 @@ func (j *job) finish(ctx context.Context, result engine.Result, err error) boots
 	s := j.session
 	j.deadline.clear()
 	reached := stateAfter(result, err, ctx.Err() != nil)
+	if reached == bootstrap.Ready && lifecycle.IsTeardown(j.decision) {
+		reached = bootstrap.Terminated
+	}
 	record := j.record // which the journal lacks if it could not be written
 	switch {
 	case j.hasBegun():
@@ -70,7 +73,7 @@ func (j *job) conclude(
 	outcome, unsaved := j.outcome(record, reached, cause)
 	finished := lifecycle.Finish(record, j.decision, outcome)
 	status := s.observer.Status(finished)
-	if !isUpdate {
+	if finished.State == bootstrap.Failed {
 		status.Error = outcome.Error
 	}
 	if reached == bootstrap.Ready {
@@ -83,11 +86,10 @@ func (j *job) conclude(
 		// A node that cannot record its success would look interrupted for ever.
 		return j.conclude(ctx, record, bootstrap.Failed, unsaved)
 	}
-	if j.isRollback() && reached == bootstrap.Ready {
-		s.announcer.Success("rolled-back", "the update is rolled back, and is not tried again", s.journal.Spent())
-	} else {
-		announce(s, j.decision, outcome, cause)
+	if isUpdate && reached == bootstrap.Ready {
+		setWatching(ctx, j)
 	}
+	announce(j, outcome, cause)
 	if status.WillRetry() {
 		s.announcer.Retry(status.RetryAt)
 	}
@@ -129,13 +131,16 @@ func (j *job) notApplied(record state.Record) []string {
 	return slices.Compact(keys)
 }
 
-func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome, cause error) {
+func announce(j *job, outcome lifecycle.Outcome, cause error) {
+	s := j.session
 	switch outcome.State {
 	case bootstrap.Ready:
-		announceSuccess(s, decision, outcome.NotApplied)
+		announceSuccess(j, outcome.NotApplied)
 	case bootstrap.Failed:
-		s.announcer.Failure(*outcome.Error, decision != lifecycle.Update)
-	case bootstrap.Running:
+		s.announcer.Failure(*outcome.Error, lifecycle.IsRun(j.decision))
+	case bootstrap.Terminated:
+		s.announcer.Success("terminated", "torn down; the machine may end", s.journal.Spent())
+	case bootstrap.Running, bootstrap.Terminating:
 		s.announcer.Interruption()
 	case bootstrap.Unconfigured:
 		s.announcer.Event("unconfigured", cause.Error())
@@ -150,18 +155,22 @@ func announce(s *session, decision lifecycle.Decision, outcome lifecycle.Outcome
 	}
 }
 
-func announceSuccess(s *session, decision lifecycle.Decision, notApplied []string) {
+func announceSuccess(j *job, notApplied []string) {
+	s := j.session
 	keys := strings.Join(notApplied, ", ")
 	switch {
-	case keys != "" && decision == lifecycle.Fresh:
+	case keys != "" && j.decision == lifecycle.Fresh:
 		s.sys.Log.Warn("not applied: " + keys + "; this needs a new instance")
 	case keys != "":
 		s.sys.Log.Warn("not applied: " + keys + "; this needs nodeboot run --retry, or a new instance")
 	}
 	spent := s.journal.Spent()
-	if decision == lifecycle.Update {
+	switch {
+	case j.isRollback():
+		s.announcer.Success("rolled-back", "the update is rolled back, and is not tried again", spent)
+	case j.decision == lifecycle.Update:
 		s.announcer.Success("updated", "the changed config is applied", spent)
-	} else {
+	default:
 		s.announcer.Success("ready", "ready in "+printable.Duration(spent), spent)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
-// job is one run or one update. Each stage of drive fills in its own fields.
+// job is one run, update or teardown. Each stage of drive fills in its own fields.
 type job struct {
 	session  *session
 	decision lifecycle.Decision
@@ -122,6 +122,9 @@ func (j *job) load(ctx context.Context) (err error) {
 		EarlierBoot: j.record.EarlierBoot.Time,
 		Ledger:      j.session.ledger,
 	}
+	if j.record.Termination != nil {
+		j.env.Termination = j.record.Termination.Reason
+	}
 	setUndo(j.env, j.record, j.decision)
 	return err
 }
@@ -133,7 +136,7 @@ func updateNumber(record state.Record) int { return record.Generation + 1 }
 // A later boot does that too, since it may not get ready with them. record is the one with which the work begins.
 func setUndo(env *steps.Env, record state.Record, decision lifecycle.Decision) {
 	update := record.Update
-	if !lifecycle.MayUndo(update) || decision == lifecycle.Fresh {
+	if !lifecycle.MayUndo(update) || decision == lifecycle.Fresh || lifecycle.IsTeardown(decision) {
 		return
 	}
 	if update.Last.State == bootstrap.UpdateRunning {
@@ -181,6 +184,8 @@ func (j *job) scope() steps.Scope {
 	case j.decision == lifecycle.Update:
 		scope.Work = steps.Update
 		scope.Force = j.session.flags.Force && !j.isRollback()
+	case lifecycle.IsTeardown(j.decision):
+		scope.Work = steps.Teardown
 	case j.record.Complete:
 		scope.Work = steps.Maintenance
 		scope.Updated = last != nil && lifecycle.IsSettled(last)

@@ -189,7 +189,7 @@ func (s *session) lastStatus() bootstrap.Status {
 }
 
 // replay stands by the outcome of this boot, and makes up for what a crash may have left out of it.
-func (s *session) replay(ctx context.Context) bootstrap.Status {
+func (s *session) replay(ctx context.Context, options queue.FlushOptions) bootstrap.Status {
 	restoring, cancel := context.WithTimeout(ctx, tickTimeout)
 	defer cancel()
 	snapshot, err := s.restore(restoring, nil)
@@ -200,7 +200,7 @@ func (s *session) replay(ctx context.Context) bootstrap.Status {
 	s.reconcile()
 	result := s.lastStatus()
 	s.announcer.Replay(result)
-	s.report(ctx, result.State == bootstrap.Ready, queue.FlushOptions{})
+	s.report(ctx, result.State == bootstrap.Ready, options)
 	syncBeforeExit(s, false)
 	return result
 }

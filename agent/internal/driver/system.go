@@ -39,6 +39,8 @@ type Host interface {
 	Firmware() (uuid, instanceID string)
 	// TryLock takes the lock of the state, or returns lock.ErrLocked.
 	TryLock() (unlock func(), err error)
+	// Seize takes it for a teardown, and stops the process that holds it. unlock is never nil.
+	Seize(ctx context.Context) (unlock func(), err error)
 	// InsideRun reports whether the holder of the lock started this process.
 	InsideRun() bool
 	// EndProcesses kills what is left of a step that was cut off on this boot.
@@ -48,6 +50,10 @@ type Host interface {
 	Reboot(ctx context.Context) error
 	// PowerOff does nothing in a trial.
 	PowerOff(ctx context.Context) error
+	// IsPoweringOff reports whether the machine is on its way to a power-off or a halt, and not to a reboot.
+	IsPoweringOff(ctx context.Context) (bool, error)
+	// SetWatching starts or stops the watcher.
+	SetWatching(ctx context.Context, wanted bool) error
 	// ReachReadyTarget lets the units start that wait for a ready node.
 	ReachReadyTarget(ctx context.Context) error
 	// ShowOutcome has nodeboot.service end as this process did. The lock must be free.
@@ -87,10 +93,19 @@ func (l linux) Firmware() (uuid, instanceID string) {
 
 func (l linux) TryLock() (func(), error) {
 	held, err := lock.Try(l.root)
+	return held.Release, explainDenial(err)
+}
+
+func (l linux) Seize(ctx context.Context) (func(), error) {
+	release, err := lock.Seize(ctx, l.root)
+	return release, explainDenial(err)
+}
+
+func explainDenial(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		err = fmt.Errorf("%w; %w", err, ErrNotRoot)
+		return fmt.Errorf("%w; %w", err, ErrNotRoot)
 	}
-	return held.Release, err
+	return err
 }
 
 func (l linux) InsideRun() bool { return lock.InsideRun(l.root) }
@@ -112,6 +127,32 @@ func (l linux) PowerOff(ctx context.Context) error {
 		return nil
 	}
 	return tellSystemd(ctx, (*systemd.Manager).PowerOff)
+}
+
+func (l linux) IsPoweringOff(ctx context.Context) (is bool, err error) {
+	if !l.hasSystemd() {
+		return false, nil
+	}
+	err = tellSystemd(ctx, func(m *systemd.Manager, ctx context.Context) (err error) {
+		is, err = systemd.IsPoweringOff(ctx, m)
+		return err
+	})
+	return is, err
+}
+
+const watchUnit = "nodeboot-watch.service"
+
+// SetWatching starts the unit alone, since it is ordered after much, so as to be stopped before that.
+func (l linux) SetWatching(ctx context.Context, wanted bool) error {
+	if l.root.Confined() || !wanted && !systemd.Running() {
+		return nil
+	}
+	return tellSystemd(ctx, func(m *systemd.Manager, ctx context.Context) error {
+		if wanted {
+			return m.StartAlone(ctx, watchUnit)
+		}
+		return m.Stop(ctx, watchUnit)
+	})
 }
 
 func (l linux) hasSystemd() bool { return !l.root.Confined() && systemd.Running() }

@@ -13,6 +13,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/queue"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/lock"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
@@ -32,7 +33,7 @@ var (
 // Tick sends the queued reports, applies a changed config to a ready node, and tries a failed one again.
 // One that has nothing to do writes and logs nothing.
 func Tick(ctx context.Context, sys System, flags Flags) error {
-	if names, err := sys.Disk.List(sys.Root.Path(layout.StateDir)); err == nil && len(names) == 0 {
+	if hasNoState(sys) {
 		return nil
 	}
 	unlock, lockErr := sys.Host.TryLock()
@@ -60,6 +61,11 @@ func Tick(ctx context.Context, sys System, flags Flags) error {
 	err = t.run(ctx)
 	t.powerOffIfDue(ctx)
 	return err
+}
+
+func hasNoState(sys System) bool {
+	names, err := sys.Disk.List(sys.Root.Path(layout.StateDir))
+	return err == nil && len(names) == 0
 }
 
 // logOnce logs why a tick cannot work, unless the one before has. A nil error ends that.
@@ -93,6 +99,10 @@ func (t *tick) run(ctx context.Context) error {
 		status, _ := j.drive(ctx) // only a retry by hand has errors
 		return errorFor(status.State == bootstrap.Ready, status.State == bootstrap.Failed)
 	}
+	if decision == lifecycle.FinishTeardown {
+		status, _ := newTeardown(s, decision, cloud.Notice{}).drive(ctx) // only a retry has errors
+		return errorFor(status.State == bootstrap.Terminated, false)
+	}
 	unusable := t.restore(ctx)
 	logOnce(s.sys, unusable)
 	s.reconcile()
@@ -118,7 +128,8 @@ func (t *tick) run(ctx context.Context) error {
 		return t.rollBack(ctx)
 	}
 	_, systemdIsBehind := s.unitMark()
-	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: ready, Repeat: true})
+	mayMoveOn := ready || s.journal.Record().State == bootstrap.Terminated // in Auto Scaling's lifecycle
+	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: mayMoveOn, Repeat: true})
 	syncBeforeExit(s, false)
 	return err
 }

@@ -26,6 +26,8 @@ const (
 	TickInService
 	// TickToRetry is a tick that finds the pause after a failure over, or the config changed.
 	TickToRetry
+	// Teardown is nodeboot teardown, or the watcher when the machine is about to end.
+	Teardown
 )
 
 // Decision is what a process does.
@@ -48,6 +50,10 @@ const (
 	Report Decision = "report"
 	// PowerOff sends the reports, and powers the machine off.
 	PowerOff Decision = "power off"
+	// TearDown runs the preterminate scripts of the config in force.
+	TearDown Decision = "tear down"
+	// FinishTeardown goes on with those, in the time that is left.
+	FinishTeardown Decision = "finish teardown"
 	// Update looks for a changed config. DecideUpdate says what becomes of it.
 	Update Decision = "update"
 )
@@ -63,7 +69,17 @@ func Boot(record state.Record, bootID string) string {
 // Decide says what a process does. boot is the result of Boot.
 func Decide(record state.Record, request Request, boot string) Decision {
 	sameBoot := record.Boot == boot
+	if record.State.IsTornDown() {
+		if sameBoot {
+			return decideAfterTeardown(record, request)
+		}
+		record.State = record.Termination.Was
+	}
 	switch {
+	case request == Teardown && (record.State == "" || record.State == bootstrap.Unconfigured):
+		return Report
+	case request == Teardown:
+		return TearDown
 	case request == Tick || request == TickInService || request == TickToRetry:
 		return decideTick(record, request, boot)
 	case record.RebootDue && sameBoot && record.State != bootstrap.Failed:

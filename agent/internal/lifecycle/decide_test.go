@@ -78,6 +78,14 @@ func endings(running state.Record, beenReady string) []situation {
 	}
 }
 
+func terminating(record state.Record) state.Record {
+	return BeginTeardown(record, bootstrap.Termination{Reason: bootstrap.Spot}, record.Boot)
+}
+
+func terminated(record state.Record) state.Record {
+	return Finish(terminating(record), TearDown, Outcome{State: bootstrap.Terminated})
+}
+
 func situations() []situation {
 	loading := Begin(state.Record{}, Fresh, thisBoot, noTime)
 	firstBoot := Load(loading, "first")
@@ -109,6 +117,10 @@ func situations() []situation {
 			{"recovering with a reboot due", "with an earlier config", recovering(AskReboot(retried, false))},
 			{"failed for good", "no", Finish(recovering(firstBoot), Resume, givesUp)},
 			{"failed", "yes", Finish(recovering(laterBoot), Resume, givesUp)},
+			{"terminating", "yes", terminating(ready)},
+			{"terminating", "no", terminating(AskReboot(byTick, false))},
+			{"terminated", "yes", terminated(ready)},
+			{"terminated", "no", terminated(firstBoot)},
 			{"ready", "yes", updating},
 			{"ready", "yes", Finish(updating, Update, Outcome{State: bootstrap.Failed})},
 		},
@@ -126,11 +138,15 @@ func TestTheTableInTheManual(t *testing.T) {
 		"tick":            Tick,
 		"tick in service": TickInService,
 		"tick to retry":   TickToRetry,
+		"teardown":        Teardown,
 	}
 	boots := map[string]string{"same": thisBoot, "new": "another boot"}
 	for _, s := range situations() {
 		for command, request := range requests {
 			for boot, id := range boots {
+				if s.record.State.IsTornDown() && boot == "new" {
+					continue // TestANewBootGoesByTheStateBeforeATeardown
+				}
 				words := []string{command, s.lastState, s.beenReady, boot}
 				first := slices.IndexFunc(rows, func(r *row) bool { return r.matches(words...) })
 				if first < 0 {
@@ -220,6 +236,21 @@ func TestOnlyAResumeOnTheSameBootStandsInForItsRetry(t *testing.T) {
 	} {
 		if got := JustLoaded(Begin(tc.before, tc.decision, tc.boot, noTime), tc.decision); got != tc.want {
 			t.Errorf("%s: got %t, want %t", name, got, tc.want)
+		}
+	}
+}
+
+func TestANewBootGoesByTheStateBeforeATeardown(t *testing.T) {
+	for _, s := range situations() {
+		if s.record.State == "" || s.record.State.IsTornDown() {
+			continue
+		}
+		twice := BeginTeardown(terminated(s.record), bootstrap.Termination{}, "a boot without a run")
+		want := Decide(s.record, Run, "next")
+		for _, record := range []state.Record{terminating(s.record), terminated(s.record), twice} {
+			if got := Decide(record, Run, "next"); got != want && !s.record.RebootDue {
+				t.Errorf("%s, %s: got %q after a teardown, and %q without", s.lastState, s.beenReady, got, want)
+			}
 		}
 	}
 }

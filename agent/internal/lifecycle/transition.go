@@ -23,6 +23,7 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 		record.Loaded = false
 	}
 	record.State = bootstrap.Running
+	record.Termination = nil
 	record.Finished = bootstrap.Time{}
 	record.Boot = boot
 	record.Busy = true
@@ -31,7 +32,9 @@ func Begin(record state.Record, decision Decision, boot string, now bootstrap.Ti
 }
 
 // StartsOver reports whether a decision comes with a new timeout and a new cap on starts.
-func StartsOver(decision Decision) bool { return decision != Resume && decision != Reboot }
+func StartsOver(decision Decision) bool {
+	return decision != Resume && decision != Reboot && decision != FinishTeardown
+}
 
 // JustLoaded reports whether a run loads its config, or resumes one that did on this boot.
 // record is the one after Begin.
@@ -112,6 +115,9 @@ func Finish(record state.Record, decision Decision, outcome Outcome) state.Recor
 	record.Busy = false
 	if decision == Update {
 		return finishUpdate(record, outcome)
+	}
+	if IsTeardown(decision) {
+		return finishTeardown(record, outcome)
 	}
 	record.State = outcome.State
 	if IsReadyOrFailed(outcome.State) {

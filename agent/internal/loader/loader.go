@@ -34,6 +34,7 @@ type Metadata interface {
 	CustomData(ctx context.Context) ([]byte, error)
 	Tag(ctx context.Context, key string) (string, error)
 	LifecycleTarget(ctx context.Context) (string, error)
+	Notices(ctx context.Context) ([]cloud.Notice, error)
 }
 
 // Node is the machine that configs are loaded on.

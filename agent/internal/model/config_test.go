@@ -18,6 +18,8 @@ const (
 	everyBootScript  = "every-boot"
 	postupdateScript = "postupdate"
 	checkScript      = "check"
+	drainScript      = "drain"
+	goodbyeScript    = "goodbye"
 
 	// badVersion ends the version of a config with which the check fails.
 	badVersion = "-bad"
@@ -31,6 +33,7 @@ var objects = map[string]string{
 	"s3://boot/fetched-late":      "fetched-late",
 	"s3://boot/every-boot":        everyBootScript,
 	"s3://boot/postupdate":        postupdateScript,
+	"s3://boot/drain":             drainScript,
 	"https://files.test/f?ref=v1": "version 1",
 	"https://files.test/f?ref=v2": "version 2",
 	"s3://boot/one.tar":           "x=one y=one sub/z=one",
@@ -199,6 +202,7 @@ func (c *nodeConfig) userData() string {
 		"  preinstall: " + list(preinstall),
 		"  postinstall: " + list(postinstall),
 		"  postupdate: [{script: 's3://boot/postupdate'}]",
+		"  preterminate: [{script: 's3://boot/drain'}, {run: goodbye}]",
 	}
 	if c.recovers {
 		lines = append(lines, "recovery: {every: 2s, for: 20s, then: poweroff}")

@@ -105,6 +105,9 @@ func (d processDisk) Write(path string, data []byte, _ fs.FileMode) error {
 
 func (d processDisk) WriteSync(path string, data []byte, _ fs.FileMode) error {
 	d.act(func(m *machine) {
+		if m.fault.emptiesKeptScripts && filepath.Dir(path) == root.Path(layout.Preterminate) {
+			data = nil
+		}
 		m.disk.write(path, m.fault.tamper(data))
 		m.disk.durable[path] = m.disk.live[path]
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/driver"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
@@ -20,9 +21,10 @@ const eventsPerHistory = 24
 
 // command is a command line.
 type command struct {
-	name  string
-	tick  bool
-	flags driver.Flags
+	name      string
+	tick      bool
+	tearsDown bool
+	flags     driver.Flags
 	// isMistake marks one that can only be refused.
 	isMistake bool
 }
@@ -33,6 +35,7 @@ var (
 	fromRun     = command{name: "run --from preinstall", flags: driver.Flags{From: "preinstall"}}
 	timerTick   = command{name: "update", tick: true}
 	forcedTick  = command{name: "update --force", tick: true, flags: driver.Flags{Force: true}}
+	teardown    = command{name: "teardown", tearsDown: true}
 	wrongStep   = command{name: "run --from postupdate/1", flags: driver.Flags{From: "postupdate/1"}, isMistake: true}
 	wrongSource = command{
 		name:      "run --config typo.yaml",
@@ -41,7 +44,7 @@ var (
 	}
 )
 
-func (c command) isRetry() bool { return !c.tick && c.name != unitRun.name }
+func (c command) isRetry() bool { return !c.tick && !c.tearsDown && c.name != unitRun.name }
 
 // ran is a process that has ended.
 type ran struct {
@@ -127,6 +130,8 @@ func (h *history) step() {
 		h.clean()
 	case chance < 66:
 		h.settle()
+	case chance < 70:
+		h.start(teardown)
 	default:
 		commands := []command{unitRun, unitRun, retryRun, retryRun, retryRun, timerTick, timerTick, forcedTick, fromRun}
 		if h.rules.known.everReady {
@@ -148,7 +153,7 @@ func (h *history) changeWeather() {
 	switch h.random.IntN(10) {
 	case 0, 1:
 		next.failingScript = pick(h.random,
-			postupdateScript, postupdateScript, everyBootScript, checkScript, "inline", "fetched", "side")
+			postupdateScript, postupdateScript, everyBootScript, checkScript, drainScript, "inline", "fetched", "side")
 	case 2:
 		next.downloadsFail = true
 	case 3:
@@ -229,9 +234,12 @@ func (h *history) run(c command, signal end, actions int) end {
 		m.loads, m.downloads = 0, 0
 	})
 	var result bootstrap.Status
-	if c.tick {
+	switch {
+	case c.tick:
 		r.err = driver.Tick(ctx, p.system(), c.flags)
-	} else {
+	case c.tearsDown:
+		_, r.err = driver.Teardown(ctx, p.system(), cloud.Notice{Reason: bootstrap.Spot})
+	default:
 		result, r.err = driver.Run(ctx, p.system(), c.flags)
 	}
 	h.mu.Lock()

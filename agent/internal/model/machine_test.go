@@ -163,6 +163,10 @@ func (processHost) EndProcesses(actions.Trace)             {}
 func (processHost) PretendsReboots() bool                  { return false }
 func (processHost) ReachReadyTarget(context.Context) error { return nil }
 
+func (processHost) Seize(context.Context) (unlock func(), err error) { return func() {}, nil }
+func (processHost) IsPoweringOff(context.Context) (bool, error)      { return false, nil }
+func (processHost) SetWatching(context.Context, bool) error          { return nil }
+
 func (h processHost) Reboot(context.Context) error {
 	h.act(func(m *machine) { m.rebootAsked = true })
 	return nil

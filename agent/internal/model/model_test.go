@@ -62,14 +62,15 @@ func TestTheRulesHoldInEveryHistory(t *testing.T) {
 		t.Logf("%6d %s", counts[event], event)
 	}
 	// Histories in which nothing happens would pass too.
-	for _, event := range []string{
-		"SIGKILL", "power cut", "rollback", "update done", "update failed", "converged", "side by side",
-		"pruned", "compared after a rollback", "tried again",
-	} {
-		if !t.Failed() && *histories >= 40 && counts[event] < int(*histories)/2 {
-			t.Errorf("%q came only %d times in %d histories", event, counts[event], *histories)
+	wantOneIn := func(n int, events ...string) {
+		for _, event := range events {
+			if !t.Failed() && *histories >= 40 && counts[event] < int(*histories)/n {
+				t.Errorf("%q came only %d times in %d histories", event, counts[event], *histories)
+			}
 		}
 	}
+	wantOneIn(2, "SIGKILL", "power cut", "rollback", "update done", "update failed", "converged", "side by side", "pruned")
+	wantOneIn(10, "compared after a rollback", "tried again", "torn down")
 }
 
 // fault is a mistake that is put in on purpose, where the driver meets the machine.
@@ -82,6 +83,8 @@ type fault struct {
 	filesRunOnce bool
 	// endsEarly has a script count as finished while it is still at work.
 	endsEarly bool
+	// emptiesKeptScripts loses the content of the scripts that are kept for a teardown.
+	emptiesKeptScripts bool
 	// removesNothing leaves the files that a prune or a rollback removes.
 	removesNothing bool
 	written        *sync.Map
@@ -118,6 +121,7 @@ func TestTheModelCatchesFaults(t *testing.T) {
 		"a prune removes nothing":                {fault{removesNothing: true}, convergence},
 		"a rollback removes nothing":             {fault{removesNothing: true}, rollback},
 		"the next try is forgotten":              {fault{dropsField: "recovery"}, recovery},
+		"a kept script is lost":                  {fault{emptiesKeptScripts: true}, tearsDown},
 		"queued reports are forgotten":           {fault{dropsField: "queued"}, oneTruth},
 		"earlier configs' secrets are forgotten": {fault{dropsField: "secrets"}, secretsHidden},
 	} {

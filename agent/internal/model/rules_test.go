@@ -28,6 +28,7 @@ const (
 	secretsHidden rule = "7, secrets stay hidden"
 	rollback      rule = "of a rollback: the files are as they were"
 	recovery      rule = "of recovery: a node tries again when it has said so, and only one that was never ready powers off"
+	tearsDown     rule = "of a teardown: its scripts all get their turn, once in a boot, and nothing else runs from then on"
 	order         rule = "of the graph: no step starts before those that it waits for"
 )
 
@@ -65,6 +66,8 @@ type knowledge struct {
 	// settledFiles, if set, are the managed files as they last were with no update open, and generation is the record's.
 	settledFiles map[string]string
 	generation   int
+	// tornDownOn is the boot on which a teardown has ended, unless a retry has followed.
+	tornDownOn string
 }
 
 // anyBoot is in finishedOn for a script whose process went on to a clean exit.
@@ -80,6 +83,7 @@ func (c *checker) check(r ran) {
 	c.checkRepeats(r)
 	c.checkOrder()
 	checkRecovery(c, r)
+	checkTeardown(c, r)
 	c.learnWhatMayBeInForce(r)
 	if c.known.everReady {
 		c.checkMemory(r)
@@ -214,6 +218,40 @@ func checkRecovery(c *checker, r ran) {
 	}
 	if c.known.everReady && m.loads > 0 {
 		c.violate(memory, "a node that had been ready read its user data in order to try again")
+	}
+}
+
+func checkTeardown(c *checker, r ran) {
+	m := c.machine
+	if r.isRetry() {
+		c.known.tornDownOn = ""
+		return
+	}
+	if c.known.tornDownOn == m.bootID() && len(m.scripts) > 0 {
+		c.violate(tearsDown, m.scripts[0].name+" ran after the teardown")
+	}
+	if r.tearsDown && m.downloads+m.loads > 0 {
+		c.violate(tearsDown, "it downloaded something")
+	}
+	shown := m.shown()
+	if shown.State != bootstrap.Terminated || shown.BootID != m.bootID() || r.ended != exits {
+		return
+	}
+	c.known.tornDownOn = m.bootID()
+	isFirst := r.shownBefore.BootID == m.bootID() && r.shownBefore.State == bootstrap.Ready
+	if !r.tearsDown || !isFirst || !c.known.everReady || c.known.unsettled {
+		return
+	}
+	if cfg := c.configOf(shown.ConfigDigest); cfg == nil || cfg.scriptSecret == "/missing" {
+		return // no script can start
+	}
+	c.counts["torn down"]++
+	var names []string
+	for _, run := range m.scripts {
+		names = append(names, run.name)
+	}
+	if !slices.Equal(names, []string{drainScript, goodbyeScript}) {
+		c.violate(tearsDown, fmt.Sprint("it ran ", names))
 	}
 }
 

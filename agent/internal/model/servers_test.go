@@ -44,6 +44,8 @@ func (servers) Assume(cloud.Facts)                              {}
 func (servers) Tag(context.Context, string) (string, error)     { return "", cloud.ErrAbsent }
 func (servers) LifecycleTarget(context.Context) (string, error) { return "", nil }
 
+func (servers) Notices(context.Context) ([]cloud.Notice, error) { return nil, nil }
+
 func (servers) CustomData(context.Context) ([]byte, error) { return nil, nil }
 
 func (s servers) UserData(context.Context) ([]byte, error) {

@@ -62,7 +62,7 @@ func (q *Queue) Progress(ctx context.Context, status bootstrap.Status) {
 	defer q.mu.Unlock()
 	for _, target := range q.targets {
 		// An update's progress has the state ready, which a lifecycle hook would take for a result.
-		if target.FinalOnly || target.DedupKey != nil && status.State != bootstrap.Running {
+		if target.FinalOnly || target.DedupKey != nil && !report.IsProgress(status) {
 			continue
 		}
 		if q.feeds[target.Key()] == nil {

@@ -59,6 +59,8 @@ type Record struct {
 	Earlier []string `json:"earlier,omitempty"`
 
 	Recovery Recovery `json:"recovery,omitzero"`
+	// Termination is set from a teardown until the next run.
+	Termination *bootstrap.Termination `json:"termination,omitempty"`
 
 	// Tags are read once, so that a config means the same on every boot. The loader also notes missing ones here.
 	Tags    map[string]string `json:"tags,omitempty"`

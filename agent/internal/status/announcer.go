@@ -48,6 +48,10 @@ func (a Announcer) Failure(event bootstrap.Event, failsNode bool) {
 
 // Replay logs an outcome that an earlier process has announced.
 func (a Announcer) Replay(status bootstrap.Status) {
+	if status.State.IsTornDown() {
+		a.log.Info("this node has been torn down; to bring it back: nodeboot run --retry")
+		return
+	}
 	if status.Error == nil {
 		a.log.Info("this node is ready; nothing to do", "kind", "ready")
 		return

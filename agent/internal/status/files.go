@@ -72,8 +72,8 @@ func (f *Files) WriteResult(status bootstrap.Status) error {
 	_ = f.Disk.MakeDirs() // if it matters, a write fails
 	path := f.Root.Path(layout.ErrorFile)
 	var err error
-	if status.Error != nil {
-		err = f.Disk.Write(path, status.Error.Line(), 0o644)
+	if failure := status.Failure(); failure != nil {
+		err = f.Disk.Write(path, failure.Line(), 0o644)
 	} else {
 		err = f.Disk.Remove(path)
 	}
@@ -83,10 +83,10 @@ func (f *Files) WriteResult(status bootstrap.Status) error {
 // HasErrorFileOf reports whether the error file is the one that goes with a Status.
 func (f *Files) HasErrorFileOf(status bootstrap.Status) bool {
 	text, err := f.Disk.Read(f.Root.Path(layout.ErrorFile))
-	if status.Error == nil {
+	if status.Failure() == nil {
 		return err != nil || status.State == bootstrap.Running // it stays while the node is tried again
 	}
-	return string(text) == string(status.Error.Line())
+	return string(text) == string(status.Failure().Line())
 }
 
 // appendEvent adds to the log of events. An event that a full disk has no room for is dropped whole.

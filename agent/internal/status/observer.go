@@ -16,6 +16,8 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/version"
 )
 
+const teardownPhase = "preterminate"
+
 // Options are what an Observer needs.
 type Options struct {
 	Files    *Files
@@ -113,7 +115,10 @@ func (o *Observer) stepEnded(ended engine.StepEnded) {
 		event := o.identity.Load().warningEvent(ended.Err)
 		event.Detail.DurationMS = millis
 		o.options.Files.appendEvent(event)
-		message := fmt.Sprintf("%s: %s; going on, since it has onFailure: warn", event.Detail.Reason, event.Message)
+		message := fmt.Sprintf("%s: %s; going on", event.Detail.Reason, event.Message)
+		if step.Phase != teardownPhase {
+			message += ", since it has onFailure: warn"
+		}
 		o.options.Log.Warn(message, "kind", "step-warned", "step", step.ID)
 		return
 	}
@@ -200,6 +205,10 @@ func (o *Observer) Restamp(status bootstrap.Status, record state.Record) bootstr
 	status.Update = record.Update.Shown()
 	if record.State == bootstrap.Ready && !record.Busy {
 		status.Phase = "ready"
+	}
+	status.Termination = record.Termination
+	if record.Termination != nil {
+		status.Phase = teardownPhase
 	}
 	if record.State != bootstrap.Failed {
 		status.Error = nil

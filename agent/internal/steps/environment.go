@@ -39,6 +39,9 @@ func (a *attempt) environment(ctx context.Context, script config.Step, login ...
 		}
 		variables = append(variables, name+"="+value)
 	}
+	if a.env.Termination != "" {
+		variables = append(variables, "NODEBOOT_TERMINATION_REASON="+string(a.env.Termination))
+	}
 	return slices.Concat(variables, a.ownVariables(), a.legacyVariables(script)), nil
 }
 

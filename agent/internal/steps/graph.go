@@ -76,6 +76,9 @@ func (p Plan) ShownGraph() Graph {
 	}
 	graph := p.Graph()
 	delete(graph, rollbackPhase)
+	if p[len(p)-1].Phase != preterminate {
+		delete(graph, preterminate)
+	}
 	if p[0].Phase != rollbackPhase {
 		delete(graph, hostPhase)
 	}

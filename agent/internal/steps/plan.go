@@ -23,10 +23,11 @@ const (
 	postinstall   = "postinstall"
 	readyPhase    = "ready"
 	postupdate    = "postupdate"
+	preterminate  = "preterminate"
 )
 
 var phases = []string{
-	rollbackPhase, hostPhase, preinstall, servicesPhase, joinPhase, postinstall, readyPhase, postupdate,
+	rollbackPhase, hostPhase, preinstall, servicesPhase, joinPhase, postinstall, readyPhase, postupdate, preterminate,
 }
 
 // kind is one kind of step. Only steps is required.
@@ -47,6 +48,7 @@ type kind struct {
 var kinds = []kind{
 	rollbackKind,
 	networkKind,
+	preterminateKind,
 	diskKind,
 	cfnconfigKind,
 	fileKind,

@@ -117,6 +117,9 @@ func install(ctx context.Context, a *attempt, script config.Step, files scriptFi
 	if script.Script == "" {
 		return at, state.Failure(effects.InstallScript(script.Run, at))
 	}
+	if a.step.kept != "" {
+		return at, installKept(a, at)
+	}
 	if len(a.step.Downloads) > 0 {
 		return at, state.Failure(effects.InstallScriptFile(a.step.Downloads[0].Path, at))
 	}

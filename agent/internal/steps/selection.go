@@ -22,6 +22,8 @@ const (
 	Maintenance
 	// Update applies a changed config to a ready node.
 	Update
+	// Teardown runs preterminate, and nothing else.
+	Teardown
 )
 
 // Scope says which steps may run.
@@ -50,12 +52,12 @@ type Selection struct {
 func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 	due := map[string]bool{}
 	for _, step := range p {
-		if isDue(step, records[step.Key], scope) || slices.Contains(scope.Marked, step.Key) {
+		if isDue(step, records[step.Key], scope) || scope.Work != Teardown && slices.Contains(scope.Marked, step.Key) {
 			due[step.Key] = true
 		}
 	}
 	p.addDependents(due)
-	if scope.Work == SameConfig || scope.Work == Maintenance {
+	if scope.Work == SameConfig || scope.Work == Maintenance || scope.Work == Teardown {
 		return Selection{due, records}, nil
 	}
 	again, err := p.from(scope.From)
@@ -77,6 +79,8 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 	switch {
 	case step.Skipped:
 		return false
+	case scope.Work == Teardown:
+		return step.Phase == preterminate && (!applied || record.Boot != scope.Boot)
 	case scope.Work == Update:
 		return isDueInUpdate(step, applied, scope.Force)
 	case step.IsPostupdate():

@@ -46,6 +46,8 @@ type Env struct {
 	UpdateNumber int
 	// Undo, if set, has the plan begin by putting back the files of an update.
 	Undo *Undoing
+	// Termination is set for a teardown. Only its plan has the preterminate scripts.
+	Termination bootstrap.TerminationReason
 	// Has and OnDisk are the record's Settings and OnDisk, as earlier runs have left them.
 	Has    state.Settings
 	OnDisk map[string]bool
@@ -120,6 +122,8 @@ type Step struct {
 	inputs []*Step
 	// scriptName is the name that the config gives a script, if any.
 	scriptName string
+	// kept is the path of a preterminate script that was downloaded beforehand.
+	kept string
 	// prunes is set for a step that removes files.
 	prunes bool
 	// verifies is set for a step of the ready phase that follows an update's other steps.

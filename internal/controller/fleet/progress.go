@@ -89,8 +89,8 @@ func (p *progress) applyStatus(s bootstrap.Status) {
 	p.outcome.Address = s.Address
 	p.outcome.State = s.State
 	p.noteReport(s.Updated.Time)
-	if s.State == bootstrap.Failed {
-		p.outcome.Error = s.Error
+	if s.Failure() != nil {
+		p.outcome.Error = s.Failure()
 		if s.WillRetry() && s.Error != nil {
 			p.show(fmt.Sprintf("%s: %s; the node tries again after %s",
 				s.Error.Detail.Reason, s.Error.Message, printable.Time(s.RetryAt.Time)))

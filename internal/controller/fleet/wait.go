@@ -28,6 +28,8 @@ type Waiter struct {
 	Untaint []string
 	// Look asks the cloud once, and returns nil for a machine that runs, a *Gone or ErrUnknown. It may be nil.
 	Look func(ctx context.Context, instanceID string) error
+	// OutwaitsTeardown has a teardown not end the wait, so that the cloud gets to say why the machine has ended.
+	OutwaitsTeardown bool
 	// Note reports progress.
 	Note func(string)
 }
@@ -50,7 +52,10 @@ type Outcome struct {
 // ErrFailed says that the node has reported a failure, which is in the Outcome.
 var ErrFailed = errors.New("the node has failed")
 
-var errSilent = errors.New("it has been bootstrapped, but its kubelet has stopped reporting")
+var (
+	errSilent   = errors.New("it has been bootstrapped, but its kubelet has stopped reporting")
+	errTornDown = errors.New("the node is torn down, and its machine is about to end")
+)
 
 // ErrTimeout is wrapped by the error of a wait that has taken too long.
 var ErrTimeout = errors.New("the node was not ready")
@@ -166,8 +171,11 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) 
 		case u = <-updates:
 		}
 		p.apply(u)
+		if p.outcome.State.IsTornDown() && !w.OutwaitsTeardown && u.err == nil {
+			u.err = errTornDown
+		}
 		switch {
-		case u.status != nil && u.status.State == bootstrap.Failed && !u.status.WillRetry():
+		case u.status != nil && hasFailedForGood(*u.status):
 			return ErrFailed
 		case pendingErr != nil:
 			continue
@@ -181,6 +189,11 @@ func (w Waiter) listen(ctx context.Context, updates <-chan update, p *progress) 
 		pendingErr = u.err
 		grace = time.After(statusGrace)
 	}
+}
+
+func hasFailedForGood(status bootstrap.Status) bool {
+	wasFailed := status.Termination != nil && status.Termination.Was == bootstrap.Failed
+	return wasFailed || status.State == bootstrap.Failed && !status.WillRetry()
 }
 
 func (w Waiter) describeSilence() string {

@@ -136,6 +136,7 @@ func (r Run) wait(ctx context.Context, instance Instance) waited {
 	r.Launcher.Note(r.introduce(instance))
 	ctx, cancel := fleet.WithTimeout(ctx, r.Timeout)
 	defer cancel()
+	r.Waiter.OutwaitsTeardown = true // a spot instance that is taken back is launched again elsewhere
 	outcome, err := r.Waiter.Wait(ctx, instance.ID)
 	outcome.Address = cmp.Or(instance.IP, outcome.Address)
 	return waited{instance: instance, outcome: outcome, err: err}

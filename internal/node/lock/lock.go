@@ -23,11 +23,13 @@ var ErrLocked = errors.New("another nodeboot is at work")
 type Lock struct{ file *os.File }
 
 // Try takes the lock, or returns ErrLocked.
-func Try(root layout.Root) (*Lock, error) {
+func Try(root layout.Root) (*Lock, error) { return try(root, layout.LockFile) }
+
+func try(root layout.Root, name string) (*Lock, error) {
 	if err := root.MakeOperatorDir(layout.RunDir); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(root.Path(layout.LockFile), os.O_RDWR|os.O_CREATE, 0o644)
+	file, err := os.OpenFile(root.Path(name), os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +40,7 @@ func Try(root layout.Root) (*Lock, error) {
 		}
 		return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 	}
-	_, _ = fmt.Fprintf(file, "%-10d\n", os.Getpid()) // only InsideRun wants it, and it has another way
+	_, _ = fmt.Fprintf(file, "%-10d\n", os.Getpid()) // without it, Seize can only wait
 	return &Lock{file}, nil
 }
 
@@ -60,10 +62,15 @@ func Held(root layout.Root) bool {
 	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &probe) == nil && probe.Type != unix.F_UNLCK
 }
 
+// lastHolder returns the id of the process that last took the lock, or "".
+func lastHolder(root layout.Root) string {
+	text, _ := os.ReadFile(root.Path(layout.LockFile))
+	return strings.TrimSpace(string(text))
+}
+
 // InsideRun reports whether the holder of the lock started this process, and so may be waiting for it.
 func InsideRun(root layout.Root) bool {
-	text, _ := os.ReadFile(root.Path(layout.LockFile))
-	holder := strings.TrimSpace(string(text))
+	holder := lastHolder(root)
 	if holder == "" || !Held(root) {
 		return false
 	}

@@ -37,6 +37,9 @@ func (p *pipelineLog) Send(ctx context.Context, status bootstrap.Status) error {
 	if err != nil {
 		return ErrNotSent // a node of a pool belongs to no run
 	}
+	if status.State.IsTornDown() {
+		return ErrNotSent // the task is over
+	}
 	entry := pipelineEntry{
 		RunID:    run,
 		Date:     status.Updated.UTC().Format("2006-01-02 15:04:05.000"),

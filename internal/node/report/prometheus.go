@@ -43,6 +43,7 @@ func (m metricsFile) Reach(context.Context) error {
 var (
 	nodeStates = []bootstrap.State{
 		bootstrap.Running, bootstrap.Rebooting, bootstrap.Warm, bootstrap.Ready, bootstrap.Failed,
+		bootstrap.Terminating, bootstrap.Terminated,
 	}
 	updateStates = []bootstrap.UpdateState{
 		bootstrap.UpdateWaiting, bootstrap.UpdateRunning, bootstrap.UpdateDone, bootstrap.UpdateFailed,

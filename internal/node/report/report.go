@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,7 +30,8 @@ var ErrNotWaiting = errors.New("it is not waiting for this instance")
 
 // IsProgress reports whether a node is still on its way to a result. One that will try again is.
 func IsProgress(status bootstrap.Status) bool {
-	return status.State == bootstrap.Running || status.State == bootstrap.Rebooting || status.WillRetry()
+	onItsWay := []bootstrap.State{bootstrap.Running, bootstrap.Rebooting, bootstrap.Terminating}
+	return slices.Contains(onItsWay, status.State) || status.WillRetry()
 }
 
 // Reporter talks to one receiver.
@@ -98,7 +100,7 @@ const (
 // Targets returns the receivers that a config names. That of an invalid config may name none, or half of one.
 func Targets(reporters []config.Reporter, env Env) []Target {
 	var targets []Target
-	for _, reporter := range reporters {
+	for _, reporter := range withOneHookEach(reporters) {
 		kind, target := newTarget(reporter, env)
 		if target.Identity != "" {
 			target.Name = kind + " " + redact.URL(target.Identity)
@@ -107,6 +109,22 @@ func Targets(reporters []config.Reporter, env Env) []Target {
 		}
 	}
 	return targets
+}
+
+// withOneHookEach makes two reporters of one that has two lifecycle hooks, since each is a receiver of its own.
+func withOneHookEach(reporters []config.Reporter) []config.Reporter {
+	var split []config.Reporter
+	for _, reporter := range reporters {
+		hooks := reporter.AutoScaling
+		if hooks == nil || hooks.Hook == "" || hooks.TerminationHook == "" {
+			split = append(split, reporter)
+			continue
+		}
+		split = append(split,
+			config.Reporter{AutoScaling: &config.AutoScaling{Group: hooks.Group, Hook: hooks.Hook}},
+			config.Reporter{AutoScaling: &config.AutoScaling{Group: hooks.Group, TerminationHook: hooks.TerminationHook}})
+	}
+	return split
 }
 
 func newTarget(r config.Reporter, env Env) (kind string, target Target) {
@@ -134,8 +152,17 @@ func newTarget(r config.Reporter, env Env) (kind string, target Target) {
 			FirstOutcome: true,
 			DedupKey:     func(context.Context, bootstrap.Status) (string, error) { return "instance", nil },
 		}
+	case r.AutoScaling != nil && r.AutoScaling.TerminationHook != "":
+		hook := terminationHook{&lifecycleHook{Group: r.AutoScaling.Group, Hook: r.AutoScaling.TerminationHook, env: env}}
+		return "autoscaling", Target{
+			Reporter:   hook,
+			Identity:   path.Join(hook.Group, hook.Hook),
+			DedupKey:   hook.dedupKey,
+			Heartbeats: true,
+			Last:       true,
+		}
 	case r.AutoScaling != nil:
-		hook := &lifecycleHook{AutoScaling: *r.AutoScaling, env: env}
+		hook := launchHook{&lifecycleHook{Group: r.AutoScaling.Group, Hook: r.AutoScaling.Hook, env: env}}
 		return "autoscaling", Target{
 			Reporter:    hook,
 			Identity:    path.Join(hook.Group, hook.Hook),

@@ -19,11 +19,12 @@ import (
 type azure struct {
 	service
 	cloudInit local
+	own       *azureName
 }
 
 func newAzure(root layout.Root) azure {
 	host := cmp.Or(os.Getenv("NODEBOOT_AZURE_METADATA_ENDPOINT"), "169.254.169.254")
-	return azure{newService(host, "/metadata/", "Metadata", "true"), local{root}}
+	return azure{newService(host, "/metadata/", "Metadata", "true"), local{root}, new(azureName)}
 }
 
 type azureInstance struct {

@@ -153,13 +153,15 @@ func (m *Machine) CustomData(ctx context.Context) ([]byte, error) {
 	return data, m.unavailable("the custom data", err)
 }
 
+const lifecycleTargetItem = "autoscaling/target-lifecycle-state"
+
 // LifecycleTarget returns the state that Auto Scaling is moving the instance to, or "" where there is none.
 func (m *Machine) LifecycleTarget(ctx context.Context) (string, error) {
 	if m.Kind != AWS {
 		return "", nil
 	}
 	target, err := retry.Value(ctx, retry.DefaultTimeout, func() (string, error) {
-		return ec2{m.imds}.item(ctx, "autoscaling/target-lifecycle-state")
+		return ec2{m.imds}.item(ctx, lifecycleTargetItem)
 	})
 	if absent(err) {
 		return "", nil

@@ -36,7 +36,7 @@ type Sighting struct {
 
 // IsFinal reports whether there is no more to wait for.
 func (s Sighting) IsFinal() bool {
-	return s.State == bootstrap.Ready || s.State == bootstrap.Failed && !s.WillRetry
+	return s.State != "" && s.State != bootstrap.Running && !s.WillRetry
 }
 
 // IsFromEarlierBoot reports whether the message of a true condition names another boot than the kubelet's.
@@ -103,6 +103,8 @@ func (n node) sighting(instanceID string) (s Sighting, ours bool) {
 		s.Unreachable = n.Status.Conditions.of("Ready").Status == "Unknown"
 	case published.Reason == bootstrapping:
 		s.State = bootstrap.Running
+	case published.Reason == terminating:
+		s.State = bootstrap.Terminating
 	default:
 		s.State = bootstrap.Failed
 		s.Reason = bootstrap.Reason(published.Reason)

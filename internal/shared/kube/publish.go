@@ -18,8 +18,11 @@ import (
 // Bootstrapped is the type of the condition that a node publishes.
 const Bootstrapped = "NodeBootstrapped"
 
-// bootstrapping is its reason while the bootstrap is running.
-const bootstrapping = "Bootstrapping"
+// Its reasons while the bootstrap is running, and from a teardown on.
+const (
+	bootstrapping = "Bootstrapping"
+	terminating   = "Terminating"
+)
 
 // A condition has no fields of our own, so its message holds what a controller must know.
 const (
@@ -69,6 +72,10 @@ func conditionFor(status bootstrap.Status) condition {
 		shown.Reason = "Bootstrapped"
 		shown.Message = finishedOnBoot + status.BootID
 		shown.Transition = now
+	case status.Termination != nil:
+		shown.Reason = terminating
+		shown.Message = string(status.State) + " for " + string(status.Termination.Reason)
+		shown.Transition = status.Termination.Started.Truncate(time.Second)
 	case status.Error != nil:
 		shown.Reason = string(status.Error.Detail.Reason)
 		shown.Message = status.Error.Message
@@ -76,7 +83,7 @@ func conditionFor(status bootstrap.Status) condition {
 	if status.WillRetry() {
 		shown.Message += willRetry
 	}
-	if status.Update != nil && status.Update.Started.After(status.Started.Time) {
+	if status.State == bootstrap.Ready && status.Update != nil && status.Update.Started.After(status.Started.Time) {
 		shown.Transition = time.Time{} // an update is not a transition
 	}
 	shown.Message += instanceSuffix(status.InstanceID)

@@ -19,17 +19,20 @@ const (
 
 	RunDir   = "/run/nodeboot"
 	LockFile = RunDir + "/lock"
+	// TeardownLock is taken before LockFile, so that one teardown does not stop another.
+	TeardownLock = RunDir + "/teardown-lock"
 	// UnitMark holds the outcome that systemd was last told of. TickMark is there while ticks cannot work.
 	UnitMark = RunDir + "/unit-outcome"
 	TickMark = RunDir + "/tick-failed"
 
-	StateDir    = "/var/lib/nodeboot"
-	Journal     = StateDir + "/journal.jsonl"
-	SavedConfig = StateDir + "/config.json"
-	Outbox      = StateDir + "/outbox.json" // only in format 1
-	Kubeconfig  = StateDir + "/kubeconfig"
-	Downloads   = StateDir + "/downloads"
-	Ledger      = StateDir + "/files.jsonl"
+	StateDir     = "/var/lib/nodeboot"
+	Journal      = StateDir + "/journal.jsonl"
+	SavedConfig  = StateDir + "/config.json"
+	Outbox       = StateDir + "/outbox.json" // only in format 1
+	Kubeconfig   = StateDir + "/kubeconfig"
+	Downloads    = StateDir + "/downloads"
+	Preterminate = StateDir + "/preterminate"
+	Ledger       = StateDir + "/files.jsonl"
 	// Backups are outside the state, which holds no secret.
 	Backups         = StateDir + "-backups"
 	BackupsInMemory = RunDir + "/backups"

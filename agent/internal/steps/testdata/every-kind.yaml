@@ -79,3 +79,4 @@ join:
 apiVersion: nodeboot/v1
 update: {prune: true}
 host: {files: [{path: /etc/motd, content: hello}]}
+actions: {preterminate: [{script: s3://boot/drain.sh}]}
