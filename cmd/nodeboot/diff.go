@@ -29,7 +29,7 @@ func diffCommand(options *agent.Options) *cobra.Command {
 whether an update takes it or it needs a new node. Both are read as render reads them.
 The exit code is 0 for no difference, 1 for some, and 2 for an error.`,
 		Example: "  git show HEAD:node.yaml | nodeboot diff - node.yaml --fact instance.arch=arm64",
-		Args:    cobra.ExactArgs(2),
+		Args:    cli.Args(2, 2),
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			var configs []*config.Config
 			for _, source := range sources {

@@ -12,29 +12,37 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
-	"github.com/nodeboot/nodeboot/internal/shared/console"
-	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 func logsCommand(options *agent.Options) *cobra.Command {
-	return &cobra.Command{
+	var follow bool
+	cmd := &cobra.Command{
 		Use:               "logs [STEP]",
 		Short:             "Print the output of a step, of a phase, or of all steps",
-		Args:              cobra.MaximumNArgs(1),
+		Args:              cli.Args(0, 1),
 		ValidArgsFunction: completeSteps(options),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			word := strings.Join(args, "")
+			if follow {
+				return followLogs(cmd, options.Root, word)
+			}
 			seen, err := agent.Observe(options.Root)
 			if err != nil {
 				return withExitCode(err)
 			}
-			word := strings.Join(args, "")
 			logs := seen.Logs(word)
 			if len(logs) == 0 && word != "" {
-				return cli.Usagef("there is no step %q; nodeboot status lists them", word)
+				return noSuchStep(word)
 			}
 			return printLogs(cmd, logs, len(logs) > 1 || word == "")
 		},
 	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run, update or teardown has ended")
+	return cmd
+}
+
+func noSuchStep(word string) error {
+	return cli.Usagef("there is no step %q; nodeboot status lists them", word)
 }
 
 func printLogs(cmd *cobra.Command, logs []agent.StepLog, withHeadings bool) error {
@@ -50,12 +58,9 @@ func printLogs(cmd *cobra.Command, logs []agent.StepLog, withHeadings bool) erro
 		}
 		printed = true
 		if withHeadings {
-			fmt.Fprintf(out, "==> %s %s <==\n", log.ID, printable.Line(log.Name))
+			writeHeading(out, log)
 		}
-		if console.IsTerminal(out) {
-			output = []byte(printable.Text(string(output)))
-		}
-		_, err = out.Write(output)
+		err = writeOutput(out, output)
 		if errors.Is(err, syscall.EPIPE) {
 			return nil // the reader has seen enough
 		}

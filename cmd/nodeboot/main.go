@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nodeboot/nodeboot/agent"
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
@@ -70,18 +69,6 @@ func locate(options *agent.Options) (layout.Root, cloud.Kind, error) {
 	root, badRoot := layout.NewRoot(options.Root)
 	kind, badCloud := cloud.Detect(options.Cloud, root)
 	return root, kind, errors.Join(badRoot, badCloud)
-}
-
-// exitFor turns a node's state into the exit code.
-func exitFor(state bootstrap.State) error {
-	switch state {
-	case bootstrap.Ready, bootstrap.Unconfigured:
-		return nil
-	case bootstrap.Failed:
-		return cli.Failed
-	default:
-		return cli.Unfinished
-	}
 }
 
 // withExitCode gives the agent's errors their exit codes.

@@ -138,9 +138,14 @@ func (n *trial) reboot(id string) { n.write("/proc/sys/kernel/random/boot_id", i
 
 func (n *trial) start(args ...string) *exec.Cmd {
 	n.t.Helper()
+	return startInto(n, &n.output, args...)
+}
+
+func startInto(n *trial, output *lockedBuffer, args ...string) *exec.Cmd {
+	n.t.Helper()
 	cmd := exec.CommandContext(n.t.Context(), "nodeboot", args...)
 	cmd.Env = n.env
-	cmd.Stdout, cmd.Stderr = &n.output, &n.output
+	cmd.Stdout, cmd.Stderr = output, output
 	must(n.t, cmd.Start())
 	return cmd
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,7 +21,7 @@ func renderCommand(options *agent.Options) *cobra.Command {
 a path, a URL, or - for stdin. Includes are fetched, and no metadata service is asked.
 Secrets, outputs and facts that are not given stay references.`,
 		Example: "  nodeboot render node.yaml --fact instance.type=g5.xlarge --fact tag.pool=gpu",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    cli.Args(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			cfg, err := configFor(cmd, *options, sources, facts)
 			if err != nil {

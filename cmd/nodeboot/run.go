@@ -55,7 +55,7 @@ func run(ctx context.Context, options agent.Options) error {
 	status, err := agent.Run(ctx, options)
 	switch {
 	case err == nil:
-		return exitFor(status.State)
+		return cli.ExitFor(status.State)
 	case ctx.Err() != nil:
 		return cli.Unfinished
 	}

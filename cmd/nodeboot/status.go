@@ -33,7 +33,7 @@ func statusCommand(options *agent.Options) *cobra.Command {
 			if seen.EarlierBoot {
 				return cli.Unfinished
 			}
-			return exitFor(seen.State)
+			return cli.ExitFor(seen.State)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the Status as JSON")

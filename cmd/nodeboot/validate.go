@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ func validateCommand(options *agent.Options) *cobra.Command {
 		Short: "Print every mistake in a config or in user data, with its place",
 		Long: `Print every mistake in a config or in user data, with its file, line and column.
 SRC is a path, a URL, or - for stdin. The exit code is 1 if there is a finding.`,
-		Args: cobra.MinimumNArgs(1),
+		Args: cli.Args(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			options, done := withLog(cmd, *options)
 			defer done()

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/spf13/cobra"
 
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
@@ -33,6 +34,8 @@ func main() {
 		waitCommand(account),
 		terminateCommand(account),
 		statusCommand(account),
+		showCommand(account),
+		bundleCommand(account),
 	)
 	os.Exit(cli.Execute(root))
 }
@@ -57,6 +60,15 @@ func (a *account) s3(ctx context.Context) (*bucket.Client, error) {
 		return nil, err
 	}
 	return bucket.NewClient(cfg)
+}
+
+// store checks a prefix of the command line, and returns the Statuses there.
+func (a *account) store(ctx context.Context, prefix string) (fleet.Store, error) {
+	if _, _, err := bucket.Parse(prefix); err != nil {
+		return fleet.Store{}, cli.Usagef("%q is not s3://BUCKET/PREFIX", prefix)
+	}
+	client, err := a.s3(ctx)
+	return fleet.Store{Client: client, Prefix: prefix}, err
 }
 
 func (a *account) launcher(ctx context.Context) (launch.Launcher, error) {

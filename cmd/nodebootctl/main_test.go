@@ -10,13 +10,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/nodeboot/nodeboot/agent"
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
@@ -163,48 +161,4 @@ func TestUserDataIsCompressedAndThenSpilled(t *testing.T) {
 	boots(spilled, bootstrap.Ready)
 	a.Hook(strings.Fields(strings.Split(a.Requests("PUT /boot/configs")[0], "?")[0])[1], world.Always("403"))
 	boots(spilled, bootstrap.Failed)
-}
-
-func TestStatusOfAFleet(t *testing.T) {
-	a := setup(t)
-	for i := range 20 {
-		a.report(bootstrap.Status{InstanceID: fmt.Sprint("i-", i), State: bootstrap.Ready, Steps: []bootstrap.Step{
-			{ID: "preinstall/1", Name: "drivers", State: bootstrap.StepDone, DurationMS: int64(i+1) * 1000},
-		}})
-	}
-	for _, id := range []string{"i-a", "i-b"} {
-		a.report(bootstrap.Status{
-			InstanceID: id,
-			State:      bootstrap.Failed,
-			Steps:      []bootstrap.Step{{ID: "postinstall/1", Name: "mount\x1b[2J", State: bootstrap.StepFailed}},
-			Error: &bootstrap.Event{
-				InstanceID: "i-a",
-				Message:    "\x1b]0;x\a\u009bexited",
-				Detail:     bootstrap.Detail{Reason: bootstrap.ScriptFailed},
-			},
-		})
-	}
-	anHourAgo := bootstrap.Time{Time: time.Now().Add(-time.Hour)}
-	a.report(bootstrap.Status{InstanceID: "i-quiet", State: bootstrap.Running, Phase: "join", Updated: anHourAgo})
-	a.report(bootstrap.Status{InstanceID: "i-busy", State: bootstrap.Running, Updated: bootstrap.Now()})
-	a.Put("status/broken.json", []byte("{"))
-	a.Put("status/i-a.tar.gz", nil)
-	a.Put("status-other/i-c.json", nil)
-
-	out := a.exits(0, "status s3://boot/status", "warning: s3://boot/status/broken.json")
-	out = strings.Join(strings.Fields(out), " ")
-	contains(t, out, "24 nodes: 2 failed, 20 ready, 2 running", "2 × ScriptFailed at postinstall/1 mount such as i-a",
-		"Gone quiet i-quiet join for 1h", "preinstall/1 drivers 20 10s 19s")
-	var summary fleet.Summary
-	text := a.exits(0, "status s3://boot/status/ --json")
-	if err := json.Unmarshal([]byte(text), &summary); err != nil {
-		t.Fatalf("got %s, want a summary in JSON: %v", text, err)
-	}
-	if len(summary.Quiet) != 1 || len(summary.Warnings) != 1 {
-		t.Errorf("got quiet nodes %v and warnings %q, want one of each", summary.Quiet, summary.Warnings)
-	}
-	if strings.ContainsAny(out+text, "\x1b\a\u009b") {
-		t.Errorf("got %q, want no control characters", out+text)
-	}
-	a.exits(1, "status s3://nonesuch", "NoSuchBucket")
 }

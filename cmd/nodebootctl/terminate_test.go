@@ -31,7 +31,7 @@ func TestAFailedNodeIsTerminated(t *testing.T) {
 func TestOurOwnInstanceIsTerminatedAtTheTimeout(t *testing.T) {
 	a, ec2 := start(t)
 	a.report(bootstrap.Status{InstanceID: "i-0", State: bootstrap.Running, Phase: "join"})
-	a.exits(1, launchLine+"--timeout 3s", "not ready within 3s; last status: running join")
+	a.exits(1, launchLine+"--timeout 3s", "not ready within 3s; last status: running in join")
 	wantSeen(t, ec2, "[terminated]")
 }
 

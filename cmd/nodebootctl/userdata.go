@@ -69,7 +69,7 @@ func userdataCommand(account *account) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "userdata CONFIG",
 		Short: "Validate a config, and print user data that cloud-init and nodeboot both read",
-		Args:  cobra.ExactArgs(1),
+		Args:  cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			userData, err := flags.read(args[0])
 			if err != nil {

@@ -42,7 +42,7 @@ func (w Waiter) checkStore(ctx context.Context) error {
 	if retry.Status(err) != http.StatusForbidden || isAboutCredentials(err) {
 		return err
 	}
-	mayList := w.Store.Client.List(ctx, bucket.Join(w.Store.Prefix, absentInstance), func(string) {}) == nil
+	mayList := w.Store.Client.List(ctx, bucket.Join(w.Store.Prefix, absentInstance), func(bucket.Object) {}) == nil
 	if strings.Contains(err.Error(), "s3:GetObject") || mayList && !strings.Contains(err.Error(), "s3:ListBucket") {
 		return fmt.Errorf("%w; allow s3:GetObject on the prefix, and s3:ListBucket on the bucket", err)
 	}

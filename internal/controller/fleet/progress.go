@@ -97,8 +97,13 @@ func (p *progress) applyStatus(s bootstrap.Status) {
 		}
 		return
 	}
-	step, _ := s.Current()
-	p.show(strings.TrimSpace(fmt.Sprint(s.State, " ", cmp.Or(step.ID, s.Phase), " ", step.Name)))
+	line := string(s.State)
+	if step, isAtStep := s.Current(); isAtStep {
+		line += " " + step.ID + " " + step.Name
+	} else if s.State == bootstrap.Running {
+		line += " in " + s.Phase
+	}
+	p.show(strings.TrimSpace(line))
 }
 
 func (p *progress) applySighting(s kube.Sighting) {

@@ -4,42 +4,61 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
-	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
-const (
-	readers = 32
-	// quietAfter is several heartbeats, or a slow reboot.
-	quietAfter = 3 * time.Minute
-)
+// quietAfter is several heartbeats, or a slow reboot.
+const quietAfter = 3 * time.Minute
 
 // Summary is a fleet at a glance. Its texts come from nodes, and may hold anything.
 type Summary struct {
-	Nodes    int                     `json:"nodes"`
-	States   map[bootstrap.State]int `json:"states"`
-	Failures []Failure               `json:"failures"`
-	Quiet    []Quiet                 `json:"quiet"`
-	Steps    []StepTimes             `json:"steps"`
+	Nodes  int                     `json:"nodes"`
+	States map[bootstrap.State]int `json:"states"`
+	// Updates, Digests and Versions count the nodes by their last update, their config in force and their agent.
+	Updates  map[bootstrap.UpdateState]int `json:"updates"`
+	Digests  map[string]int                `json:"config-digests"`
+	Versions map[string]int                `json:"agent-versions"`
+	Failures []Failure                     `json:"failures"`
+	Quiet    []Quiet                       `json:"quiet"`
+	Steps    []StepTimes                   `json:"steps"`
+	// List has every node, if the Query asks for that.
+	List []Row `json:"list,omitzero"`
 	// Warnings name the objects that could not be read.
 	Warnings []string `json:"warnings"`
+	// Objects counts all that are under the prefix, whether or not they match the Query.
+	Objects int `json:"objects"`
+	// Failing counts the nodes that have a failure and are not torn down, and AtWork those that are on their way.
+	Failing int `json:"-"`
+	AtWork  int `json:"-"`
 }
 
-// Failure is the nodes that failed for one reason at one step of their bootstrap or of an update.
-type Failure struct {
-	Reason  bootstrap.Reason `json:"reason"`
-	Step    string           `json:"step"`
-	Count   int              `json:"count"`
-	Example bootstrap.Event  `json:"example"`
+// Query says which nodes a Summary is of.
+type Query struct {
+	// States, if there are any, are those that match.
+	States []bootstrap.State
+	// Since, if set, leaves out the nodes whose Status is older.
+	Since time.Duration
+	List  bool
+}
+
+// Row is one node in a list.
+type Row struct {
+	InstanceID   string                `json:"instance-id"`
+	NodeName     string                `json:"node-name"`
+	State        bootstrap.State       `json:"state"`
+	Update       bootstrap.UpdateState `json:"update,omitempty"`
+	Reason       bootstrap.Reason      `json:"reason,omitempty"`
+	Pool         string                `json:"pool,omitempty"`
+	Type         string                `json:"type,omitempty"`
+	Zone         string                `json:"zone,omitempty"`
+	Cohort       *int                  `json:"cohort,omitempty"`
+	ConfigDigest string                `json:"config-digest,omitempty"`
+	AgentVersion string                `json:"agent-version"`
+	Updated      bootstrap.Time        `json:"updated"`
 }
 
 // Quiet is a node that should be reporting and is not.
@@ -60,76 +79,77 @@ type StepTimes struct {
 // tally keeps a few numbers for each node, and no Status.
 type tally struct {
 	Summary
-	now      time.Time
-	failures map[string]Failure
-	times    map[string][]int64
-	order    map[string]int
+	query  Query
+	now    time.Time
+	causes Causes
+	times  map[string][]int64
+	order  map[string]int
 }
 
 // Summarize reads every Status under the prefix.
-func (s Store) Summarize(ctx context.Context) (Summary, error) {
+func (s Store) Summarize(ctx context.Context, query Query) (Summary, error) {
 	t := tally{
 		// Empty and not nil, so that the JSON has [] and not null.
 		Summary: Summary{
 			States:   map[bootstrap.State]int{},
-			Failures: []Failure{},
+			Updates:  map[bootstrap.UpdateState]int{},
+			Digests:  map[string]int{},
+			Versions: map[string]int{},
 			Quiet:    []Quiet{},
 			Steps:    []StepTimes{},
 			Warnings: []string{},
 		},
-		now:      time.Now(),
-		failures: map[string]Failure{},
-		times:    map[string][]int64{},
-		order:    map[string]int{},
+		query:  query,
+		now:    time.Now(),
+		causes: Causes{},
+		times:  map[string][]int64{},
+		order:  map[string]int{},
 	}
-	var (
-		mu      sync.Mutex
-		workers errgroup.Group
-	)
-	workers.SetLimit(readers)
-	err := s.Client.List(ctx, bucket.Join(s.Prefix, ""), func(location string) {
-		if !strings.HasSuffix(location, ".json") {
-			return
+	if query.List {
+		t.List = []Row{}
+	}
+	wanted := func(object bucket.Object) bool {
+		t.Objects++
+		return t.isRecent(object.Modified)
+	}
+	err := s.Scan(ctx, wanted, func(read Reading) {
+		if read.Err != nil {
+			t.Warnings = append(t.Warnings, fmt.Sprintf("%s: %v", read.Location, read.Err))
+		} else if t.matches(read.Status) {
+			t.add(read.Status)
 		}
-		workers.Go(func() error {
-			status, err := retry.Value(ctx, 10*time.Second, func() (bootstrap.Status, error) {
-				return s.read(ctx, location)
-			})
-			mu.Lock()
-			defer mu.Unlock()
-			if err != nil {
-				t.Warnings = append(t.Warnings, fmt.Sprintf("%s: %v", location, err))
-			} else {
-				t.add(status)
-			}
-			return nil
-		})
 	})
-	_ = workers.Wait()
-	if err == nil {
-		err = context.Cause(ctx)
-	}
 	return t.finish(), err
 }
 
+func (t *tally) isRecent(at time.Time) bool {
+	return t.query.Since == 0 || t.now.Sub(at) <= t.query.Since
+}
+
+func (t *tally) matches(status bootstrap.Status) bool {
+	states := t.query.States
+	return t.isRecent(status.Updated.Time) && (len(states) == 0 || slices.Contains(states, status.State))
+}
+
 func (t *tally) add(status bootstrap.Status) {
+	row := rowOf(status)
 	t.Nodes++
 	t.States[status.State]++
-	where := status.Phase
-	if step, ok := status.Current(); ok {
-		where = step.ID + " " + step.Name
+	count(t.Updates, row.Update)
+	count(t.Digests, status.ConfigDigest)
+	count(t.Versions, status.AgentVersion)
+	if cause := CauseOf(status); cause != nil {
+		t.causes.Add(*cause)
+		row.Reason = cause.Event.Detail.Reason
+		if !status.State.IsTornDown() {
+			t.Failing++
+		}
 	}
-	switch {
-	case status.Error != nil:
-		t.addFailure(*status.Error, where)
-	case status.Update != nil && status.Update.Error != nil:
-		event := *status.Update.Error
-		where = "update: " + cmp.Or(event.Detail.StepID, event.Detail.Phase)
-		t.addFailure(event, where)
+	if t.query.List {
+		t.List = append(t.List, row)
 	}
-	inProgress := status.State == bootstrap.Running || status.State == bootstrap.Rebooting
-	if inProgress && t.now.Sub(status.Updated.Time) > quietAfter {
-		t.Quiet = append(t.Quiet, Quiet{InstanceID: status.InstanceID, Step: where, Updated: status.Updated})
+	if IsAtWork(status) {
+		t.addAtWork(status)
 	}
 	for i, step := range status.Steps {
 		if step.State == bootstrap.StepDone {
@@ -140,24 +160,54 @@ func (t *tally) add(status bootstrap.Status) {
 	}
 }
 
-// addFailure counts a failure in its group, and keeps the latest as the example.
-func (t *tally) addFailure(event bootstrap.Event, step string) {
-	key := string(event.Detail.Reason) + " " + step
-	group := t.failures[key]
-	if group.Count == 0 || event.Datetime.After(group.Example.Datetime.Time) {
-		group.Reason = event.Detail.Reason
-		group.Step = step
-		group.Example = event
+func count[K ~string](counts map[K]int, key K) {
+	if key != "" {
+		counts[key]++
 	}
-	group.Count++
-	t.failures[key] = group
+}
+
+// IsAtWork reports whether a node's next report should come within seconds, or after a reboot.
+func IsAtWork(status bootstrap.Status) bool {
+	if status.State == bootstrap.Ready && status.Update != nil {
+		return status.Update.State == bootstrap.UpdateRunning || status.Update.State == bootstrap.UpdateRollingBack
+	}
+	return status.State == bootstrap.Running || status.State == bootstrap.Rebooting
+}
+
+func (t *tally) addAtWork(status bootstrap.Status) {
+	t.AtWork++
+	if t.now.Sub(status.Updated.Time) <= quietAfter {
+		return
+	}
+	where := status.Phase
+	if step, ok := status.Current(); ok {
+		where = step.ID + " " + step.Name
+	}
+	t.Quiet = append(t.Quiet, Quiet{InstanceID: status.InstanceID, Step: where, Updated: status.Updated})
+}
+
+func rowOf(status bootstrap.Status) Row {
+	row := Row{
+		InstanceID:   status.InstanceID,
+		NodeName:     status.NodeName,
+		State:        status.State,
+		Pool:         status.Pool,
+		Type:         status.Type,
+		Zone:         status.Zone,
+		Cohort:       status.Cohort,
+		ConfigDigest: status.ConfigDigest,
+		AgentVersion: status.AgentVersion,
+		Updated:      status.Updated,
+	}
+	if status.Update != nil {
+		row.Update = status.Update.State
+	}
+	return row
 }
 
 func (t *tally) finish() Summary {
-	t.Failures = slices.AppendSeq(t.Failures, maps.Values(t.failures))
-	slices.SortFunc(t.Failures, func(a, b Failure) int {
-		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Step, b.Step))
-	})
+	t.Failures = t.causes.Sorted()
+	slices.SortFunc(t.List, func(a, b Row) int { return cmp.Compare(a.InstanceID, b.InstanceID) })
 	slices.SortFunc(t.Quiet, func(a, b Quiet) int {
 		return cmp.Or(b.Updated.Compare(a.Updated.Time), cmp.Compare(a.InstanceID, b.InstanceID))
 	})

@@ -38,7 +38,8 @@ func (s *s3Status) Send(ctx context.Context, status bootstrap.Status) error {
 	if err := client.Put(ctx, object+".json", "application/json", body); err != nil {
 		return err
 	}
-	if status.State != bootstrap.Failed {
+	updateHasFailed := status.Update != nil && status.Update.State == bootstrap.UpdateFailed && status.Update.Attempts > 0
+	if status.Failure() == nil && !updateHasFailed {
 		return nil
 	}
 	// The evidence comes second, so that a node which may not write does not collect it on every tick.

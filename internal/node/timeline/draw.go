@@ -6,9 +6,9 @@ import (
 	"html"
 	"io"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"github.com/nodeboot/nodeboot/internal/shared/console"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -21,21 +21,37 @@ func (t Timeline) place(b *bar, width int) (start, length int) {
 	return start, min(max(int(float64(b.took)*scale+0.5), 1), width-start)
 }
 
-// WriteText draws the bars with characters.
+// WriteText draws the bars with characters, within the terminal's width.
 func (t Timeline) WriteText(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "%s\n\n", t.title)
+	const markWidth, gap = 2, 2
+	barWidth, labelWidth := 40, 0
+	if columns := console.Width(w); columns > 0 {
+		barWidth = min(barWidth, max(columns*2/5, 1))
+		labelWidth = max(columns-markWidth-gap-barWidth, 1)
+	}
+	var rows [][]string
 	for _, b := range t.bars {
+		rows = append(rows, []string{b.label, printable.Duration(b.took)})
+	}
+	labels := console.Table(rows, labelWidth)
+	widest := 0
+	for _, label := range labels {
+		widest = max(widest, printable.Width(label))
+	}
+	var text bytes.Buffer
+	fmt.Fprintf(&text, "%s\n\n", t.title)
+	for i, b := range t.bars {
 		mark := " "
 		if b.critical {
 			mark = "*"
 		}
-		start, length := t.place(b, 40)
-		drawn := strings.Repeat(" ", start) + strings.Repeat(b.glyph, length)
-		fmt.Fprintf(table, "%s %s\t%s\t%s\n", mark, b.label, printable.Duration(b.took), drawn)
+		start, length := t.place(b, barWidth)
+		space := strings.Repeat(" ", widest-printable.Width(labels[i])+gap+start)
+		fmt.Fprintf(&text, "%s %s%s%s\n", mark, labels[i], space, strings.Repeat(b.glyph, length))
 	}
-	fmt.Fprintf(table, "\n%s\n", strings.TrimSpace("* is the critical path. "+t.advice))
-	return table.Flush()
+	fmt.Fprintf(&text, "\n%s\n", strings.TrimSpace("* is the critical path. "+t.advice))
+	_, err := w.Write(text.Bytes())
+	return err
 }
 
 // WriteSVG draws the bars as a picture.

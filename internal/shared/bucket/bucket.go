@@ -7,10 +7,12 @@ import (
 	"crypto/md5"
 	"encoding/base64"
 	"errors"
+	"io"
 	"net/http"
 	"regexp"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -38,6 +40,9 @@ func Join(prefix, name string) string {
 	}
 	return strings.TrimSuffix(prefix, "/") + "/" + name
 }
+
+// callTimeout bounds a request for a small object, or for a page of a list.
+const callTimeout = 30 * time.Second
 
 // Client makes single attempts, whose errors are those of transport.AWSError.
 type Client struct {
@@ -85,6 +90,64 @@ func (c *Client) GetAnonymously(ctx context.Context, in *s3.GetObjectInput) (obj
 
 // Put writes the object at an s3:// URL.
 func (c *Client) Put(ctx context.Context, location, contentType string, body []byte) error {
+	return c.put(ctx, location, contentType, body, func(*s3.PutObjectInput) {})
+}
+
+// Replace is Put for an object that must still have an ETag, or with "" must not exist. See IsConflict.
+func (c *Client) Replace(ctx context.Context, location, contentType string, body []byte, etag string) error {
+	return c.put(ctx, location, contentType, body, func(in *s3.PutObjectInput) {
+		if etag == "" {
+			in.IfNoneMatch = aws.String("*")
+		} else {
+			in.IfMatch = &etag
+		}
+	})
+}
+
+// IsConflict reports whether Replace has failed because somebody else has written the object.
+func IsConflict(err error) bool {
+	return retry.Status(err) == http.StatusPreconditionFailed || retry.Status(err) == http.StatusConflict
+}
+
+// IsMissing reports whether the bucket is there, and the object is not.
+func IsMissing(err error) bool {
+	return retry.Status(err) == http.StatusNotFound && retry.Code(err) != "NoSuchBucket"
+}
+
+// Open starts to read the object at an s3:// URL.
+func (c *Client) Open(ctx context.Context, location string) (*s3.GetObjectOutput, error) {
+	name, key, err := Parse(location)
+	if err != nil {
+		return nil, err
+	}
+	return c.Get(ctx, &s3.GetObjectInput{Bucket: &name, Key: &key})
+}
+
+// ErrTooLarge is the error of Read for an object beyond its limit.
+var ErrTooLarge = errors.New("it is too large")
+
+// Read returns the object at an s3:// URL, with its ETag.
+func (c *Client) Read(ctx context.Context, location string, limit int64) (body []byte, etag string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	object, err := c.Open(ctx, location)
+	if err != nil {
+		return nil, "", err
+	}
+	defer object.Body.Close()
+	if aws.ToInt64(object.ContentLength) > limit {
+		return nil, "", ErrTooLarge
+	}
+	body, err = io.ReadAll(io.LimitReader(object.Body, limit+1))
+	if int64(len(body)) > limit {
+		return nil, "", ErrTooLarge
+	}
+	return body, aws.ToString(object.ETag), err
+}
+
+func (c *Client) put(
+	ctx context.Context, location, contentType string, body []byte, condition func(*s3.PutObjectInput),
+) error {
 	name, key, err := Parse(location)
 	if err != nil {
 		return err
@@ -99,13 +162,20 @@ func (c *Client) Put(ctx context.Context, location, contentType string, body []b
 			ContentMD5:  aws.String(base64.StdEncoding.EncodeToString(sum[:])),
 			Body:        bytes.NewReader(body),
 		}
+		condition(in)
 		_, err := c.api.PutObject(ctx, in, region)
 		return err
 	})
 }
 
-// List calls visit with the URL of each object directly under a prefix. Unlike the other calls, it retries.
-func (c *Client) List(ctx context.Context, prefix string, visit func(location string)) error {
+// Object is what a list says of one.
+type Object struct {
+	Location, ETag string
+	Modified       time.Time
+}
+
+// List calls visit with each object directly under a prefix. Unlike the other calls, it retries.
+func (c *Client) List(ctx context.Context, prefix string, visit func(Object)) error {
 	name, key, err := Parse(prefix)
 	if err != nil {
 		return err
@@ -119,7 +189,8 @@ func (c *Client) List(ctx context.Context, prefix string, visit func(location st
 			return err
 		}
 		for _, object := range page.Contents {
-			visit("s3://" + name + "/" + aws.ToString(object.Key))
+			location := "s3://" + name + "/" + aws.ToString(object.Key)
+			visit(Object{location, aws.ToString(object.ETag), aws.ToTime(object.LastModified)})
 		}
 		if !aws.ToBool(page.IsTruncated) {
 			return nil
@@ -129,6 +200,8 @@ func (c *Client) List(ctx context.Context, prefix string, visit func(location st
 }
 
 func (c *Client) listPage(ctx context.Context, in *s3.ListObjectsV2Input) (page *s3.ListObjectsV2Output, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	err = c.inRegion(*in.Bucket, func(region func(*s3.Options)) error {
 		page, err = c.api.ListObjectsV2(ctx, in, region)
 		return err

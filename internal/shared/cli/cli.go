@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 	"github.com/nodeboot/nodeboot/internal/shared/version"
@@ -28,6 +29,18 @@ const (
 
 func (e Exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
+// ExitFor turns a node's state into the exit code.
+func ExitFor(state bootstrap.State) error {
+	switch state {
+	case bootstrap.Ready, bootstrap.Unconfigured:
+		return nil
+	case bootstrap.Failed:
+		return Failed
+	default:
+		return Unfinished
+	}
+}
+
 type coded struct {
 	error
 	code Exit
@@ -41,6 +54,20 @@ func WithCode(err error, code Exit) error { return coded{err, code} }
 // Usagef is an error in the command line.
 func Usagef(format string, args ...any) error {
 	return WithCode(fmt.Errorf(format, args...), WrongUsage)
+}
+
+// Args takes from least to most arguments, and shows the command's usage if there are more or fewer.
+func Args(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		usage := cmd.Parent().CommandPath() + " " + cmd.Use
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("an argument is missing; write: %s", usage)
+		case len(args) > most:
+			return fmt.Errorf("%q is one argument too many; write: %s", args[most], usage)
+		}
+		return nil
+	}
 }
 
 // Execute runs a command line and returns its exit code. SIGINT, SIGTERM and SIGHUP end its context.

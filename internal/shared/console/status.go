@@ -3,9 +3,7 @@ package console
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
@@ -16,11 +14,10 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 	style := StyleFor(w)
 	// The marks stay out of the table, which would count their colours as width.
 	var marks []string
-	var rows strings.Builder
-	table := tabwriter.NewWriter(&rows, 0, 0, 2, ' ', 0)
+	var rows [][]string
 	for _, step := range steps {
 		mark := style.Faint("·")
-		state := printable.Line(string(step.State))
+		state := string(step.State)
 		took := ""
 		switch {
 		case step.State == bootstrap.StepDone:
@@ -43,11 +40,11 @@ func WriteSteps(w io.Writer, steps []bootstrap.Step, live bool) {
 			took += fmt.Sprintf(", %d attempts", step.Attempts)
 		}
 		marks = append(marks, mark)
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", printable.Line(step.ID), printable.Line(step.Name), state, took)
+		rows = append(rows, []string{step.ID, step.Name, state, took})
 	}
-	_ = table.Flush()
-	for i, row := range slices.Collect(strings.Lines(rows.String())) {
-		fmt.Fprintf(w, "  %s %s", marks[i], row)
+	const markWidth = 4
+	for i, line := range Table(rows, max(Width(w)-markWidth, 0)) {
+		fmt.Fprintf(w, "  %s %s\n", marks[i], line)
 	}
 }
 

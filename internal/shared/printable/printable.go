@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/text/width"
 )
 
 // escapes matches the sequences that set colours, move the cursor and set titles.
@@ -27,11 +29,44 @@ func Text(s string) string {
 			return r
 		case r == '\r':
 			return '\n'
-		case unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r):
+		case isUnsafe(r):
 			return unicode.ReplacementChar
 		}
 		return r
 	}, strings.ReplaceAll(s, "\r\n", "\n"))
+}
+
+// isUnsafe reports whether a terminal would act on a character, or XML refuses it.
+func isUnsafe(r rune) bool {
+	return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) || r == '\ufffe' || r == '\uffff'
+}
+
+// Width returns the columns that a line takes in a terminal.
+func Width(line string) (columns int) {
+	for _, r := range line {
+		switch kind := width.LookupRune(r).Kind(); {
+		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
+			columns += 2
+		case !unicode.Is(unicode.Mn, r):
+			columns++
+		}
+	}
+	return columns
+}
+
+// Cut shortens a line to some columns, and shows that it has.
+func Cut(line string, columns int) string {
+	if Width(line) <= columns {
+		return line
+	}
+	used := 0
+	for i, r := range line {
+		used += Width(string(r))
+		if used >= columns {
+			return line[:i] + "…"
+		}
+	}
+	return line
 }
 
 // Line is Text on one line.
@@ -75,7 +110,7 @@ func Count(n int, noun string) string {
 func JSON(encoded []byte) []byte {
 	var out []byte
 	for _, r := range string(encoded) {
-		if r > '~' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+		if r > '~' && isUnsafe(r) {
 			out = fmt.Appendf(out, `\u%04x`, r)
 		} else {
 			out = utf8.AppendRune(out, r)
