@@ -123,7 +123,7 @@ const (
 	UpdateDone        UpdateState = "done"
 	UpdateFailed      UpdateState = "failed"
 	UpdateRollingBack UpdateState = "rolling-back" // it has failed, and is being undone
-	UpdateRolledBack  UpdateState = "rolled-back"  // the node has the config before again, and has been verified
+	UpdateRolledBack  UpdateState = "rolled-back"  // the node has the config before again
 )
 
 // Update is the progress of a changed config on a ready node.

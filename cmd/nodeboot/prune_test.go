@@ -105,3 +105,15 @@ func TestARetryPrunesTooAndNamesTheUnitOfAPrunedFile(t *testing.T) {
 	contains(t, n.exits(0, "run", "--retry"), "app.service is not restarted")
 	checkEqual(t, "the files", srv(n), "image=image")
 }
+
+func TestPruneKeepsAMemberThatARemovedEntryHadReplacedThroughALink(t *testing.T) {
+	n := newTrial(t, "include: [s3://boot/v.yaml]")
+	n.write("/srv/real/image", "image")
+	must(t, os.Symlink("real", n.root.Path("/srv/alias")))
+	archive := putTar(n, "one.tar", "/srv/real", "conf", "member")
+	n.publish(prunes + hostFiles(archive, "{path: /srv/alias/conf, content: override}"))
+	n.exits(0, "run")
+	n.publish(prunes + hostFiles(archive))
+	n.exits(0, "update")
+	contains(t, srv(n), "real/conf=")
+}

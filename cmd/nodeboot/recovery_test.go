@@ -1,11 +1,13 @@
 package main
 
 import (
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 const failingScript = "\nactions: {preinstall: [{run: echo first >>$TRACE}, {script: s3://boot/s.sh}]}"
@@ -91,4 +93,18 @@ func TestWithoutRecoveryAFailureStands(t *testing.T) {
 	n.Put("s.sh", []byte("true"))
 	n.idles(0)
 	checkEqual(t, "it will retry", n.reported(bootstrap.Failed).WillRetry(), false)
+}
+
+func TestATryThatIsCutOffWhileItLoadsDoesNotGoOnWithPartOfAConfig(t *testing.T) {
+	n := newTrial(t, "recovery: {every: 1ms}\ninclude: [s3://boot/v.yaml]")
+	n.exits(1, "run")
+	n.Hook("/boot/v.yaml", world.Always("503"))
+	before := len(n.Requests("/boot/v.yaml"))
+	tick := n.start("update")
+	n.eventually("a request", func() bool { return len(n.Requests("/boot/v.yaml")) > before })
+	must(t, tick.Process.Signal(syscall.SIGTERM))
+	n.wait(tick, 3)
+	n.Hook("/boot/v.yaml", nil)
+	n.exits(1, "update")
+	n.failed(bootstrap.DownloadNotFound)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
@@ -164,7 +165,9 @@ func TestNoBackupOutlivesAnUpdate(t *testing.T) {
 	const secret = "env: {V: good}\nsecrets: {s: 'file:/secret'}\n"
 	n.publish(secret + hostFiles("{path: /srv/key, content: $(secret.s)}"))
 	n.exits(0, "run")
-	n.publish(secret + hostFiles("{path: /srv/key, content: none}"))
+	omits(t, n.everything(layout.StateDir), fmt.Sprintf("%x", sha256.Sum256([]byte("CANARY"))))
+	n.write("/srv/large", "CANARY of the image")
+	n.publish(secret + hostFiles("{path: /srv/key, content: none}", putTar(n, "a.tar", "/srv", "large", "member")))
 	n.exits(0, "update")
 	omits(t, n.everything(layout.StateDir, layout.Backups, layout.BackupsInMemory), "CANARY")
 }

@@ -239,3 +239,32 @@ func TestOnlyItsOwnScheduledEventsTearAnAzureMachineDown(t *testing.T) {
 		})
 	}
 }
+
+func TestATeardownGoesByTheLastConfigThatLoaded(t *testing.T) {
+	n := newTrial(t, "recovery: {every: 1ms}\ninclude: [s3://boot/v.yaml]")
+	n.publish("actions: {preterminate: [" + traceReason + "], preinstall: [{run: exit 1}]}")
+	n.exits(1, "run")
+	n.publish("noSuchKey: 1")
+	n.exits(1, "update")
+	n.exits(0, "teardown")
+	n.ran("manual")
+}
+
+func TestAScriptThatIsFetchedAgainCountsOnlyIfItsUpdateSucceeds(t *testing.T) {
+	const keys = "update: {rollback: true}\nactions: {preterminate: [{script: s3://boot/d.sh}], " +
+		"postupdate: [{run: '[ $V != bad ]'}]}\n"
+	n := newTrial(t, keys+"env: {V: good}")
+	n.Put("d.sh", []byte("echo old >>$TRACE"))
+	n.exits(0, "run")
+	n.Put("d.sh", []byte("echo new >>$TRACE"))
+	n.configure(keys + "env: {V: bad}")
+	n.exits(1, "update", "--force")
+	n.exits(0, "teardown")
+
+	n.reboot("second")
+	n.exits(0, "run")
+	n.configure(keys + "env: {V: good}")
+	n.exits(0, "update", "--force")
+	n.exits(0, "teardown")
+	n.ran("old new")
+}

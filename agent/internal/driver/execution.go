@@ -149,8 +149,8 @@ func (e *execution) cleanUp(reached bootstrap.State, result bootstrap.Status) {
 // tidy removes what was kept for an earlier config.
 func (e *execution) tidy() {
 	record := e.session.journal.Record()
-	if lifecycle.IsSettled(record.Update.Last) {
-		steps.DropUnusedScripts(e.env, e.plan)
+	if last := record.Update.Last; lifecycle.IsSettled(last) {
+		steps.SettleKeptScripts(e.env, e.plan, last != nil && last.State == bootstrap.UpdateRolledBack)
 	}
 	if err := e.env.Ledger.Tidy(updateNumber(record)); err != nil {
 		e.session.sys.Log.Warn(fmt.Sprintf("backups that are of no more use may stay: %v", err))

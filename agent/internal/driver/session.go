@@ -137,6 +137,9 @@ func (s *session) decide(request lifecycle.Request) lifecycle.Decision {
 // restore returns the config in force. With an error it returns as much of it as can be used.
 func (s *session) restore(ctx context.Context, onTimeout func(time.Duration)) (*loader.Snapshot, error) {
 	record := s.journal.Record()
+	if record.Termination != nil && record.LastValid != "" {
+		record.Config = record.LastValid
+	}
 	stored := loader.InForce(record, s.store.Configs())
 	stored.OnTimeout = onTimeout
 	snapshot, err := s.loader.Restore(ctx, stored)

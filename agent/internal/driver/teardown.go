@@ -71,7 +71,8 @@ func newTeardown(s *session, decision lifecycle.Decision, notice cloud.Notice) *
 func setWatching(ctx context.Context, j *job) {
 	wanted := j.env.Config.NeedsTeardown()
 	mayBeRunning := j.before.Boot == j.session.boot
-	if !wanted && !mayBeRunning {
+	hasLoaded := j.execution != nil // else the config may lack the very part that wants it
+	if !wanted && (!mayBeRunning || !hasLoaded) {
 		return
 	}
 	err := j.session.sys.Host.SetWatching(ctx, wanted)

@@ -109,6 +109,8 @@ func decideTick(record state.Record, request Request, boot string) Decision {
 		return Update
 	case record.ByTick && sameBoot && record.RebootDue && !IsReadyOrFailed(record.State):
 		return Reboot
+	case record.ByTick && sameBoot && record.State == bootstrap.Running && !record.Loaded:
+		return Fresh
 	case record.ByTick && sameBoot && record.State == bootstrap.Running:
 		return Resume
 	}

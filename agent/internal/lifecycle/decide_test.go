@@ -25,6 +25,7 @@ type row struct {
 // groups are the manual's words that stand for several others.
 var groups = map[string][]string{
 	"any tick": {"tick", "tick in service", "tick to retry"},
+	"loading":  {"loading in a tick"},
 	"failed":   {"failed with a reboot due", "recovering", "recovering with a reboot due", "failed for good"},
 }
 
@@ -92,6 +93,8 @@ func situations() []situation {
 	ready := finished(firstBoot, bootstrap.Ready)
 	byTick := firstBoot
 	byTick.ByTick = true
+	loadingByTick := loading
+	loadingByTick.ByTick = true
 	fromFormat1 := finished(loading, bootstrap.Failed)
 	fromFormat1.EverReady = true
 	recovers := Outcome{State: bootstrap.Failed, At: noon, Recovery: policy}
@@ -107,6 +110,7 @@ func situations() []situation {
 			{"failed to load", "no", finished(loading, bootstrap.Failed)},
 			{"unconfigured", "no", finished(loading, bootstrap.Unconfigured)},
 			{"failed to load", "with an earlier config", fromFormat1},
+			{"loading in a tick", "no", loadingByTick},
 			{"running in a tick", "no", byTick},
 			{"rebooting in a tick", "no", AskReboot(byTick, false)},
 			{"recovering", "no", recovering(firstBoot)},

@@ -48,15 +48,21 @@ func TestWhatFollowsAFailure(t *testing.T) {
 	}
 }
 
-func TestOnlyAFreshStartOnANewBootGetsTheWholeTimeAgain(t *testing.T) {
-	record := state.Record{Boot: thisBoot, Recovery: state.Recovery{Policy: policy, Since: noon}}
+func TestABootThatNoStepHasAskedForGetsTheWholeTimeAgain(t *testing.T) {
 	for _, tc := range []struct {
-		decision Decision
-		boot     string
-		want     bootstrap.Time
-	}{{Fresh, thisBoot, noon}, {Resume, "next", noon}, {Fresh, "next", noTime}, {LaterBoot, "next", noTime}} {
+		decision  Decision
+		boot      string
+		rebootDue bool
+		want      bootstrap.Time
+	}{
+		{Fresh, thisBoot, false, noon},
+		{Resume, "next", true, noon},
+		{Resume, "next", false, noTime},
+		{Fresh, "next", false, noTime},
+	} {
+		record := state.Record{Boot: thisBoot, RebootDue: tc.rebootDue, Recovery: state.Recovery{Policy: policy, Since: noon}}
 		if got := Begin(record, tc.decision, tc.boot, noon).Recovery.Since; got != tc.want {
-			t.Errorf("%s on %s: the time counts from %v, want %v", tc.decision, tc.boot, got, tc.want)
+			t.Errorf("%+v: the time counts from %v", tc, got)
 		}
 	}
 }

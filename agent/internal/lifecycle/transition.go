@@ -8,18 +8,19 @@ import (
 
 // Begin returns the record of a run that is under way. decision is Fresh, Resume, LaterBoot or Reboot.
 func Begin(record state.Record, decision Decision, boot string, now bootstrap.Time) state.Record {
+	if record.Boot != boot && !record.RebootDue {
+		record.Recovery.Since = bootstrap.Time{}
+	}
 	if record.Boot != boot {
 		record.RebootDue = false
 	}
 	if StartsOver(decision) {
 		record.Started = now
 	}
-	if StartsOver(decision) && record.Boot != boot {
-		record.Recovery.Since = bootstrap.Time{}
-	}
 	record.Recovery.RetryAt = bootstrap.Time{}
 	record.Recovery.PowerOffDue = false
-	if decision == Fresh {
+	if decision == Fresh && record.Loaded {
+		record.LastValid = record.Config
 		record.Loaded = false
 	}
 	record.State = bootstrap.Running
@@ -72,6 +73,7 @@ func BeginSteps(steps state.Steps, record state.Record, decision Decision, boot 
 func Load(record state.Record, configID string) state.Record {
 	record.Config = configID
 	record.Applied = ""
+	record.LastValid = ""
 	record.Generation++
 	record.Update.RollsBack = false // the files are now this config's
 	record.Loaded = true

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -15,9 +16,12 @@ import (
 // This file has what rollback and prune do to the managed files, and the rules for that.
 
 // imageFiles are there before nodeboot first runs.
-var imageFiles = map[string]string{managedDir + "/a": "the image's a", managedDir + "/tree/y": "the image's y"}
+var imageFiles = map[string]string{managedDir + "/a": "the image's a", inArchive: "the image's y"}
 
-const leftByScript = managedDir + "/left-by-a-script"
+const (
+	inArchive    = managedDir + "/tree/y"
+	leftByScript = managedDir + "/left-by-a-script"
+)
 
 func (m *machine) installImage() {
 	for path, content := range imageFiles {
@@ -110,6 +114,12 @@ func checkPruned(c *checker, cfg *nodeConfig) {
 	got := c.machine.managed()
 	for path, content := range got {
 		got[path] = withoutRotation(content)
+	}
+	// Without prune, an archive keeps no backup of what it replaces.
+	_, isWritten := cfg.files()[inArchive]
+	if !isWritten && slices.ContainsFunc(c.configs, func(other *nodeConfig) bool { return !other.prunes }) {
+		delete(want, inArchive)
+		delete(got, inArchive)
 	}
 	if !maps.Equal(got, want) {
 		c.violate(convergence, fmt.Sprintf("with prune, the files are %v, and a new node would have %v", got, want))

@@ -93,7 +93,7 @@ func (c *Configs) clone() Configs {
 func (c *Configs) keep(records ...Record) Configs {
 	var ids []string
 	for _, record := range records {
-		ids = append(ids, record.Sources, record.Config, record.Applied)
+		ids = append(ids, record.Sources, record.Config, record.Applied, record.LastValid)
 		if record.Format1 != nil {
 			ids = append(ids, record.Format1.Updated)
 		}

@@ -38,6 +38,8 @@ type Record struct {
 
 	// Loaded is set once Config is a valid config that this bootstrap runs.
 	Loaded bool `json:"loaded,omitempty"`
+	// LastValid is the id of the config that was loaded last, while a later one has not loaded. A teardown goes by it.
+	LastValid string `json:"last-valid,omitempty"`
 	// LoadedOn is the boot on which it was loaded.
 	LoadedOn string `json:"loaded-on,omitempty"`
 	// Complete is set once the node has been ready with Config.

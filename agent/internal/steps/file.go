@@ -85,6 +85,7 @@ func fileStep(env *Env, file config.File) *Step {
 func writerOf(env *Env, step *Step) ledger.Writer {
 	writer := ledger.Writer{Key: step.Key, Value: step.Value, Update: env.UpdateNumber}
 	writer.KeepsOriginals = env.Config.Update.Prune
+	writer.IsTree = slices.ContainsFunc(step.Areas, func(area state.Area) bool { return area.Tree })
 	for _, unit := range step.restarts {
 		writer.Restart = append(writer.Restart, string(unit))
 	}

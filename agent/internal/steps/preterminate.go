@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,6 +44,9 @@ func preterminateSteps(env *Env) []*Step {
 	return steps
 }
 
+// refetched ends the name of a script that an update has fetched again, until that update is done.
+const refetched = ".new"
+
 // keepStep names the file after its source, so that an update which fails leaves that of the config in force.
 func keepStep(env *Env, script config.Step) *Step {
 	download := downloadOf(script.Script, script.SHA256, script.Headers)
@@ -65,7 +69,11 @@ func keepStep(env *Env, script config.Step) *Step {
 		if err != nil {
 			return engine.Failed, err
 		}
-		return done(env.Disk.WriteSync(step.kept, content, 0o600))
+		path := step.kept
+		if kept, _ := env.Disk.List(filepath.Dir(path)); env.IsUpdate && slices.Contains(kept, name) {
+			path += refetched
+		}
+		return done(env.Disk.WriteSync(path, content, 0o600))
 	}
 	return step
 }
@@ -79,14 +87,19 @@ func installKept(a *attempt, at string) error {
 	return state.Failure(err)
 }
 
-// DropUnusedScripts removes the kept scripts that the plan of the config in force does not have.
-// It ignores errors: a file that stays costs only room.
-func DropUnusedScripts(env *Env, plan Plan) {
+// SettleKeptScripts leaves those of the plan in force. Unless the last update was rolled back, its downloads count.
+// It ignores errors: the next call tries again.
+func SettleKeptScripts(env *Env, plan Plan, rolledBack bool) {
 	names, _ := env.Disk.List(env.Root.Path(layout.Preterminate))
 	for _, name := range names {
 		path := env.Root.Path(layout.Preterminate, name)
-		if !slices.ContainsFunc(plan, func(step *Step) bool { return step.kept == path }) {
+		final, isRefetched := strings.CutSuffix(path, refetched)
+		isPlanned := slices.ContainsFunc(plan, func(step *Step) bool { return step.kept == final })
+		switch {
+		case !isPlanned || isRefetched && rolledBack:
 			_ = env.Disk.Remove(path)
+		case isRefetched:
+			_ = env.Disk.Rename(path, final)
 		}
 	}
 }

@@ -17,6 +17,15 @@ func (h *holding) add(change Change, index int) {
 	h.last = index
 }
 
+// folded returns the one change that stands for all.
+func (h *holding) folded(made Stamp) Change {
+	change := Change{Path: h.first.Path, Had: h.first.Had, Made: made}
+	if !h.first.ForUndo {
+		change.Backup = h.first.Backup
+	}
+	return change
+}
+
 func (h *holding) isKnownByContent() bool {
 	return h.first.Had.Sum != "" || slices.ContainsFunc(h.made, func(s Stamp) bool { return s.Sum != "" })
 }
@@ -89,10 +98,8 @@ func fold(entries []entry, lastMade func(*holding) Stamp) []entry {
 		next := entry{Writer: e.Writer}
 		next.Update = 0
 		for _, change := range e.Changes {
-			if h := held[change.Path]; h != nil && h.last == i {
-				first := h.first
-				first.Made = lastMade(h)
-				next.Changes = append(next.Changes, first)
+			if h := held[change.Path]; h != nil && !e.Prunes && (h.last == i || last[e.Key] == i) {
+				next.Changes = append(next.Changes, h.folded(lastMade(h)))
 			}
 		}
 		outdatesAnother := last[e.Key] == i && hasEntry[e.Key]

@@ -42,8 +42,10 @@ type Writer struct {
 	Restart []string `json:"restart,omitempty"`
 	// Update numbers the update that the step is part of. It is 0 unless that can be undone.
 	Update int `json:"update,omitempty"`
-	// KeepsOriginals has every file backed up that is replaced for the first time, and not only a small single one.
+	// KeepsOriginals has every file backed up that is replaced for the first time.
+	// Without it that is done only for a small one, and not by a tree.
 	KeepsOriginals bool `json:"-"`
+	IsTree         bool `json:"-"`
 }
 
 // entry is one line of the ledger.
@@ -64,6 +66,8 @@ type Change struct {
 	Made Stamp `json:"made,omitzero"`
 	// Backup, if set, is where what it had is kept.
 	Backup string `json:"backup,omitempty"`
+	// ForUndo marks a backup that goes once its update is done.
+	ForUndo bool `json:"for-undo,omitempty"`
 	// IsMade marks a directory that had to be made already, where there was nothing.
 	IsMade bool `json:"-"`
 }
@@ -120,7 +124,7 @@ func (l *Ledger) Record(w Writer, changes []Change) error {
 // backUp keeps a file that an undo or a prune may need. An original is one that nodeboot has not written.
 func (l *Ledger) backUp(w Writer, change *Change, isOriginal bool) error {
 	isNeeded := w.Update != 0 || isOriginal && w.KeepsOriginals
-	isCheap := isOriginal && change.Had.Sum != "" && change.Made.Sum != ""
+	isCheap := isOriginal && !w.IsTree && change.Had.Size <= smallFile
 	if !isNeeded && !isCheap {
 		return nil
 	}
@@ -129,6 +133,7 @@ func (l *Ledger) backUp(w Writer, change *Change, isOriginal bool) error {
 	switch {
 	case err == nil:
 		change.Backup = backup
+		change.ForUndo = !isCheap && (!isOriginal || !w.KeepsOriginals)
 	case isNeeded:
 		return fmt.Errorf("back up %s: %w", change.Path, err)
 	}

@@ -94,13 +94,7 @@ func (l *Ledger) Prune(w Writer, isWanted func(keyOrPath string) bool, observer 
 	if err != nil {
 		return err
 	}
-	last := lastEntries(entries)
-	stale := holdings(entries)
-	maps.DeleteFunc(stale, func(path Path, h *holding) bool {
-		key := entries[h.last].Key
-		return isWanted(key) && last[key] == h.last || isWanted(string(path))
-	})
-	planned, err := l.plan(stale, decidePrune)
+	planned, err := l.plan(staleHoldings(entries, isWanted), decidePrune)
 	if err != nil || len(planned) == 0 {
 		return err
 	}
@@ -128,6 +122,22 @@ func (l *Ledger) Prune(w Writer, isWanted func(keyOrPath string) bool, observer 
 		}
 	}
 	return l.append(finished)
+}
+
+// staleHoldings spares a path that a wanted step has written when it last ran, even if another has written over it:
+// through a link, two entries can share a file without the config showing it.
+func staleHoldings(entries []entry, isWanted func(keyOrPath string) bool) map[Path]*holding {
+	stale := holdings(entries)
+	for key, last := range lastEntries(entries) {
+		if !isWanted(key) || entries[last].Prunes {
+			continue
+		}
+		for _, change := range entries[last].Changes {
+			delete(stale, change.Path)
+		}
+	}
+	maps.DeleteFunc(stale, func(path Path, _ *holding) bool { return isWanted(string(path)) })
+	return stale
 }
 
 // recordPrune lets an undo bring back what is pruned.

@@ -63,7 +63,7 @@ func DirStamp(mode fs.FileMode, owner atomicfile.Owner) Stamp {
 	return Stamp{Kind: dir, Mode: mode &^ fs.ModeType, UID: owner.UID, GID: owner.GID}
 }
 
-// StampOf looks at a path, and follows no link there. With byContent it reads a small file.
+// StampOf looks at a path, and follows no link there. With byContent it reads a small file that anyone may read.
 func StampOf(path string, byContent bool) (Stamp, error) {
 	info, err := os.Lstat(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
@@ -84,7 +84,8 @@ func StampOf(path string, byContent bool) (Stamp, error) {
 	}
 	stamp := Stamp{Kind: File, Mode: info.Mode(), UID: owner.UID, GID: owner.GID, Size: info.Size()}
 	stamp.Modified = info.ModTime().UnixNano()
-	if byContent && stamp.Size <= smallFile {
+	isPublic := info.Mode()&0o004 != 0 // the hash of a password would give it away
+	if byContent && isPublic && stamp.Size <= smallFile {
 		stamp.Sum = sumOf(path)
 	}
 	return stamp, nil
