@@ -1,4 +1,4 @@
-# A worker in an Auto Scaling group. readiness-rule.yaml lifts its taint.
+# A worker in an Auto Scaling group. nodebootctl controller, or readiness-rule.yaml, lifts its taint.
 apiVersion: nodeboot/v1
 cluster: {name: batch}
 node: {role: worker, pool: gpu}

@@ -26,6 +26,8 @@ type decoder struct {
 	shown map[*node]shownScalar
 	// shownFrom is the document that local paths are shown relative to.
 	shownFrom Text
+	// sources are all that the config names.
+	sources []namedSource
 	// deferred holds the entries that use outputs, by their digests.
 	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
@@ -139,6 +141,9 @@ func checkStruct(at place, to reflect.Value, fields []field) {
 	for _, f := range fields {
 		if f.has(required) {
 			at.require(f.key)
+		}
+		if written := at.node.get(f.key); written != nil && f.has(isSource) {
+			at.decoder.sources = append(at.decoder.sources, namedSource{f.key, written, at.has("sha256")})
 		}
 	}
 	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {

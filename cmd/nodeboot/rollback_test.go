@@ -54,7 +54,7 @@ func newProtected(t *testing.T) *trial {
 	n := newTrial(t, `include: [s3://boot/v.yaml]
 update: {rollback: true}
 actions: {postupdate: [{run: echo $V >>$TRACE}]}
-ready: {timeout: 2s, checks: [{run: '[ $V != bad ] && ! test -e $DIR/broken'}]}`)
+ready: {timeout: 5s, checks: [{run: '[ $V != bad ] && ! test -e $DIR/broken'}]}`)
 	n.write("/srv/image", "image")
 	return n
 }

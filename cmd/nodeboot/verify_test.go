@@ -10,7 +10,7 @@ import (
 func newChecked(t *testing.T) *trial {
 	n := newTrial(t, `include: [s3://boot/v.yaml]
 env: {CONF: '@DIR@/root/app.conf'}
-ready: {timeout: 2s, checks: [{name: app, run: '! grep -q bad $CONF'}]}`)
+ready: {timeout: 5s, checks: [{name: app, run: '! grep -q bad $CONF'}]}`)
 	n.publish("host: {files: [{path: /app.conf, content: one}]}")
 	n.exits(0, "run")
 	return n

@@ -44,6 +44,7 @@ type Client struct {
 	api    dynamic.Interface
 	http   *http.Client
 	server string
+	config *rest.Config
 }
 
 // silence keeps client-go's own log, which nothing redacts, off stderr.
@@ -100,8 +101,11 @@ func connect(cfg *rest.Config, proxy func(*http.Request) (*url.URL, error)) (*Cl
 	if err != nil {
 		return nil, err
 	}
-	return &Client{api: api, http: httpClient, server: strings.TrimSuffix(cfg.Host, "/")}, nil
+	return &Client{api: api, http: httpClient, server: strings.TrimSuffix(cfg.Host, "/"), config: cfg}, nil
 }
+
+// RESTConfig returns a client's settings, for a program that has room for client-go's typed clients.
+func RESTConfig(c *Client) *rest.Config { return rest.CopyConfig(c.config) }
 
 // Server returns the URL of the API server.
 func (c *Client) Server() string { return c.server }

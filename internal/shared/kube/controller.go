@@ -219,3 +219,6 @@ func shouldDeleteNode(n node, instanceID, address string) bool {
 	addressMatches := address != "" && n.internalIP() == address
 	return nameMatches || addressMatches
 }
+
+// IsFailure reports whether the reason of a false condition is that of a failure.
+func IsFailure(reason string) bool { return reason != bootstrapping && reason != terminating }

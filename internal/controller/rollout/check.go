@@ -1,0 +1,125 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// This file has what is checked before a rollout writes anything.
+
+// Config is the text of a config, and its name for messages.
+type Config struct {
+	Name string
+	Text []byte
+}
+
+// split returns its documents, as if they were at a location.
+func (c Config) split(location string) ([]config.Document, error) {
+	docs, others, err := config.Split(c.Name, config.Text(location), c.Text)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(docs) == 0:
+		return nil, fmt.Errorf("%s holds no document with apiVersion: %s", c.Name, config.APIVersion)
+	case len(others) > 0:
+		return nil, fmt.Errorf("%s also holds %s, which no node would read", c.Name, strings.Join(others, " and "))
+	}
+	if err := config.RelativeSources(docs); err != nil {
+		return nil, fmt.Errorf("%w\nA rollout stores %s in another place", err, c.Name)
+	}
+	return docs, nil
+}
+
+// merge reads the includes that need no secret. A node's other layers may supply what the config lacks.
+func merge(ctx context.Context, docs []config.Document, fetcher *fetch.Client) (*config.Config, []config.Document, error) {
+	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
+		if include.Source.IsLocal() || include.Source.HasSecret() || len(include.Headers.All()) > 0 {
+			return nil, config.ErrSkip
+		}
+		request := fetch.Request{Source: include.Source.String(), SHA256: include.SHA256}
+		doc, err := fetcher.Document(ctx, request, config.MaxUserData, fetch.Document{})
+		return doc.Body, err
+	}
+	docs, unread := config.WithIncludes(ctx, append([]config.Document{{Unread: true}}, docs...), nil, read)
+	cfg, invalid := config.Merge(docs, nil)
+	if unread != nil {
+		return cfg, docs, unread
+	}
+	return cfg, docs, invalid
+}
+
+// checkNew refuses a config that is invalid, or whose meaning could change during the rollout or after an undo.
+func (r *Rollout) checkNew(ctx context.Context, next Config) (*config.Config, error) {
+	const why = "%w\nA source that may change could reach all nodes without a wave, and no undo would take it back"
+	docs, err := next.split(r.Channel.URL)
+	if err != nil {
+		return nil, err
+	}
+	if err := config.UnpinnedSources(docs); err != nil {
+		return nil, fmt.Errorf(why, err)
+	}
+	cfg, docs, err := merge(ctx, docs, r.Fetcher)
+	if err != nil {
+		return nil, err
+	}
+	if err := config.UnpinnedSources(docs); err != nil {
+		return nil, fmt.Errorf(why, err)
+	}
+	if !cfg.Update.On() {
+		r.Note("warning: the config turns updates off, so only new nodes take it")
+	}
+	return cfg, nil
+}
+
+// sectionsForNewNodes returns the sections in which two configs differ in a way that an update may not apply.
+func (r *Rollout) sectionsForNewNodes(ctx context.Context, old Config, next *config.Config) []string {
+	docs, _, _ := config.Split(old.Name, config.Text(r.Channel.URL), old.Text)
+	before, _, _ := merge(ctx, docs, r.Fetcher) // what cannot be read counts as a difference
+	var sections []string
+	for _, key := range before.NotUpdatable(next) {
+		sections = append(sections, sectionOf(key))
+	}
+	if !slices.Equal(mountsOf(before), mountsOf(next)) {
+		sections = append(sections, "host") // a change to a mount waits for the next boot
+	}
+	slices.Sort(sections)
+	return slices.Compact(sections)
+}
+
+func mountsOf(cfg *config.Config) []string {
+	var mounts []string
+	for _, mount := range cfg.Host.Mounts {
+		mounts = append(mounts, mount.Identity())
+	}
+	return mounts
+}
+
+// checkFleet refuses a fleet that could not read the channel, and a prefix that has none of its nodes.
+func checkFleet(nodes []node, channel, prefix string, now time.Time) error {
+	var old []string
+	hasFollower := false
+	for _, n := range nodes {
+		if n.Cohort == nil && !n.State.IsTornDown() {
+			old = append(old, n.InstanceID)
+		}
+		hasFollower = hasFollower || n.follows(channel) && !n.isGone(now)
+	}
+	switch {
+	case len(old) > 0:
+		return fmt.Errorf("%s under %s, such as %.40s, has an agent that does not know when, "+
+			"and would refuse the channel. Upgrade those, and delete the objects of any that are gone",
+			printable.Count(len(old), "node"), prefix, slices.Min(old))
+	case !hasFollower:
+		return errors.New("no living node under " + prefix + " includes " + channel +
+			", so nothing could prove the config. Check both, or launch a node")
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package rollout
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// move is what a rollout does next.
+type move string
+
+const (
+	wait move = "wait"
+	stop move = "stop"
+	// extend adds the cohorts up to the next node to a wave that has none.
+	extend move = "extend"
+	// soak is a wave that has passed, and must stay so for a while. skip is one without a node, behind one that has.
+	soak move = "soak"
+	skip move = "skip"
+)
+
+// decide returns the next move, and for wait and stop its reason. It does no I/O.
+func decide(r Record, e evidence, now time.Time) (next move, why string) {
+	mayStillBegin := now.Sub(r.WaveStarted.Time) < pickupTime
+	switch {
+	case e.all[Failed] > r.MaxFailed:
+		return stop, fmt.Sprintf("%s failed, and --max-failed is %d", printable.Count(e.all[Failed], "node"), r.MaxFailed)
+	case e.holding > 0:
+		return wait, printable.Count(e.holding, "node") + " at work"
+	case e.wave[NotBegun] > 0 && mayStillBegin:
+		return wait, printable.Count(e.wave[NotBegun], "node") + " to begin"
+	case len(e.unprovenPools) > 0:
+		return wait, awaitedNewNode(r, e)
+	case e.all[Passed] == 0:
+		return decideWithoutProof(r, e)
+	case e.wave[Passed]+e.wave[Unproven] > 0:
+		return soak, ""
+	case e.wave[NotBegun]+e.wave[AtWork] > 0:
+		return wait, "a node of this wave to pass, which none has"
+	}
+	return skip, ""
+}
+
+// decideWithoutProof is for when no node has passed yet. An empty wave proves nothing, so the next node goes first, alone.
+func decideWithoutProof(r Record, e evidence) (move, string) {
+	switch {
+	case e.all[Excused] > 0:
+		return wait, "a node to pass: those that have tried had failed before, and have failed again"
+	case e.all[NotBegun]+e.all[AtWork] > 0:
+		return wait, "a node to pass, which none has: check that their timers run"
+	case e.nextCohort > 0:
+		return extend, ""
+	}
+	return wait, fmt.Sprintf("a new node in the cohorts 0-%d, since an empty wave proves nothing", r.Exposed-1)
+}
+
+func awaitedNewNode(r Record, e evidence) string {
+	pools := ""
+	if named := strings.TrimSpace(strings.Join(e.unprovenPools, " ")); named != "" {
+		pools = " of each of the pools " + named
+	}
+	return fmt.Sprintf("a new node%s in the cohorts 0-%d, since no update applies the change to %s",
+		pools, r.Exposed-1, strings.Join(r.NeedsNewNode, " and "))
+}
+
+// soakTimer knows since when the present wave has been passing.
+type soakTimer struct {
+	exposed int
+	since   time.Time
+}
+
+// advance returns the record after the next move, if that changes it. Otherwise it tells the report what is awaited.
+func (t *soakTimer) advance(report *Report, now bootstrap.Time) (next Record, changes bool) {
+	next = report.Record
+	if next.State != Running {
+		return next, false
+	}
+	decision, why := decide(next, report.evidence, now.Time)
+	if decision == soak && t.exposed != next.Exposed {
+		*t = soakTimer{next.Exposed, now.Time}
+	}
+	soaksUntil := t.since.Add(next.Soak)
+	switch {
+	case decision == wait:
+		report.Waiting = why
+		return next, false
+	case decision == soak && now.Before(soaksUntil):
+		report.Waiting = "the wave to soak until " + printable.Time(soaksUntil)
+		return next, false
+	case decision == stop:
+		next.State = Stopped
+		next.Why = why
+	case decision == extend:
+		next.Exposed = report.evidence.nextCohort + 1
+		next.WaveStarted = now
+	case next.Exposed == allCohorts:
+		next.State = Done
+		next.Passed = allCohorts
+	default:
+		next = next.widened(now)
+	}
+	return next, true
+}
