@@ -40,7 +40,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 
 # The end-to-end tests get namespaces of their own: no route out, and no process or mount left behind.
 IN_LAB := NODEBOOT_LAB=$(CACHE)/lab go test -count=1 -exec 'unshare --net --mount --pid --fork --kill-child --mount-proc'
 
-.PHONY: help build demo test model cover lint api vuln bench faults docs clean share package install lab e2e vm
+.PHONY: help build demo test model cover lint api vuln bench faults docs clean share package image install lab e2e vm
 
 help: ## list the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
@@ -128,6 +128,11 @@ package: share $(NFPM) ## write deb and rpm packages with their checksums to dis
 	done
 	cd $(DIST) && sha256sum *.deb *.rpm >SHA256SUMS
 
+image: ## write the controller's image to dist/ as an OCI archive; needs no daemon
+	mkdir -p $(DIST)
+	set -e; for arch in $(ARCHES); do GOOS=linux GOARCH=$$arch $(BUILD) -o bin/$$arch/ ./cmd/nodebootctl; done
+	go run ./packaging/oci $(DIST)/nodebootctl.oci.tar $(VERSION) $(foreach arch,$(ARCHES),$(arch)=bin/$(arch)/nodebootctl)
+
 install: build share ## install under $(DESTDIR)$(PREFIX), and enable nothing
 	install -D -m 755 -t $(DESTDIR)$(PREFIX)/bin $(addprefix bin/,$(COMMANDS))
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/systemd/system systemd/units/*
@@ -143,7 +148,7 @@ install: build share ## install under $(DESTDIR)$(PREFIX), and enable nothing
 
 lab:
 	e2e/setup.sh $(CACHE)/lab
-	$(MAKE) package ARCHES=$$(go env GOARCH) DIST=bin/lab
+	$(MAKE) package image ARCHES=$$(go env GOARCH) DIST=bin/lab
 
 e2e: lab ## boot real nodes with the built deb; needs root
 	$(IN_LAB) -tags e2e -timeout 25m -parallel 3 $(TESTFLAGS) ./e2e

@@ -24,7 +24,7 @@ func main() {
 	account := new(account)
 	root := &cobra.Command{
 		Use:   "nodebootctl",
-		Short: "Launch nodes that bootstrap with nodeboot, wait for them, and see a whole fleet",
+		Short: "Launch nodes that bootstrap with nodeboot, admit them, roll configs out, and see a whole fleet",
 	}
 	root.PersistentFlags().StringVar(&account.region, "region", "",
 		"the AWS `REGION` (default: that of the usual AWS settings)")
@@ -36,6 +36,8 @@ func main() {
 		statusCommand(account),
 		showCommand(account),
 		bundleCommand(account),
+		rolloutCommand(account),
+		controllerCommand(),
 	)
 	os.Exit(cli.Execute(root))
 }
