@@ -176,11 +176,8 @@ func theTimer(t *testing.T, release lab.Release) {
 	key := "timer-" + string(release) + ".yaml" // the releases run at the same time
 	publish := func(v string) string { return lab.Put(t, key, header+"env: {V: "+v+"}") }
 	n := lab.Boot(t, lab.Spec{
-		Release: release,
-		Files: map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": `[Timer]
-OnActiveSec=1
-OnUnitInactiveSec=1
-RandomizedDelaySec=0`},
+		Release:  release,
+		Files:    quickTimer(),
 		UserData: c.config("include: [" + publish("old") + "]\nactions: {postupdate: [{run: echo $V >>/trace}]}"),
 	})
 	n.Await("journalctl -u nodeboot | grep 'stays queued'")

@@ -133,3 +133,9 @@ func prints(t *testing.T, n *lab.Node, script, want string) {
 }
 
 const cloudInitDone = "test -e /run/cloud-init/result.json"
+
+// quickTimer returns the files of an image whose timer ticks every second.
+func quickTimer() map[string]string {
+	const dropIn = "[Timer]\nOnActiveSec=1\nOnUnitInactiveSec=1\nRandomizedDelaySec=0\n"
+	return map[string]string{"etc/systemd/system/nodeboot-update.timer.d/quick.conf": dropIn}
+}

@@ -26,14 +26,19 @@ for package in "${packages[@]}"; do
 done
 [ ${#missing[@]} = 0 ] || apt_get install --no-install-recommends "${missing[@]}"
 
-# Unpacked and not installed, since its package would start a server on this machine.
-if [ ! -x "$lab/bin/docker-registry" ]; then
+# unpack PACKAGE PROGRAM takes one program out of a package that would start a server on this machine.
+unpack() {
+	local scratch
+	[ ! -x "$lab/bin/$2" ] || return 0
 	scratch=$(mktemp -d)
 	cd "$scratch"
-	apt_get -o APT::Sandbox::User=root download docker-registry
-	dpkg-deb -x ./*.deb . && mv usr/bin/docker-registry "$lab/bin/"
+	apt_get -o APT::Sandbox::User=root download "$1"
+	dpkg-deb -x ./*.deb . && mv "usr/bin/$2" "$lab/bin/"
 	cd - >/dev/null && rm -r "$scratch"
-fi
+}
+unpack docker-registry docker-registry
+unpack prometheus-node-exporter prometheus-node-exporter
+unpack prometheus promtool
 
 # go_install PACKAGE@VERSION builds a program in a scratch module, so that none of it enters ours.
 # go install would refuse one whose go.mod has a replace directive. It builds sooner without optimisation.

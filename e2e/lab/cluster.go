@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -27,7 +28,7 @@ type Cluster struct {
 	// CAHash pins its CA, and Kubeconfig is the path of an administrator's credentials.
 	CAHash, Kubeconfig string
 	dir                string
-	api                *exec.Cmd
+	api, controllers   *exec.Cmd
 }
 
 var (
@@ -79,7 +80,7 @@ func (c *Cluster) start(tb testing.TB) {
 	c.run(tb, `etcd --data-dir @/etcd
 		--listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379`)
 	c.StartAPI(tb)
-	c.run(tb, `kube-controller-manager --kubeconfig=@/controller-manager.conf --secure-port=0 --leader-elect=false
+	c.controllers = c.run(tb, `kube-controller-manager --kubeconfig=@/controller-manager.conf --secure-port=0 --leader-elect=false
 		--controllers=*,bootstrapsigner,tokencleaner --use-service-account-credentials --flex-volume-plugin-dir=@/flex
 		--cluster-signing-cert-file=@/ca.crt --cluster-signing-key-file=@/ca.key
 		--root-ca-file=@/ca.crt --service-account-private-key-file=@/sa.key`)
@@ -132,6 +133,12 @@ func (c *Cluster) AddToken(tb testing.TB, token string) {
 
 // CAFile returns the path of its CA.
 func (c *Cluster) CAFile() string { return c.dir + "/ca.crt" }
+
+// PauseControllers stops the controller manager until the test ends, so that Nodes without a kubelet stay as they are.
+func (c *Cluster) PauseControllers(tb testing.TB) {
+	Must(tb, c.controllers.Process.Signal(syscall.SIGSTOP))
+	tb.Cleanup(func() { Must(tb, c.controllers.Process.Signal(syscall.SIGCONT)) })
+}
 
 // KillAPI kills the API server.
 func (c *Cluster) KillAPI() { Stop(c.api) }

@@ -38,8 +38,10 @@ type Spec struct {
 // Node is a running machine.
 type Node struct {
 	ID, IP string
-	tb     testing.TB
-	dir    string
+	// AnnounceSpotEnd returns once its metadata service has a spot notice.
+	AnnounceSpotEnd func()
+	tb              testing.TB
+	dir             string
 }
 
 var lastNode atomic.Int64

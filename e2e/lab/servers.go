@@ -146,9 +146,17 @@ func metadata(tb testing.TB, n *Node, spec Spec) string {
 		base64.StdEncoding.EncodeToString([]byte(spec.UserData))))
 	address := Address()
 	_, port, _ := strings.Cut(address, ":")
-	server := Serve(tb, address, nil,
-		"ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port, "--config-file", config)
+	const aDay = "86400" // by itself, the mock announces the instance's end at once
+	serve := func(spotDelay string) *exec.Cmd {
+		return Serve(tb, address, nil, "ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port,
+			"--config-file", config, "--mock-delay-sec", spotDelay, "--asg-termination-delay-sec", aDay)
+	}
+	server := serve(aDay)
 	tb.Cleanup(func() { Stop(server) })
+	n.AnnounceSpotEnd = func() {
+		Stop(server)
+		server = serve("0")
+	}
 	return "http://" + address
 }
 
