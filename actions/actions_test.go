@@ -47,7 +47,8 @@ func TestScriptsAsPeopleSaveThem(t *testing.T) {
 
 // The loop stands for a tee that waits for the processor on a busy machine.
 func TestOutputThatIsStillOnItsWayIsKept(t *testing.T) {
-	const script = `busy() { end=$((${EPOCHREALTIME/[.,]/} + 200000)); while ((${EPOCHREALTIME/[.,]/} < end)); do :; done; }
+	const script = `end=$((${EPOCHREALTIME/[.,]/} + 200000))
+		busy() { while ((${EPOCHREALTIME/[.,]/} < end)); do :; done; }
 		exec > >(busy; cat | cat)
 		echo last words`
 	if got, err := run(t, script, Command{}); got != "last words\n" || err != nil {

@@ -60,7 +60,8 @@ actions: {preinstall: [{name: 'a "quoted" name', script: ` + script + `}]}`)})
 
 func TestPromtoolAcceptsTheRules(t *testing.T) {
 	t.Parallel()
-	lab.Shell(t, "cd $1/examples/prometheus; promtool check rules alerts.yaml; promtool test rules alerts_test.yaml", lab.Repo())
+	const script = "cd $1; promtool check rules alerts.yaml; promtool test rules alerts_test.yaml"
+	lab.Shell(t, script, lab.Repo()+"/examples/prometheus")
 }
 
 func TestANodeThatNeverGetsReadyPowersOff(t *testing.T) {
@@ -106,7 +107,7 @@ ready: {timeout: 45s, systemPods: {selector: "k8s-app in (cilium, kube-proxy)"}}
 		publish(keys)
 		last = awaitUpdate(c, last, bootstrap.UpdateRolledBack)
 		equal(t, string(last.Update.Error.Detail.Reason), string(want))
-		prints(t, n, "systemctl is-active kubelet; ls /etc/systemd/system/kubelet.service.d | grep -c bad || true", "active 0")
+		prints(t, n, "systemctl is-active kubelet; ! test -e "+dropIn, "active")
 		cluster.Kubectl(t, "wait --for condition=Ready --timeout 60s node/"+n.ID)
 	}
 }

@@ -112,7 +112,8 @@ type rolling struct {
 func (a *agents) start(version string, more ...string) rolling {
 	path := lab.WriteFile(a.tb, a.dir+"/"+version+".yaml", appConfig(version))
 	args := append([]string{"rollout", "start", a.channel(), path, "--status", a.prefix(), "--soak", "0s"}, more...)
-	r := rolling{exec.CommandContext(a.tb.Context(), lab.Binary("nodebootctl"), args...), new(strings.Builder), make(chan struct{})}
+	cmd := exec.CommandContext(a.tb.Context(), lab.Binary("nodebootctl"), args...)
+	r := rolling{cmd, new(strings.Builder), make(chan struct{})}
 	r.Env = lab.Env()
 	r.Stdout, r.Stderr = r.output, r.output
 	lab.Must(a.tb, r.Start())

@@ -43,7 +43,7 @@ func controllerCommand() *cobra.Command {
 	flags.StringArrayVar(&f.options.Untaint, "untaint", nil, "lift the taint with this `KEY`; may be repeated")
 	flags.StringArrayVar(&f.labels, "label", nil, "set `KEY=VALUE`; may be repeated")
 	flags.StringVar(&f.options.Probe, "probe", "", "first run a pod of this `IMAGE` on the Node, which must exit with 0")
-	flags.StringVar(&f.options.Namespace, "namespace", "", "run the probes in this `NAMESPACE` (default: that of this pod)")
+	flags.StringVar(&f.options.Namespace, "namespace", "", "run the probes in this `NAMESPACE` (default: this pod's)")
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz on this `ADDRESS`, such as :8080")
 	f.cluster.add(cmd, "reach the cluster")
 	return cmd

@@ -86,7 +86,8 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the request and launch nothing")
 	flags.BoolVar(&f.skipChecks, "skip-checks", false,
 		"launch although the config, the role or the controller's access looks insufficient")
-	flags.DurationVar(&f.wait.timeout, "timeout", 0, "how long to wait (default: 5m more than the config's timeout and recovery.for)")
+	flags.DurationVar(&f.wait.timeout, "timeout", 0,
+		"how long to wait (default: 5m more than the config's timeout and recovery.for)")
 	f.userdata.add(cmd)
 	f.wait.add(cmd)
 	for _, name := range []string{"run-id", "config", "image", "type"} {

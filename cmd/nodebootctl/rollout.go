@@ -94,7 +94,8 @@ CHANNEL is the s3:// URL that the nodes include. If this command is cut off
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&settings.Status, "status", "", "the s3://`PREFIX` that the nodes' s3 reporter writes to")
-	flags.IntSliceVar(&settings.Waves, "waves", []int{5, 25, 100}, "the `PERCENTAGES` of the fleet that have it after each wave")
+	flags.IntSliceVar(&settings.Waves, "waves", []int{5, 25, 100},
+		"the `PERCENTAGES` of the fleet that have it after each wave")
 	flags.IntVar(&settings.MaxFailed, "max-failed", 0, "stop once more than `N` nodes have failed")
 	flags.DurationVar(&settings.Soak, "soak", 2*time.Minute, "how long a wave that has passed is watched before the next")
 	_ = cmd.MarkFlagRequired("status")

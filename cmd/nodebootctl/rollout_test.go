@@ -98,6 +98,7 @@ func TestANewChannelGetsItsConfigAtOnce(t *testing.T) {
 
 func TestWhatIsRefusedLeavesTheChannelAsItWas(t *testing.T) {
 	t.Parallel()
+	const elsewhere = `{"state": "ready", "cohort": 0}`
 	config := func(keys string) func(fixture) { return func(a fixture) { a.write("next.yaml", header+keys) } }
 	refuses := func(method string) world.Hook {
 		return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
@@ -113,7 +114,7 @@ func TestWhatIsRefusedLeavesTheChannelAsItWas(t *testing.T) {
 		"script: is not pinned":               config("actions: {postupdate: [{script: 's3://boot/a.sh'}]}"),
 		"next.yaml:2:11: source: is relative": config("include: [other.yaml]"),
 		"does not know when":                  func(a fixture) { a.report(ready("i-old")) },
-		"no living node":                      func(a fixture) { a.Put("status/i-0.json", []byte(`{"state": "ready", "cohort": 0}`)) },
+		"no living node":                      func(a fixture) { a.Put("status/i-0.json", []byte(elsewhere)) },
 		"write " + channel + ":":              func(a fixture) { a.Hook("/boot/live.yaml", refuses(http.MethodPut)) },
 		"read " + channel + ":":               func(a fixture) { a.Hook("/boot/live.yaml", refuses(http.MethodGet)) },
 		"read s3://boot/status/i-0":           func(a fixture) { a.Hook("/boot/status/i-0.json", refuses(http.MethodGet)) },

@@ -92,6 +92,7 @@ func bundleCommand(account *account) *cobra.Command {
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().StringVarP(&output, "output", "o", "", "write to `FILE`, or with - to stdout (default: INSTANCE-ID.tar.gz)")
+	cmd.Flags().StringVarP(&output, "output", "o", "",
+		"write to `FILE`, or with - to stdout (default: INSTANCE-ID.tar.gz)")
 	return cmd
 }

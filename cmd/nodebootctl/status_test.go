@@ -133,7 +133,8 @@ func TestAnOversizedStatusIsAWarning(t *testing.T) {
 func TestOneNodeAndItsArchive(t *testing.T) {
 	a := setup(t)
 	a.report(failedOn("i-0", "no GPU was found\n"))
-	contains(t, a.exits(1, "show i-0 --status s3://boot/status"), "State    failed", "✗ preinstall/1", "│ no GPU was found")
+	shown := a.exits(1, "show i-0 --status s3://boot/status")
+	contains(t, shown, "State    failed", "✗ preinstall/1", "│ no GPU was found")
 	a.exits(1, "show i-1 --status s3://boot/status", "there is no s3://boot/status/i-1.json")
 	a.exits(1, "bundle i-0 --status s3://boot/status", "a node uploads one only when")
 	a.exits(2, "bundle ../i-0 --status s3://boot/status", "is not an instance id")

@@ -80,7 +80,8 @@ func (c *Cluster) start(tb testing.TB) {
 	c.run(tb, `etcd --data-dir @/etcd
 		--listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379`)
 	c.StartAPI(tb)
-	c.controllers = c.run(tb, `kube-controller-manager --kubeconfig=@/controller-manager.conf --secure-port=0 --leader-elect=false
+	c.controllers = c.run(tb, `kube-controller-manager --kubeconfig=@/controller-manager.conf
+		--secure-port=0 --leader-elect=false
 		--controllers=*,bootstrapsigner,tokencleaner --use-service-account-credentials --flex-volume-plugin-dir=@/flex
 		--cluster-signing-cert-file=@/ca.crt --cluster-signing-key-file=@/ca.key
 		--root-ca-file=@/ca.crt --service-account-private-key-file=@/sa.key`)

@@ -109,29 +109,38 @@ func (t *tick) run(ctx context.Context) error {
 	t.reportToNewReporters()
 
 	ready := decision == lifecycle.Update
-	var next *change
 	var err error
 	switch {
 	case ready && unusable != nil:
 		err = ErrUpdateFailed
-	case ready && t.rollbackIsDue() && !s.flags.Force:
-		return t.rollBack(ctx)
 	case ready:
-		next, err = t.lookForChange(ctx)
+		var hasReported bool
+		if hasReported, err = t.update(ctx); hasReported {
+			return err
+		}
 	case s.flags.isAsked():
 		s.sys.Log.Warn("only a node that is ready takes an update; see nodeboot status")
-	}
-	if next != nil {
-		return t.apply(ctx, *next)
-	}
-	if ready && unusable == nil && ctx.Err() == nil && lifecycle.NeedsRollback(s.journal.Record().Update) {
-		return t.rollBack(ctx)
 	}
 	_, systemdIsBehind := s.unitMark()
 	mayMoveOn := ready || s.journal.Record().State == bootstrap.Terminated // in Auto Scaling's lifecycle
 	s.report(ctx, ready && systemdIsBehind, queue.FlushOptions{Quiet: !t.hasNews, Reoffer: mayMoveOn, Repeat: true})
 	syncBeforeExit(s, false)
 	return err
+}
+
+// update applies a changed config, or rolls the last one back. Either is a job, which reports for itself.
+func (t *tick) update(ctx context.Context) (hasReported bool, err error) {
+	if t.rollbackIsDue() && !t.session.flags.Force {
+		return true, t.rollBack(ctx)
+	}
+	next, err := t.lookForChange(ctx)
+	switch {
+	case next != nil:
+		return true, t.apply(ctx, *next)
+	case ctx.Err() == nil && lifecycle.NeedsRollback(t.session.journal.Record().Update):
+		return true, t.rollBack(ctx)
+	}
+	return false, err
 }
 
 // restore finds the config in force and its reporters. It returns only an error that no update could fix.

@@ -75,13 +75,18 @@ func Decide(record state.Record, request Request, boot string) Decision {
 		}
 		record.State = record.Termination.Was
 	}
+	switch request {
+	case Run, Retry:
+		return decideRun(record, request, sameBoot)
+	case Teardown:
+		return decideTeardown(record)
+	default:
+		return decideTick(record, request, sameBoot)
+	}
+}
+
+func decideRun(record state.Record, request Request, sameBoot bool) Decision {
 	switch {
-	case request == Teardown && (record.State == "" || record.State == bootstrap.Unconfigured):
-		return Report
-	case request == Teardown:
-		return TearDown
-	case request == Tick || request == TickInService || request == TickToRetry:
-		return decideTick(record, request, boot)
 	case record.RebootDue && sameBoot && record.State != bootstrap.Failed:
 		return Reboot
 	case request == Retry:
@@ -96,25 +101,26 @@ func Decide(record state.Record, request Request, boot string) Decision {
 	return decideNewBoot(record)
 }
 
-func decideTick(record state.Record, request Request, boot string) Decision {
-	sameBoot := record.Boot == boot
+func decideTick(record state.Record, request Request, sameBoot bool) Decision {
 	switch {
-	case request == TickToRetry && WillRetry(record, boot):
-		return decideRetry(record)
-	case record.State == bootstrap.Failed && sameBoot && record.Recovery.PowerOffDue && !record.EverReady:
-		return PowerOff
 	case record.State == bootstrap.Warm && request == TickInService:
 		return Resume
-	case record.State == bootstrap.Ready && sameBoot:
+	case !sameBoot:
+		return Report
+	case record.State == bootstrap.Ready:
 		return Update
-	case record.ByTick && sameBoot && record.RebootDue && !IsReadyOrFailed(record.State):
+	case record.State == bootstrap.Failed:
+		return decideAfterFailure(record, request)
+	case !record.ByTick:
+		return Report
+	case record.RebootDue:
 		return Reboot
-	case record.ByTick && sameBoot && record.State == bootstrap.Running && !record.Loaded:
+	case record.State != bootstrap.Running:
+		return Report
+	case !record.Loaded:
 		return Fresh
-	case record.ByTick && sameBoot && record.State == bootstrap.Running:
-		return Resume
 	}
-	return Report
+	return Resume
 }
 
 func decideNewBoot(record state.Record) Decision {

@@ -134,6 +134,14 @@ func situations() []situation {
 	)
 }
 
+// bootsFor leaves one case to TestANewBootGoesByTheStateBeforeATeardown.
+func bootsFor(s situation) map[string]string {
+	if s.record.State.IsTornDown() {
+		return map[string]string{"same": thisBoot}
+	}
+	return map[string]string{"same": thisBoot, "new": "another boot"}
+}
+
 func TestTheTableInTheManual(t *testing.T) {
 	rows := readTable(t)
 	requests := map[string]Request{
@@ -144,13 +152,9 @@ func TestTheTableInTheManual(t *testing.T) {
 		"tick to retry":   TickToRetry,
 		"teardown":        Teardown,
 	}
-	boots := map[string]string{"same": thisBoot, "new": "another boot"}
 	for _, s := range situations() {
 		for command, request := range requests {
-			for boot, id := range boots {
-				if s.record.State.IsTornDown() && boot == "new" {
-					continue // TestANewBootGoesByTheStateBeforeATeardown
-				}
+			for boot, id := range bootsFor(s) {
 				words := []string{command, s.lastState, s.beenReady, boot}
 				first := slices.IndexFunc(rows, func(r *row) bool { return r.matches(words...) })
 				if first < 0 {

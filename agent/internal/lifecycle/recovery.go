@@ -7,7 +7,8 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
-// afterFailure plans the next try. The last one begins when the policy's time is over, so every row ends with a failure.
+// afterFailure plans the next try. The last one begins when the policy's time is over,
+// so that its failure is what sends the final signals.
 func afterFailure(record state.Record, outcome Outcome) state.Recovery {
 	policy := outcome.Recovery
 	if policy == (state.RecoveryPolicy{}) && !record.Loaded {
@@ -43,8 +44,13 @@ func RetryIsDue(recovery state.Recovery, now time.Time) bool {
 // A node that has been ready takes none on its own.
 func RetryLoadsConfig(record state.Record) bool { return !record.EverReady || !record.Loaded }
 
-func decideRetry(record state.Record) Decision {
+// decideAfterFailure is for a tick on the boot of the failure.
+func decideAfterFailure(record state.Record, request Request) Decision {
 	switch {
+	case record.Recovery.PowerOffDue && !record.EverReady:
+		return PowerOff
+	case request != TickToRetry || record.Recovery.RetryAt.IsZero():
+		return Report
 	case RetryLoadsConfig(record):
 		return Fresh
 	case record.RebootDue:

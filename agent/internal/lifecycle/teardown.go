@@ -8,6 +8,13 @@ import (
 // IsTeardown reports whether a decision runs preterminate.
 func IsTeardown(decision Decision) bool { return decision == TearDown || decision == FinishTeardown }
 
+func decideTeardown(record state.Record) Decision {
+	if record.State == "" || record.State == bootstrap.Unconfigured {
+		return Report
+	}
+	return TearDown
+}
+
 // decideAfterTeardown is for the rest of that boot. Only a person brings the node back.
 func decideAfterTeardown(record state.Record, request Request) Decision {
 	switch {

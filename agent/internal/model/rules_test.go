@@ -27,8 +27,8 @@ const (
 	oneTruth      rule = "6, one truth"
 	secretsHidden rule = "7, secrets stay hidden"
 	rollback      rule = "of a rollback: the files are as they were"
-	recovery      rule = "of recovery: a node tries again when it has said so, and only one that was never ready powers off"
-	tearsDown     rule = "of a teardown: its scripts all get their turn, once in a boot, and nothing else runs from then on"
+	recovery      rule = "of recovery: a node tries again in time, and only one that was never ready powers off"
+	tearsDown     rule = "of a teardown: all its scripts run, once in a boot, and nothing else from then on"
 	order         rule = "of the graph: no step starts before those that it waits for"
 )
 
@@ -239,15 +239,18 @@ func checkTeardown(c *checker, r ran) {
 	}
 	c.known.tornDownOn = m.bootID()
 	isFirst := r.shownBefore.BootID == m.bootID() && r.shownBefore.State == bootstrap.Ready
-	if !r.tearsDown || !isFirst || !c.known.everReady || c.known.unsettled {
-		return
+	if r.tearsDown && isFirst && !c.known.unsettled {
+		checkTeardownScripts(c, shown)
 	}
+}
+
+func checkTeardownScripts(c *checker, shown bootstrap.Status) {
 	if cfg := c.configOf(shown.ConfigDigest); cfg == nil || cfg.scriptSecret == "/missing" {
 		return // no script can start
 	}
 	c.counts["torn down"]++
 	var names []string
-	for _, run := range m.scripts {
+	for _, run := range c.machine.scripts {
 		names = append(names, run.name)
 	}
 	if !slices.Equal(names, []string{drainScript, goodbyeScript}) {

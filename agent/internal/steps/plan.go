@@ -97,7 +97,7 @@ func NewPlan(env *Env) Plan {
 	}
 	plan.findInputs()
 	plan.chainValues()
-	completePrunes(env, plan)
+	completePrunes(plan)
 	return plan
 }
 

@@ -41,7 +41,7 @@ func pruneStep(phase string) *Step {
 }
 
 // completePrunes has each prune follow any change to the files, and spare all that the plan writes.
-func completePrunes(env *Env, plan Plan) {
+func completePrunes(plan Plan) {
 	for _, step := range plan {
 		if !step.prunes {
 			continue

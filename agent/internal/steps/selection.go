@@ -74,8 +74,7 @@ func (p Plan) Select(records state.Steps, scope Scope) (Selection, error) {
 }
 
 func isDue(step *Step, record state.Step, scope Scope) bool {
-	sameValue := record.Value == step.Value
-	applied := record.Done && sameValue
+	applied := record.Done && record.Value == step.Value
 	switch {
 	case step.Skipped:
 		return false
@@ -83,6 +82,14 @@ func isDue(step *Step, record state.Step, scope Scope) bool {
 		return step.Phase == preterminate && (!applied || record.Boot != scope.Boot)
 	case scope.Work == Update:
 		return isDueInUpdate(step, applied, scope.Force)
+	}
+	return isDueInRun(step, record, scope)
+}
+
+func isDueInRun(step *Step, record state.Step, scope Scope) bool {
+	sameValue := record.Value == step.Value
+	applied := record.Done && sameValue
+	switch {
 	case step.IsPostupdate():
 		return scope.Work == Maintenance && scope.Updated && record.Redo
 	case scope.Work == NewConfig && record.Warned:

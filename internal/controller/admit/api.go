@@ -45,7 +45,6 @@ func newAPI(config *rest.Config) (api, error) {
 // nodes lists in pages, and trims each page before it asks for the next.
 func (a api) nodes(o Options) cache.ListerWatcher {
 	source := cache.NewFilteredListWatchFromClient(a.client, "nodes", "", func(*metav1.ListOptions) {})
-	source.ListFunc = nil
 	source.ListWithContextFunc = func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 		all := new(corev1.NodeList)
 		for options := (metav1.ListOptions{Limit: pageSize}); ; {

@@ -77,12 +77,14 @@ func (c *Controller) listen(informer cache.SharedIndexInformer) error {
 		UpdateFunc: func(_, object any) { c.enqueue(object) },
 		DeleteFunc: c.enqueue,
 	})
-	return errors.Join(err, informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *cache.Reflector, err error) {
-		if ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
-			c.metrics.errors.Inc()
-			c.Log.Warn("cannot watch, and will try again: " + err.Error())
-		}
-	}))
+	return errors.Join(err, informer.SetWatchErrorHandlerWithContext(c.noteWatchError))
+}
+
+func (c *Controller) noteWatchError(ctx context.Context, _ *cache.Reflector, err error) {
+	if ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
+		c.metrics.errors.Inc()
+		c.Log.Warn("cannot watch, and will try again: " + err.Error())
+	}
 }
 
 // enqueue takes what an informer hands out.

@@ -36,7 +36,7 @@ func TestHowFarANodeHasCome(t *testing.T) {
 		"torn down":            {fails("Terminating"), waiting},
 		"failed":               {fails("ScriptFailed"), failed},
 		"on a later boot":      {func(n *corev1.Node) { n.Status.NodeInfo.BootID = "second" }, waiting},
-		"unreachable":          {func(n *corev1.Node) { n.Status.Conditions[ready].Status = corev1.ConditionUnknown }, waiting},
+		"unreachable":          {func(n *corev1.Node) { n.Status.Conditions[ready].Status = "Unknown" }, waiting},
 		"being deleted":        {func(n *corev1.Node) { n.DeletionTimestamp = new(metav1.Now()) }, waiting},
 		"of the first release": {firstRelease, due},
 		"of that, and Ready anew": {func(n *corev1.Node) {

@@ -46,7 +46,9 @@ func (s Store) location(instanceID string) string { return bucket.Join(s.Prefix,
 
 // Instance reads an instance's Status.
 func (s Store) Instance(ctx context.Context, instanceID string) (bootstrap.Status, error) {
-	status, err := retry.Value(ctx, readTimeout, func() (*bootstrap.Status, error) { return s.readInstance(ctx, instanceID) })
+	status, err := retry.Value(ctx, readTimeout, func() (*bootstrap.Status, error) {
+		return s.readInstance(ctx, instanceID)
+	})
 	if err != nil {
 		return bootstrap.Status{}, fmt.Errorf("%s: %w", s.location(instanceID), err)
 	}

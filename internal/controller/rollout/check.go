@@ -39,7 +39,9 @@ func (c Config) split(location string) ([]config.Document, error) {
 }
 
 // merge reads the includes that need no secret. A node's other layers may supply what the config lacks.
-func merge(ctx context.Context, docs []config.Document, fetcher *fetch.Client) (*config.Config, []config.Document, error) {
+func merge(
+	ctx context.Context, docs []config.Document, fetcher *fetch.Client,
+) (*config.Config, []config.Document, error) {
 	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
 		if include.Source.IsLocal() || include.Source.HasSecret() || len(include.Headers.All()) > 0 {
 			return nil, config.ErrSkip

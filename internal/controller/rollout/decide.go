@@ -44,7 +44,8 @@ func decide(r Record, e evidence, now time.Time) (next move, why string) {
 	return skip, ""
 }
 
-// decideWithoutProof is for when no node has passed yet. An empty wave proves nothing, so the next node goes first, alone.
+// decideWithoutProof is for when no node has passed yet.
+// An empty wave proves nothing, so the next node goes first, alone.
 func decideWithoutProof(r Record, e evidence) (move, string) {
 	switch {
 	case e.all[Excused] > 0:

@@ -50,7 +50,6 @@ type judge struct {
 
 func (j judge) outcomeOf(n node) Outcome {
 	hasFailed := j.hasFailed(n) || j.isSilent(n)
-	isOn := has(n.Documents, j.New.Digest())
 	switch {
 	case n.isGone(j.now) && !j.isSilent(n):
 		return NotCounted
@@ -60,6 +59,14 @@ func (j judge) outcomeOf(n node) Outcome {
 		return Failed
 	case n.State.IsTornDown() || n.State == bootstrap.Warm || n.State == bootstrap.Failed:
 		return NotCounted
+	}
+	return j.progressOf(n)
+}
+
+// progressOf is for a node that is well.
+func (j judge) progressOf(n node) Outcome {
+	isOn := has(n.Documents, j.New.Digest())
+	switch {
 	case j.hasBegun(n):
 		return AtWork
 	case isOn && j.lacksChange(n):

@@ -55,7 +55,8 @@ func decideUndo(h holding, now Stamp) action {
 	return restore
 }
 
-// decideUndoOfDir is for a directory that was there before. The update may have pruned it, or changed its mode or owner.
+// decideUndoOfDir is for a directory that was there before.
+// The update may have pruned it, or changed its mode or owner.
 func decideUndoOfDir(h holding, now Stamp) action {
 	if now != h.first.Had && slices.Contains(h.made, now) {
 		return restoreDir
