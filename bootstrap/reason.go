@@ -39,6 +39,11 @@ const (
 	CheckFailed            Reason = "CheckFailed"
 )
 
+// IsTransient reports whether the reason is an outage or an interruption, and so says nothing of the config.
+func (r Reason) IsTransient() bool {
+	return r == DownloadFailed || r == UpdateInterrupted || r == MetadataUnavailable || r == CredentialsUnavailable
+}
+
 type explanation struct {
 	reason          Reason
 	meaning, remedy string

@@ -126,6 +126,9 @@ const (
 	UpdateRolledBack  UpdateState = "rolled-back"  // the node has the config before again
 )
 
+// MaxUpdateAttempts is one attempt at a config, and the next two ticks.
+const MaxUpdateAttempts = 3
+
 // Update is the progress of a changed config on a ready node.
 type Update struct {
 	State        UpdateState `json:"state"`

@@ -4,7 +4,6 @@ package e2e_test
 
 import (
 	"maps"
-	"strings"
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -95,21 +94,18 @@ ready: {timeout: 45s, systemPods: {selector: "k8s-app in (cilium, kube-proxy)"}}
 	const dropIn = "/etc/systemd/system/kubelet.service.d/bad.conf"
 	badFlag := `{path: ` + dropIn + `, content: "[Service]\nExecStart=\nExecStart=/opt/k8s/bin/kubelet --no-such-flag"`
 
-	for keys, want := range map[string]bootstrap.Reason{
-		"host: {files: [" + badFlag + ", restart: [kubelet]}]}": bootstrap.UnitFailed,
-		// Nothing but the verification sees this one, and the Node is still Ready when it begins.
-		"host: {files: [" + badFlag + "}]}\nactions: {postupdate: [{run: " + reloadKubelet + "}]}": bootstrap.KubeletCrashing,
-	} {
-		if strings.Contains(keys, "postupdate") { // the config before must have a postupdate that takes it back
-			publish("actions: {postupdate: [{run: " + reloadKubelet + "}]}")
-			last = awaitUpdate(c, last, bootstrap.UpdateDone)
-		}
+	breaks := func(keys string, want bootstrap.Reason) {
 		publish(keys)
 		last = awaitUpdate(c, last, bootstrap.UpdateRolledBack)
 		equal(t, string(last.Update.Error.Detail.Reason), string(want))
 		prints(t, n, "systemctl is-active kubelet; ! test -e "+dropIn, "active")
 		cluster.Kubectl(t, "wait --for condition=Ready --timeout 60s node/"+n.ID)
 	}
-}
+	breaks("host: {files: ["+badFlag+", restart: [kubelet]}]}", bootstrap.UnitFailed)
 
-const reloadKubelet = "systemctl daemon-reload && systemctl restart kubelet"
+	// Only the verification sees this one, and the Node is still Ready when that begins.
+	const reloads = "actions: {postupdate: [{run: systemctl daemon-reload && systemctl restart kubelet}]}\n"
+	publish(reloads)
+	last = awaitUpdate(c, last, bootstrap.UpdateDone)
+	breaks(reloads+"host: {files: ["+badFlag+"}]}", bootstrap.KubeletCrashing)
+}

@@ -178,18 +178,16 @@ func (a *agents) rollOutBad() (harmed int) {
 	return harmed
 }
 
-// rollOutInterrupted kills a rollout in its second wave, and launches a node on each side of that.
+// rollOutInterrupted kills a rollout while its first wave soaks, and launches a node on each side of that.
 func (a *agents) rollOutInterrupted() {
-	killed := a.start("three")
+	killed := a.start("three", "--waves", "25", "--soak", "1h")
 	lab.Eventually(a.tb, "the first wave", func() bool { return a.report().State == rollout.Running })
 	a.tick()
-	lab.Eventually(a.tb, "the second wave", func() bool { return a.report().Exposed >= 25 })
 	lab.Must(a.tb, killed.Process.Kill())
 	<-killed.ended
-	exposed := a.report().Exposed
-	for cohort, want := range map[int]string{exposed - 1: "three", 99: "two"} {
+	for cohort, want := range map[int]string{24: "three", 25: "two"} {
 		if got := a.read(a.launch(cohort), "app"); got != want {
-			a.tb.Errorf("with %d cohorts exposed, a new node of %d has the version %s, want %s", exposed, cohort, got, want)
+			a.tb.Errorf("a new node of the cohort %d has the version %s, want %s", cohort, got, want)
 		}
 	}
 	if output := a.finish(a.start("four"), 1); !strings.Contains(output, "has been running since") {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"path"
+	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
@@ -23,7 +24,7 @@ func sourcesOf(doc Document) []namedSource {
 
 func (s namedSource) isRelative() bool {
 	text := s.written.text
-	return uri.Scheme(text) == "" && !uri.IsGit(text) && !path.IsAbs(text)
+	return uri.Scheme(text) == "" && !uri.IsGit(text) && !path.IsAbs(text) && !strings.HasPrefix(text, "$(")
 }
 
 func (s namedSource) isPinned() bool {

@@ -20,6 +20,7 @@ func TestWhichSourcesAreRelativeOrUnpinned(t *testing.T) {
 		"kubernetes: {manifests: [['s3://b/m.yaml']]}":                                          {false, true},
 		"host: {registries: [{host: r.test, ca: 's3://b/ca.pem'}]}":                             {false, true},
 		"actions: {preinstall: [{script: a.sh, " + digest + "}]}":                               {true, false},
+		"include: [{source: $(secret.url), " + digest + "}]":                                    {false, false},
 		"include: [other.yaml]": {true, true},
 	} {
 		docs := []Document{{Name: "f", Line: 1, Location: "s3://b/f.yaml", Text: keys}}

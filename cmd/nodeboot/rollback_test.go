@@ -183,3 +183,23 @@ func TestAReturnToAnEarlierConfigSkipsTheSpread(t *testing.T) {
 	n.exits(0, "update")
 	n.ran("slow two slow")
 }
+
+func TestARetryDoesNotBringBackAConfigThatWasRolledBack(t *testing.T) {
+	n := newProtected(t)
+	n.publish("env: {V: good}\n" + hostFiles("{path: /srv/conf, content: one}"))
+	n.exits(0, "run")
+	n.publish("env: {V: next}\nactions: {postupdate: [{run: echo it broke; exit 1}]}\n" +
+		hostFiles("{path: /srv/conf, content: two}"))
+	n.exits(1, "update")
+	contains(t, n.updated(bootstrap.UpdateRolledBack).Error.Detail.Hint, layout.FailedUpdateLog)
+	checkEqual(t, "the failed step's log", n.read(layout.FailedUpdateLog), "it broke\n")
+
+	n.exits(0, "teardown")
+	contains(t, n.exits(0, "run", "--retry"), "goes by the one in force")
+	n.updated(bootstrap.UpdateRolledBack)
+	checkEqual(t, "the file", n.read("/srv/conf"), "one")
+
+	n.publish("env: {V: good}\n" + hostFiles("{path: /srv/conf, content: three}"))
+	n.exits(0, "run", "--retry")
+	checkEqual(t, "the file of another config", n.read("/srv/conf"), "three")
+}

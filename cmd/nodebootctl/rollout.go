@@ -95,7 +95,7 @@ CHANNEL is the s3:// URL that the nodes include. If this command is cut off
 	flags := cmd.Flags()
 	flags.StringVar(&settings.Status, "status", "", "the s3://`PREFIX` that the nodes' s3 reporter writes to")
 	flags.IntSliceVar(&settings.Waves, "waves", []int{5, 25, 100},
-		"the `PERCENTAGES` of the fleet that have it after each wave")
+		"the `NUMBERS` of cohorts, of 100, that have it after each wave")
 	flags.IntVar(&settings.MaxFailed, "max-failed", 0, "stop once more than `N` nodes have failed")
 	flags.DurationVar(&settings.Soak, "soak", 2*time.Minute, "how long a wave that has passed is watched before the next")
 	_ = cmd.MarkFlagRequired("status")
@@ -112,6 +112,9 @@ func endRollout(cmd *cobra.Command, view *rolloutView, err error) error {
 	switch {
 	case err == nil || hasEnded:
 		return err
+	case cmd.Context().Err() != nil && last != nil:
+		const format = "interrupted; the cohorts 0-%d keep the new config. Run the same command again, or rollout undo"
+		return cli.WithCode(fmt.Errorf(format, last.Exposed-1), cli.Unfinished)
 	case cmd.Context().Err() != nil:
 		return cli.WithCode(errors.New("interrupted; run the same command again to go on"), cli.Unfinished)
 	case last != nil && !errors.Is(err, rollout.ErrReplaced):

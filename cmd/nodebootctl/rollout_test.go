@@ -66,7 +66,9 @@ func checkChannelHas(a fixture, config string) {
 func TestARolloutEndsAsOneIncludeAndCanBeUndone(t *testing.T) {
 	a := withChannel(t)
 	a.exits(1, "rollout undo "+channel, "has no rollout")
-	onWrite(a, func() { a.report(follower(newConfig)) })
+	updated := follower(newConfig)
+	updated.Update = &bootstrap.Update{State: bootstrap.UpdateDone, Documents: updated.Documents}
+	onWrite(a, func() { a.report(updated) })
 	contains(t, singleSpaced(a.exits(0, startLine)), "Rollout done", "0-4 passed 1 0")
 	checkChannelHas(a, newConfig)
 	a.exits(0, startLine, "has this config already")
@@ -86,12 +88,17 @@ func TestAFailureStopsARolloutAndSaysWhy(t *testing.T) {
 	onWrite(a, func() { a.report(failed) })
 	contains(t, a.exits(1, startLine, "1 node failed, and --max-failed is 0"), "1 × ScriptFailed", "no such user", "i-0")
 	checkChannelHas(a, oldConfig)
+	a.exits(1, startLine, "i-0 still shows its failure with this config")
+	a.report(follower(oldConfig))
+	contains(t, a.exits(0, "rollout status "+channel), "such as i-0, with ScriptFailed")
 }
 
 func TestANewChannelGetsItsConfigAtOnce(t *testing.T) {
 	a := setup(t)
 	a.write("next.yaml", newConfig)
-	a.exits(0, startLine, "at once")
+	a.exits(1, startLine+" --status s3://nonesuch", "NoSuchBucket")
+	a.report(follower(oldConfig))
+	a.exits(0, startLine, "at once", "Is the name right?")
 	checkChannelHas(a, newConfig)
 	a.exits(1, "rollout undo "+channel, "no earlier config")
 }

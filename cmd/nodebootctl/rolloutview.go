@@ -85,7 +85,11 @@ func waveTable(report rollout.Report, width int) []string {
 		} {
 			row = append(row, strconv.Itoa(wave.Nodes[outcome]))
 		}
-		rows = append(rows, append(row, strconv.Itoa(wave.Nodes[rollout.Excused]+wave.Nodes[rollout.NotCounted])))
+		leftOut := 0
+		for _, outcome := range []rollout.Outcome{rollout.Unchanged, rollout.Lost, rollout.Excused, rollout.NotCounted} {
+			leftOut += wave.Nodes[outcome]
+		}
+		rows = append(rows, append(row, strconv.Itoa(leftOut)))
 	}
 	return console.Table(rows, width)
 }
@@ -107,6 +111,7 @@ func printRollout(w io.Writer, report rollout.Report) {
 	fmt.Fprintf(w, "\n%s\n", strings.Join(waveTable(report, console.Width(w)), "\n"))
 	if line := waitingLine(report); line != "" {
 		fmt.Fprintf(w, "\n%s\n", printable.Line(line))
+		fmt.Fprintln(w, "It moves only while rollout start runs. If none does, run it again, or rollout undo.")
 	}
 	printFailures(w, report.Failures)
 }

@@ -31,6 +31,11 @@ var nodeStates = []string{
 	"unconfigured", "running", "rebooting", "warm", "ready", "failed", "terminating", "terminated",
 }
 
+var updateStates = map[string]bootstrap.UpdateState{
+	"update-failed": bootstrap.UpdateFailed,
+	"rolled-back":   bootstrap.UpdateRolledBack,
+}
+
 type statusFlags struct {
 	query            fleet.Query
 	states           []string
@@ -77,10 +82,15 @@ func (f *statusFlags) check() error {
 		return cli.Usagef("--since must be longer than 0")
 	}
 	for _, state := range f.states {
-		if !slices.Contains(nodeStates, state) {
-			return cli.Usagef("--state: %q is not one of %s", state, strings.Join(nodeStates, ", "))
+		switch {
+		case slices.Contains(nodeStates, state):
+			f.query.States = append(f.query.States, bootstrap.State(state))
+		case updateStates[state] != "":
+			f.query.Updates = append(f.query.Updates, updateStates[state])
+		default:
+			known := append(slices.Clone(nodeStates), slices.Sorted(maps.Keys(updateStates))...)
+			return cli.Usagef("--state: %q is not one of %s", state, strings.Join(known, ", "))
 		}
-		f.query.States = append(f.query.States, bootstrap.State(state))
 	}
 	return nil
 }
@@ -152,6 +162,9 @@ func asItIs(text string) string { return text }
 
 func printSummary(w io.Writer, s fleet.Summary) {
 	fmt.Fprintf(w, "%s: %s\n", printable.Count(s.Nodes, "node"), counts(s.States, asItIs))
+	if s.Recovering > 0 {
+		fmt.Fprintf(w, "Recovery %d of the failed will try again\n", s.Recovering)
+	}
 	for _, line := range [][2]string{
 		{"Updates", counts(s.Updates, asItIs)},
 		{"Configs", counts(s.Digests, func(digest string) string { return "on " + shortDigest(digest) })},
@@ -212,6 +225,9 @@ func printList(w io.Writer, list []fleet.Row) {
 	idWidth := len(ids[0])
 	for _, r := range list {
 		row := []string{string(r.State), string(r.Update), string(r.Reason), r.Pool, shortDigest(r.ConfigDigest)}
+		if !r.RetryAt.IsZero() {
+			row[0] = "retrying"
+		}
 		for i := range row {
 			row[i] = cmp.Or(cell(row[i]), "-")
 		}

@@ -108,6 +108,10 @@ func TestAFleetCanBeListedAndFiltered(t *testing.T) {
 	contains(t, singleSpaced(a.exits(0, "status s3://boot/status --list")),
 		"Age i-new ready done - gpu 0123456789ab", "i-old failed - ScriptFailed - - 2h")
 	contains(t, a.exits(0, "status s3://boot/status --state failed --since 1h"), "No node matches, of 2")
+	old.State, old.Error = bootstrap.Ready, nil
+	old.Update = &bootstrap.Update{State: bootstrap.UpdateRolledBack}
+	a.report(old)
+	contains(t, a.exits(0, "status s3://boot/status --state rolled-back"), "1 node: 1 ready", "1 rolled-back")
 	a.exits(2, "status s3://boot/status --state broken", "is not one of")
 	a.report(bootstrap.Status{InstanceID: "i-busy", State: bootstrap.Running, Updated: bootstrap.Now()})
 	a.exits(3, "status s3://boot/status --state running,ready --exit-code")

@@ -92,6 +92,8 @@ func (j *job) conclude(
 	announce(j, outcome, cause)
 	if status.WillRetry() {
 		s.announcer.Retry(status.RetryAt)
+	} else if status.State == bootstrap.Failed && finished.Recovery.Policy != (state.RecoveryPolicy{}) {
+		s.sys.Log.Warn("that was the last try, since recovery.for is over; to start over: nodeboot run --retry")
 	}
 	s.report(ctx, reached == bootstrap.Ready && !isUpdate, queue.FlushOptions{})
 	return status

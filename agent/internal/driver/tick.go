@@ -215,6 +215,8 @@ func (t *tick) rollbackIsDue() bool {
 
 // rollBack returns ErrUpdateFailed even if all goes well, since the update has failed.
 func (t *tick) rollBack(ctx context.Context) error {
-	_, _ = newRollback(t.session, t.inForce).drive(ctx) // only a retry has errors
+	j := newRollback(t.session, t.inForce)
+	keepFailedLog(j)
+	_, _ = j.drive(ctx) // only a retry has errors
 	return errorFor(false, !lifecycle.WasCutOff(t.session.journal.Record().Update))
 }

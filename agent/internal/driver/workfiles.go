@@ -125,3 +125,24 @@ func (w *workFiles) moveLogs(before state.Steps) {
 		_ = files.Rename(destination+suffix, destination)
 	}
 }
+
+// keepFailedLog moves the log of the step that has failed an update out of the way of its rollback,
+// whose steps have the same ids, and has the failure say where it is.
+func keepFailedLog(rollback *job) {
+	update := rollback.record.Update
+	sys := rollback.session.sys
+	if update.Rollbacks > 1 || update.Last.Error == nil {
+		return
+	}
+	failure := *update.Last.Error
+	kept := sys.Root.Path(layout.FailedUpdateLog)
+	hint := "See its output in " + kept
+	if sys.Disk.Rename(sys.Root.StepLog(failure.Detail.StepID), kept) != nil {
+		hint = failure.Detail.Reason.Remedy()
+		_ = sys.Disk.Remove(kept) // that of an earlier update
+	}
+	if strings.Contains(failure.Detail.Hint, "nodeboot logs") {
+		failure.Detail.Hint = hint
+	}
+	update.Last.Error = &failure
+}

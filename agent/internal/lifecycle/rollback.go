@@ -26,16 +26,13 @@ func RollbackIsDue(update state.Update) bool {
 	if !NeedsRollback(update) || update.Rollbacks > 0 {
 		return false
 	}
-	return update.Last.Attempts >= MaxUpdateAttempts || !mayPass(update.Last.Error)
+	last := update.Last
+	return last.Attempts >= MaxUpdateAttempts || last.Error == nil || !last.Error.Detail.Reason.IsTransient()
 }
 
-func mayPass(failure *bootstrap.Event) bool {
-	if failure == nil {
-		return false
-	}
-	reason := failure.Detail.Reason
-	return reason == bootstrap.DownloadFailed || reason == bootstrap.UpdateInterrupted ||
-		reason == bootstrap.MetadataUnavailable || reason == bootstrap.CredentialsUnavailable
+// IsRuledOut reports whether a config has been rolled back, or is going to be unless a further attempt succeeds.
+func IsRuledOut(update state.Update, digest string) bool {
+	return update.RollsBack && update.Last.State != bootstrap.UpdateDone && update.Attempted == digest
 }
 
 // BeginRollback returns the record of a rollback that is under way.

@@ -10,7 +10,7 @@ import (
 )
 
 // MaxUpdateAttempts is one attempt at a config, and the next two ticks.
-const MaxUpdateAttempts = 3
+const MaxUpdateAttempts = bootstrap.MaxUpdateAttempts
 
 // Found is what a tick has found out about the present config.
 type Found struct {
@@ -96,7 +96,9 @@ func Hold(update state.Update, decision UpdateDecision, found Found, now bootstr
 		update.Waiting = &bootstrap.Update{State: bootstrap.UpdateWaiting, Started: now, ConfigDigest: found.Digest}
 	}
 	update.Waiting = withDocuments(update.Waiting, found)
-	update.Last = withDocuments(update.Last, found)
+	if update.Last != nil && update.Last.State != bootstrap.UpdateDone { // one that is done names those that it applied
+		update.Last = withDocuments(update.Last, found)
+	}
 	return update
 }
 

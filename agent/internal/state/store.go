@@ -220,7 +220,7 @@ func (s *Store) Close() error {
 func (s *Store) Discard() error {
 	// The journal goes last: while it is there, a crash leads back here.
 	for _, path := range []string{
-		layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.StepLogs,
+		layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.StepLogs, layout.FailedUpdateLog,
 		layout.SavedConfig, layout.Outbox, layout.Kubeconfig, layout.Downloads, layout.Preterminate,
 		layout.Ledger, layout.Backups, layout.BackupsInMemory,
 		layout.WorkDir, layout.WorkLink, layout.Journal,

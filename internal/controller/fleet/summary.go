@@ -18,6 +18,8 @@ const quietAfter = 3 * time.Minute
 type Summary struct {
 	Nodes  int                     `json:"nodes"`
 	States map[bootstrap.State]int `json:"states"`
+	// Recovering counts the failed nodes that will try again.
+	Recovering int `json:"recovering"`
 	// Updates, Digests and Versions count the nodes by their last update, their config in force and their agent.
 	Updates  map[bootstrap.UpdateState]int `json:"updates"`
 	Digests  map[string]int                `json:"config-digests"`
@@ -38,8 +40,9 @@ type Summary struct {
 
 // Query says which nodes a Summary is of.
 type Query struct {
-	// States, if there are any, are those that match.
-	States []bootstrap.State
+	// States and Updates, if there are any, are those of which a node must have one.
+	States  []bootstrap.State
+	Updates []bootstrap.UpdateState
 	// Since, if set, leaves out the nodes whose Status is older.
 	Since time.Duration
 	List  bool
@@ -59,6 +62,7 @@ type Row struct {
 	ConfigDigest string                `json:"config-digest,omitempty"`
 	AgentVersion string                `json:"agent-version"`
 	Updated      bootstrap.Time        `json:"updated"`
+	RetryAt      bootstrap.Time        `json:"retry-at,omitzero"`
 }
 
 // Quiet is a node that should be reporting and is not.
@@ -127,8 +131,9 @@ func (t *tally) isRecent(at time.Time) bool {
 }
 
 func (t *tally) matches(status bootstrap.Status) bool {
-	states := t.query.States
-	return t.isRecent(status.Updated.Time) && (len(states) == 0 || slices.Contains(states, status.State))
+	q := t.query
+	hasState := slices.Contains(q.States, status.State) || slices.Contains(q.Updates, rowOf(status).Update)
+	return t.isRecent(status.Updated.Time) && (len(q.States)+len(q.Updates) == 0 || hasState)
 }
 
 func (t *tally) add(status bootstrap.Status) {
@@ -144,6 +149,9 @@ func (t *tally) add(status bootstrap.Status) {
 		if !status.State.IsTornDown() {
 			t.Failing++
 		}
+	}
+	if status.WillRetry() {
+		t.Recovering++
 	}
 	if t.query.List {
 		t.List = append(t.List, row)
@@ -198,6 +206,7 @@ func rowOf(status bootstrap.Status) Row {
 		ConfigDigest: status.ConfigDigest,
 		AgentVersion: status.AgentVersion,
 		Updated:      status.Updated,
+		RetryAt:      status.RetryAt,
 	}
 	if status.Update != nil {
 		row.Update = status.Update.State

@@ -78,9 +78,11 @@ func (c Channel) write(ctx context.Context, over version, record Record) error {
 		return c.Client.Replace(ctx, c.URL, yamlType, text, over.etag)
 	})
 	if bucket.IsConflict(err) || bucket.IsMissing(err) {
-		err = errCrossed
-		if now, _ := c.read(ctx); bytes.Equal(now.text, text) {
+		switch now, unread := c.read(ctx); {
+		case bytes.Equal(now.text, text):
 			return nil // our own request, whose reply was lost
+		case unread == nil && now.etag != over.etag:
+			err = errCrossed
 		}
 	}
 	if err != nil {
@@ -113,8 +115,9 @@ func (c Channel) upload(ctx context.Context, text []byte) (Pinned, error) {
 // download returns a config that was uploaded, if it is still whole.
 func (c Channel) download(ctx context.Context, pinned Pinned) ([]byte, error) {
 	v, err := c.get(ctx, pinned.URL)
-	if err == nil && sumOf(v.text) != pinned.SHA256 {
-		err = fmt.Errorf("%s has been changed, so no node would take it", pinned.URL)
+	if bucket.IsMissing(err) || err == nil && sumOf(v.text) != pinned.SHA256 {
+		err = fmt.Errorf("%s is missing or has been changed, so no node could go back to it. Upload it again. "+
+			"Or delete %s: the next rollout start then gives all nodes its config at once", pinned.URL, c.URL)
 	}
 	return v.text, err
 }

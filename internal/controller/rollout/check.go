@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
@@ -38,58 +40,71 @@ func (c Config) split(location string) ([]config.Document, error) {
 	return docs, nil
 }
 
+// merged is a config with its includes, as far as it can be known without a node.
+type merged struct {
+	*config.Config
+	docs []config.Document
+	// hidden identifies the includes that only some nodes take, or that only a node can read.
+	hidden []string
+}
+
 // merge reads the includes that need no secret. A node's other layers may supply what the config lacks.
-func merge(
-	ctx context.Context, docs []config.Document, fetcher *fetch.Client,
-) (*config.Config, []config.Document, error) {
+func merge(ctx context.Context, docs []config.Document, fetcher *fetch.Client) (m merged, err error) {
 	read := func(ctx context.Context, _ *config.Config, include config.Source) ([]byte, error) {
 		if include.Source.IsLocal() || include.Source.HasSecret() || len(include.Headers.All()) > 0 {
+			m.hidden = append(m.hidden, include.Source.String()+" "+include.SHA256)
 			return nil, config.ErrSkip
 		}
 		request := fetch.Request{Source: include.Source.String(), SHA256: include.SHA256}
 		doc, err := fetcher.Document(ctx, request, config.MaxUserData, fetch.Document{})
 		return doc.Body, err
 	}
-	docs, unread := config.WithIncludes(ctx, append([]config.Document{{Unread: true}}, docs...), nil, read)
-	cfg, invalid := config.Merge(docs, nil)
-	if unread != nil {
-		return cfg, docs, unread
+	var unread error
+	m.docs, unread = config.WithIncludes(ctx, append([]config.Document{{Unread: true}}, docs...), nil, read)
+	for _, doc := range m.docs[1:] {
+		if doc.Branch != "" || doc.Unread {
+			m.hidden = append(m.hidden, doc.Name+" "+doc.SHA256)
+		}
 	}
-	return cfg, docs, invalid
+	m.Config, err = config.Merge(m.docs, nil)
+	return m, cmp.Or(unread, err)
 }
 
 // checkNew refuses a config that is invalid, or whose meaning could change during the rollout or after an undo.
-func (r *Rollout) checkNew(ctx context.Context, next Config) (*config.Config, error) {
+func (r *Rollout) checkNew(ctx context.Context, next Config) (merged, error) {
 	const why = "%w\nA source that may change could reach all nodes without a wave, and no undo would take it back"
 	docs, err := next.split(r.Channel.URL)
 	if err != nil {
-		return nil, err
+		return merged{}, err
 	}
 	if err := config.UnpinnedSources(docs); err != nil {
-		return nil, fmt.Errorf(why, err)
+		return merged{}, fmt.Errorf(why, err)
 	}
-	cfg, docs, err := merge(ctx, docs, r.Fetcher)
+	m, err := merge(ctx, docs, r.Fetcher)
 	if err != nil {
-		return nil, err
+		return merged{}, err
 	}
-	if err := config.UnpinnedSources(docs); err != nil {
-		return nil, fmt.Errorf(why, err)
+	if err := config.UnpinnedSources(m.docs); err != nil {
+		return merged{}, fmt.Errorf(why, err)
 	}
-	if !cfg.Update.On() {
+	if !m.Update.On() {
 		r.Note("warning: the config turns updates off, so only new nodes take it")
 	}
-	return cfg, nil
+	return m, nil
 }
 
 // sectionsForNewNodes returns the sections in which two configs differ in a way that an update may not apply.
-func (r *Rollout) sectionsForNewNodes(ctx context.Context, old Config, next *config.Config) []string {
+func (r *Rollout) sectionsForNewNodes(ctx context.Context, old Config, next merged) []string {
 	docs, _, _ := config.Split(old.Name, config.Text(r.Channel.URL), old.Text)
-	before, _, _ := merge(ctx, docs, r.Fetcher) // what cannot be read counts as a difference
+	before, err := merge(ctx, docs, r.Fetcher)
+	if err != nil || !slices.Equal(before.hidden, next.hidden) {
+		return []string{anySection}
+	}
 	var sections []string
-	for _, key := range before.NotUpdatable(next) {
+	for _, key := range before.NotUpdatable(next.Config) {
 		sections = append(sections, sectionOf(key))
 	}
-	if !slices.Equal(mountsOf(before), mountsOf(next)) {
+	if !slices.Equal(mountsOf(before.Config), mountsOf(next.Config)) {
 		sections = append(sections, "host") // a change to a mount waits for the next boot
 	}
 	slices.Sort(sections)
@@ -122,6 +137,18 @@ func checkFleet(nodes []node, channel, prefix string, now time.Time) error {
 	case !hasFollower:
 		return errors.New("no living node under " + prefix + " includes " + channel +
 			", so nothing could prove the config. Check both, or launch a node")
+	}
+	return nil
+}
+
+// checkReturn refuses a config that nodes have just failed with. They would not try it again, and still count.
+func checkReturn(nodes []node, digest string, now time.Time) error {
+	for _, n := range nodes {
+		isLiving := n.State == bootstrap.Ready && !n.isGone(now)
+		if isLiving && has(n.attempted(), digest) && n.Update.Error != nil {
+			return fmt.Errorf("%.60s still shows its failure with this config. "+
+				"Wait until it has returned to the old one, or delete its object if it is gone", n.InstanceID)
+		}
 	}
 	return nil
 }

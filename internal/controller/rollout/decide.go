@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -28,12 +29,24 @@ func decide(r Record, e evidence, now time.Time) (next move, why string) {
 	switch {
 	case e.all[Failed] > r.MaxFailed:
 		return stop, fmt.Sprintf("%s failed, and --max-failed is %d", printable.Count(e.all[Failed], "node"), r.MaxFailed)
+	case e.unread != nil:
+		return wait, "a Status to be readable: " + e.unread.Error()
 	case e.holding > 0:
 		return wait, printable.Count(e.holding, "node") + " at work"
 	case e.wave[NotBegun] > 0 && mayStillBegin:
 		return wait, printable.Count(e.wave[NotBegun], "node") + " to begin"
 	case len(e.unprovenPools) > 0:
 		return wait, awaitedNewNode(r, e)
+	case e.wave[Excused]+e.wave[Lost] > e.wave[Passed]:
+		return wait, fmt.Sprintf("more nodes to pass: %d had failed before and have failed again, and %d have ended "+
+			"after they had begun", e.wave[Excused], e.wave[Lost])
+	}
+	return decideOnProof(r, e)
+}
+
+// decideOnProof is for a wave that has nothing more to wait for.
+func decideOnProof(r Record, e evidence) (move, string) {
+	switch {
 	case e.all[Passed] == 0:
 		return decideWithoutProof(r, e)
 	case e.wave[Passed]+e.wave[Unproven] > 0:
@@ -48,12 +61,12 @@ func decide(r Record, e evidence, now time.Time) (next move, why string) {
 // An empty wave proves nothing, so the next node goes first, alone.
 func decideWithoutProof(r Record, e evidence) (move, string) {
 	switch {
-	case e.all[Excused] > 0:
-		return wait, "a node to pass: those that have tried had failed before, and have failed again"
 	case e.all[NotBegun]+e.all[AtWork] > 0:
 		return wait, "a node to pass, which none has: check that their timers run"
 	case e.nextCohort > 0:
 		return extend, ""
+	case e.all[Unchanged] > 0 && e.all[Failed] == 0:
+		return skip, "" // every node has seen the config, and it changes nothing for any
 	}
 	return wait, fmt.Sprintf("a new node in the cohorts 0-%d, since an empty wave proves nothing", r.Exposed-1)
 }
@@ -64,7 +77,7 @@ func awaitedNewNode(r Record, e evidence) string {
 		pools = " of each of the pools " + named
 	}
 	return fmt.Sprintf("a new node%s in the cohorts 0-%d, since no update applies the change to %s",
-		pools, r.Exposed-1, strings.Join(r.NeedsNewNode, " and "))
+		pools, r.Exposed-1, strings.Join(e.lacking, " and "))
 }
 
 // soakTimer knows since when the present wave has been passing.
@@ -86,6 +99,7 @@ func (t *soakTimer) advance(report *Report, now bootstrap.Time) (next Record, ch
 	soaksUntil := t.since.Add(next.Soak)
 	switch {
 	case decision == wait:
+		*t = soakTimer{}
 		report.Waiting = why
 		return next, false
 	case decision == soak && now.Before(soaksUntil):
@@ -93,7 +107,7 @@ func (t *soakTimer) advance(report *Report, now bootstrap.Time) (next Record, ch
 		return next, false
 	case decision == stop:
 		next.State = Stopped
-		next.Why = why
+		next.Why = why + firstFailure(report.Failures)
 	case decision == extend:
 		next.Exposed = report.evidence.nextCohort + 1
 		next.WaveStarted = now
@@ -104,4 +118,12 @@ func (t *soakTimer) advance(report *Report, now bootstrap.Time) (next Record, ch
 		next = next.widened(now)
 	}
 	return next, true
+}
+
+// firstFailure outlasts the Statuses, which change when the fleet returns.
+func firstFailure(failures []fleet.Failure) string {
+	if len(failures) == 0 {
+		return ""
+	}
+	return printable.Line(fmt.Sprintf("; such as %.60s, with %.40s", failures[0].Nodes[0], failures[0].Reason))
 }

@@ -53,8 +53,9 @@ func updating(state bootstrap.UpdateState, failure *bootstrap.Event, notApplied 
 
 func refusing(reason bootstrap.Reason) func(*node) {
 	return func(n *node) {
-		channel := []bootstrap.Document{{Source: channelURL, Digest: "sha256:this channel"}}
+		channel := []bootstrap.Document{{Source: channelURL}}
 		n.Update = &bootstrap.Update{State: bootstrap.UpdateFailed, Error: because(reason), Documents: channel}
+		n.Update.Started = at(time.Second)
 	}
 }
 
@@ -75,6 +76,9 @@ func excused(n *node)                 { n.InstanceID = "excused" }
 func frozen(n *node)                  { n.UpdatesOff = true }
 func dead(n *node)                    { n.written = began.Add(-2 * time.Hour) }
 
+func earlier(n *node) { n.written = began.Add(-10 * time.Minute) }
+func spot(n *node)    { n.Termination.Reason = bootstrap.Spot }
+
 func tornDown(n *node) {
 	n.Termination = &bootstrap.Termination{Was: n.State, Failure: n.Error}
 	n.State = bootstrap.Terminated
@@ -92,7 +96,7 @@ var (
 )
 
 func judgeAt(record Record, d time.Duration) judge {
-	return judge{record, channelURL, "sha256:this channel", map[string]bool{"excused": true}, at(d).Time}
+	return judge{record, channelURL, map[string]bool{"excused": true}, at(d).Time}
 }
 
 func TestWhatANodeIsEvidenceOf(t *testing.T) {
@@ -119,8 +123,14 @@ func TestWhatANodeIsEvidenceOf(t *testing.T) {
 		"it has failed with the old config": {on("old", failedBoot), time.Minute, NotCounted},
 		"it had failed before":              {on("new", failedBoot, excused), time.Minute, Excused},
 		"it had failed, and is well now":    {on("new", newAndWell, excused), time.Minute, Passed},
-		"it is terminated":                  {on("new", done, tornDown), time.Minute, NotCounted},
-		"it was terminated in its update":   {on("old", cutOff, tornDown), time.Minute, NotCounted},
+		"it is terminated":                  {on("new", done, tornDown), time.Minute, Lost},
+		"the cloud has taken it back":       {on("new", done, tornDown, spot), time.Minute, NotCounted},
+		"nothing has changed for it":        {on("new"), time.Minute, Unchanged},
+		"it has rebooted in its update":     {on("old", cutOff), time.Minute, AtWork},
+		"it never tries again":              {on("old", cutOff), 10 * time.Minute, Failed},
+		"it fell silent in an earlier try":  {on("old", underWay, earlier), time.Minute, NotCounted},
+		"it ended in an earlier try":        {on("old", rolledBack, tornDown, earlier), time.Minute, NotCounted},
+		"it was terminated in its update":   {on("old", cutOff, tornDown), time.Minute, Lost},
 		"it takes no updates":               {on("old", frozen), time.Minute, NotCounted},
 		"it is long dead":                   {on("old", rolledBack, dead), time.Minute, NotCounted},
 	} {
@@ -135,6 +145,11 @@ func TestTheNextMove(t *testing.T) {
 	tolerant := running
 	tolerant.MaxFailed = 1
 	passed := on("new", done)
+	later := on("old", inCohort(9))
+	unwell := on("old", rolledBack, excused)
+	lateUpdate := on("old", underWay)
+	lateUpdate.Update.Started = at(9 * time.Minute)
+	lateUpdate.written = lateUpdate.Update.Started.Time
 	late := on("new", launched(bootstrap.Running, 9*time.Minute))
 	for name, tc := range map[string]struct {
 		record Record
@@ -159,9 +174,14 @@ func TestTheNextMove(t *testing.T) {
 		"only those that had failed": {
 			running, []node{on("old", rolledBack, excused), on("old", inCohort(9))}, 0, wait, "failed before",
 		},
-		"a change for new nodes": {running, []node{on("new", unapplied), passed}, 0, wait, "the change to join"},
-		"a new node has it":      {running, []node{on("new", unapplied), on("new", newAndWell)}, 0, soak, ""},
-		"one of another pool":    {running, []node{on("new", unapplied, inPool), on("new", newAndWell)}, 0, wait, "gpu"},
+		"it has ended its only node": {running, []node{on("new", done, tornDown), later}, time.Hour, wait, "have ended"},
+		"most had failed before":     {running, []node{passed, unwell, unwell}, 0, wait, "failed before"},
+		"it changes nothing here":    {running, []node{on("new"), later}, 0, extend, ""},
+		"it changes nothing at all":  {running, []node{on("new")}, 0, skip, ""},
+		"an update that begins late": {running, []node{passed, lateUpdate}, 10 * time.Minute, wait, "at work"},
+		"a change for new nodes":     {running, []node{on("new", unapplied), passed}, 0, wait, "the change to join"},
+		"a new node has it":          {running, []node{on("new", unapplied), on("new", newAndWell)}, 0, soak, ""},
+		"one of another pool":        {running, []node{on("new", unapplied, inPool), on("new", newAndWell)}, 0, wait, "gpu"},
 	} {
 		j := judgeAt(tc.record, tc.after)
 		got, why := decide(tc.record, j.report(tc.nodes).evidence, j.now)

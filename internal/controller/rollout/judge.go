@@ -33,6 +33,10 @@ const (
 	NotBegun Outcome = "not-begun"
 	// Unproven is one that is ready on the config, but could not apply its change.
 	Unproven Outcome = "not-applied"
+	// Unchanged is one that is ready on the config, and for which nothing has changed.
+	Unchanged Outcome = "unchanged"
+	// Lost is one that has powered off or was scaled in after it had begun.
+	Lost Outcome = "lost"
 	// Excused is one that fails, and had failed before.
 	Excused Outcome = "failed-before"
 	// NotCounted is one that is gone, torn down or warm, takes no updates, or has failed with another config.
@@ -42,22 +46,23 @@ const (
 // judge holds what the outcomes go by.
 type judge struct {
 	Record
-	// channel is the URL, and channelDigest the digest of its present text.
-	channel, channelDigest string
-	excused                map[string]bool
-	now                    time.Time
+	channel string
+	excused map[string]bool
+	now     time.Time
 }
 
 func (j judge) outcomeOf(n node) Outcome {
 	hasFailed := j.hasFailed(n) || j.isSilent(n)
 	switch {
-	case n.isGone(j.now) && !j.isSilent(n):
+	case j.isLeftOver(n):
 		return NotCounted
 	case hasFailed && j.excused[n.InstanceID]:
 		return Excused
 	case hasFailed:
 		return Failed
-	case n.State.IsTornDown() || n.State == bootstrap.Warm || n.State == bootstrap.Failed:
+	case j.isLost(n):
+		return Lost
+	case n.isGone(j.now) || n.State.IsTornDown() || n.State == bootstrap.Warm || n.State == bootstrap.Failed:
 		return NotCounted
 	}
 	return j.progressOf(n)
@@ -65,75 +70,86 @@ func (j judge) outcomeOf(n node) Outcome {
 
 // progressOf is for a node that is well.
 func (j judge) progressOf(n node) Outcome {
-	isOn := has(n.Documents, j.New.Digest())
+	isOn := has(n.Documents, j.New.Digest()) && n.State == bootstrap.Ready
 	switch {
 	case j.hasBegun(n):
 		return AtWork
-	case isOn && j.lacksChange(n):
+	case isOn && len(j.lacking(n)) > 0:
 		return Unproven
-	case isOn && n.State == bootstrap.Ready:
+	case isOn && (has(n.attempted(), j.New.Digest()) || j.isNew(n)):
 		return Passed
+	case isOn:
+		return Unchanged
 	case n.UpdatesOff:
 		return NotCounted
 	}
 	return NotBegun
 }
 
+// isLeftOver reports whether a node had ended or fallen silent before this rollout, as in an earlier one of its config.
+func (j judge) isLeftOver(n node) bool {
+	isFromBefore := n.written.Before(j.Started.Truncate(time.Second))
+	return isFromBefore && (n.isGone(j.now) || n.State.IsTornDown() || j.hasBegun(n) && j.isQuiet(n))
+}
+
 // hasFailed also counts a node that has read the channel, and could not read the config that it names.
 // A launch that has failed still counts once Auto Scaling has terminated it.
 func (j judge) hasFailed(n node) bool {
-	isExposed := *n.Cohort < j.Exposed
-	isOurs := func(docs []bootstrap.Document) bool {
-		return has(docs, j.New.Digest()) || isExposed && j.State == Running && has(docs, j.channelDigest)
+	isOurs := func(docs []bootstrap.Document, began bootstrap.Time) bool {
+		couldNotRead := *n.Cohort < j.Exposed && began.After(j.Started.Time) && !has(docs, j.Old.Digest())
+		return has(docs, j.New.Digest()) || couldNotRead && hasSource(docs, j.channel)
 	}
-	if n.Failure() != nil && isOurs(n.Documents) {
+	if n.Failure() != nil && isOurs(n.Documents, n.Started) {
 		return true
 	}
-	if n.Update == nil || n.Update.Error == nil || !isOurs(n.Update.Documents) {
+	return n.Update != nil && n.Update.Error != nil && isOurs(n.Update.Documents, n.Update.Started) && !n.willTryAgain()
+}
+
+// isLost reports whether a node has ended after it had begun. The config may be why, unless the cloud took it back.
+func (j judge) isLost(n node) bool {
+	if n.Termination == nil || n.Termination.Reason == bootstrap.Spot || n.Termination.Reason == bootstrap.Preemption {
 		return false
 	}
-	reason := n.Update.Error.Detail.Reason
-	wasOutage := n.Update.Attempts == 0 && reason == bootstrap.DownloadFailed
-	wasCutOffByItsEnd := n.State.IsTornDown() && reason == bootstrap.UpdateInterrupted
-	return !wasOutage && !wasCutOffByItsEnd
+	return has(slices.Concat(n.Documents, n.attempted()), j.New.Digest())
 }
 
 func (j judge) hasBegun(n node) bool {
 	if n.State != bootstrap.Ready {
 		return has(n.Documents, j.New.Digest()) && fleet.IsAtWork(n.Status)
 	}
-	isWaiting := n.Update != nil && n.Update.State == bootstrap.UpdateWaiting
-	return has(n.attempted(), j.New.Digest()) && (fleet.IsAtWork(n.Status) || isWaiting)
+	isBetweenAttempts := n.willTryAgain() && n.Update.Attempts > 0
+	return has(n.attempted(), j.New.Digest()) && (fleet.IsAtWork(n.Status) || n.isWaiting() || isBetweenAttempts)
 }
 
-// isSilent spares one that fell silent before this rollout, on an earlier one of the same config.
-func (j judge) isSilent(n node) bool {
-	isOurs := j.hasBegun(n) && !n.written.Before(j.Started.Truncate(time.Second))
-	return isOurs && fleet.IsAtWork(n.Status) && j.now.Sub(n.written) > silenceTime
-}
+func (j judge) isQuiet(n node) bool { return j.now.Sub(n.written) > silenceTime }
 
-// lacksChange passes over the keys that an earlier config has left unapplied.
-func (j judge) lacksChange(n node) bool {
-	return n.Update != nil && slices.ContainsFunc(n.Update.NotApplied, func(key string) bool {
-		return slices.Contains(j.NeedsNewNode, sectionOf(key))
+// isSilent spares a node that waits for its share of update.spread, which says nothing meanwhile.
+func (j judge) isSilent(n node) bool { return j.hasBegun(n) && !n.isWaiting() && j.isQuiet(n) }
+
+// lacking returns the keys that a node could not apply, bar those that only an earlier config has left so.
+func (j judge) lacking(n node) []string {
+	if n.Update == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(n.Update.NotApplied), func(key string) bool {
+		return !slices.Contains(j.NeedsNewNode, sectionOf(key)) && !slices.Contains(j.NeedsNewNode, anySection)
 	})
 }
+
+// anySection is in NeedsNewNode for a change that only a node can see into.
+const anySection = "*"
 
 func sectionOf(key string) string {
 	section, _, _ := strings.Cut(key, ".")
 	return section
 }
 
-// isNew reports whether a node that has passed was launched with the config.
+// isNew reports whether a node that has the config was launched with it.
 func (j judge) isNew(n node) bool { return n.Update == nil && n.Started.After(j.Started.Time) }
 
-// holdsWave spares a node that has begun long after its wave. In a large fleet, some are always being launched.
+// holdsWave spares a node that was launched long after its wave began. In a large fleet, some always are.
 func (j judge) holdsWave(n node) bool {
-	began := n.Started
-	if n.State == bootstrap.Ready {
-		began = n.Update.Started
-	}
-	return began.Sub(j.WaveStarted.Time) < pickupTime
+	return n.State == bootstrap.Ready || n.Started.Sub(j.WaveStarted.Time) < pickupTime
 }
 
 func (j judge) causeOf(n node) fleet.Cause {

@@ -42,8 +42,21 @@ func (n node) attempted() []bootstrap.Document {
 }
 
 func (n node) follows(channel string) bool {
-	isChannel := func(doc bootstrap.Document) bool { return doc.Source == channel }
-	return n.Cohort != nil && slices.ContainsFunc(slices.Concat(n.Documents, n.attempted()), isChannel)
+	return n.Cohort != nil && hasSource(slices.Concat(n.Documents, n.attempted()), channel)
+}
+
+func (n node) isWaiting() bool { return n.Update != nil && n.Update.State == bootstrap.UpdateWaiting }
+
+// willTryAgain reports whether its update has failed in a way that says nothing of the config, and has attempts left.
+func (n node) willTryAgain() bool {
+	update := n.Update
+	hasFailed := update != nil && update.State == bootstrap.UpdateFailed && update.Error != nil
+	return hasFailed && update.RollbackError == nil && update.Attempts < bootstrap.MaxUpdateAttempts &&
+		update.Error.Detail.Reason.IsTransient()
+}
+
+func hasSource(docs []bootstrap.Document, source string) bool {
+	return slices.ContainsFunc(docs, func(doc bootstrap.Document) bool { return doc.Source == source })
 }
 
 // isUnwell reports whether a node has a failure that a new config would be blamed for.
@@ -69,7 +82,9 @@ func newCensus(store fleet.Store, warn func(string)) *census {
 	return &census{store: store, warn: warn, etags: map[string]string{}, nodes: map[string]node{}}
 }
 
-// take fails if any Status cannot be read, since that may be the one with a failure.
+// unreadError comes with the other nodes. The Status that could not be read may be the one with a failure.
+type unreadError struct{ error }
+
 func (c *census) take(ctx context.Context) ([]node, error) {
 	listed := map[string]bool{}
 	var unread error
@@ -87,17 +102,17 @@ func (c *census) take(ctx context.Context) ([]node, error) {
 			c.warn(fmt.Sprintf("warning: %s: %v", read.Location, read.Err))
 			delete(c.nodes, read.Location)
 		case read.Err != nil:
-			unread = fmt.Errorf("read %s: %w", read.Location, read.Err)
+			unread = unreadError{fmt.Errorf("read %s: %w", read.Location, read.Err)}
 			return
 		default:
 			c.nodes[read.Location] = nodeOf(read.Status, read.Modified)
 		}
 		c.etags[read.Location] = read.ETag
 	})
-	if err := errors.Join(err, unread); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	maps.DeleteFunc(c.nodes, func(location string, _ node) bool { return !listed[location] })
 	maps.DeleteFunc(c.etags, func(location, _ string) bool { return !listed[location] })
-	return slices.Collect(maps.Values(c.nodes)), nil
+	return slices.Collect(maps.Values(c.nodes)), unread
 }

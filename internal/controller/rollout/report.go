@@ -40,10 +40,14 @@ type Report struct {
 type evidence struct {
 	// all are the nodes of the exposed cohorts, and wave those of the present wave.
 	all, wave Counts
+	// unread, if set, says why a Status could not be read.
+	unread error
 	// holding counts the nodes at work that the wave waits for.
 	holding int
 	// unprovenPools have nodes that could not apply the change, and no new one that has passed.
 	unprovenPools []string
+	// lacking are the keys that they could not apply.
+	lacking []string
 	// nextCohort is the first one past the wave with a node that would take the config. It is 0 if there is none.
 	nextCohort int
 }
@@ -65,6 +69,7 @@ func (j judge) report(nodes []node) Report {
 			causes.Add(j.causeOf(n))
 		case outcome == Unproven:
 			unproven[n.Pool] = true
+			e.lacking = slices.Compact(slices.Sorted(slices.Values(append(e.lacking, j.lacking(n)...))))
 		case outcome == Passed && j.isNew(n):
 			proven[n.Pool] = true
 		}

@@ -66,9 +66,10 @@ func (r *Rollout) Start(ctx context.Context, next Config, settings Settings) err
 		return err
 	}
 	if record.State == Done {
-		r.Note("the channel had no other config, so it has this one at once")
+		r.Note(r.Channel.URL + " had no other config, so it has this one at once")
 		return nil
 	}
+	r.Note(fmt.Sprintf("%s gives %.12s to the cohorts 0-%d", r.Channel.URL, record.New.SHA256, record.Exposed-1))
 	return r.follow(ctx, record, settings, nodes)
 }
 
@@ -82,6 +83,14 @@ func (r *Rollout) prepare(
 	}
 	record = Record{State: Done, Settings: settings, Started: bootstrap.Now(), Passed: allCohorts, Exposed: allCohorts}
 	record.WaveStarted = record.Started
+	all, err := nodes.take(ctx)
+	if err != nil {
+		return record, err
+	}
+	if found.etag == "" && len(all) > 0 {
+		r.Note(fmt.Sprintf("warning: making the new channel %s, though %s has %s already. Is the name right?",
+			r.Channel.URL, settings.Status, printable.Count(len(all), "node")))
+	}
 	if found.etag == "" || sumOf(found.text) == sumOf(next.Text) {
 		record.New, err = r.Channel.upload(ctx, next.Text)
 		return record, err
@@ -90,11 +99,10 @@ func (r *Rollout) prepare(
 	if err != nil {
 		return record, err
 	}
-	all, err := nodes.take(ctx)
+	err = errors.Join(
+		checkFleet(all, r.Channel.URL, settings.Status, time.Now()),
+		checkReturn(all, "sha256:"+sumOf(next.Text), time.Now()))
 	if err != nil {
-		return record, err
-	}
-	if err := checkFleet(all, r.Channel.URL, settings.Status, time.Now()); err != nil {
 		return record, err
 	}
 	record.NeedsNewNode = r.sectionsForNewNodes(ctx, old, cfg)
@@ -151,23 +159,36 @@ func (r *Rollout) follow(ctx context.Context, ours Record, settings Settings, no
 			found.record.Settings = settings
 		}
 		report, err := r.look(ctx, found, nodes, excused)
-		if err != nil {
+		if unread, isPartial := errors.AsType[unreadError](err); isPartial {
+			report.evidence.unread = unread
+		} else if err != nil {
 			return err
 		}
-		next, changes := timer.advance(&report, bootstrap.Now())
-		r.Show(report)
-		switch {
-		case report.State != Running:
+		if err := r.move(ctx, found, &report, &timer); err != nil && !errors.Is(err, errCrossed) {
+			return err
+		}
+		if report.State != Running {
 			return outcomeOf(report.Record)
-		case changes:
-			err = r.Channel.write(ctx, found, next)
-		default:
-			err = retry.Sleep(ctx, pollPause)
-		}
-		if err != nil && !errors.Is(err, errCrossed) {
-			return err
 		}
 	}
+}
+
+// move makes the next move, or waits a moment. One that ends the rollout shows in the report.
+func (r *Rollout) move(ctx context.Context, found version, report *Report, timer *soakTimer) error {
+	next, changes := timer.advance(report, bootstrap.Now())
+	r.Show(*report)
+	switch {
+	case report.State != Running:
+		return nil
+	case !changes:
+		return retry.Sleep(ctx, pollPause)
+	}
+	if err := r.Channel.write(ctx, found, next); err != nil || next.State != Stopped {
+		return err
+	}
+	report.Record = next // with the failures as they were, since the nodes now return
+	r.Show(*report)
+	return nil
 }
 
 func outcomeOf(ended Record) error {
@@ -183,7 +204,7 @@ func outcomeOf(ended Record) error {
 
 func (r *Rollout) look(ctx context.Context, found version, nodes *census, excused map[string]bool) (Report, error) {
 	all, err := nodes.take(ctx)
-	j := judge{*found.record, r.Channel.URL, "sha256:" + sumOf(found.text), excused, time.Now()}
+	j := judge{*found.record, r.Channel.URL, excused, time.Now()}
 	return j.report(all), err
 }
 
@@ -205,9 +226,13 @@ func (r *Rollout) Status(ctx context.Context, prefix string) (Report, error) {
 		return report, err
 	}
 	next, why := decide(report.Record, report.evidence, time.Now())
-	report.Waiting = why
-	if next != wait {
-		report.Waiting = "nodebootctl rollout start to move it on; if none is running, run it again"
+	switch next {
+	case wait:
+		report.Waiting = why
+	case stop:
+		report.Waiting = "rollout start to stop it, since " + why
+	default:
+		report.Waiting = "rollout start to move it on"
 	}
 	return report, nil
 }

@@ -76,7 +76,7 @@ func WriteStatus(w io.Writer, view View) {
 		fmt.Fprintln(w, "  Then go on with: nodeboot run --retry")
 	}
 	if view.Update != nil {
-		writeUpdate(w, *view.Update, view.Live)
+		writeUpdate(w, *view.Update, view)
 	}
 	if note := view.Explanation(); note != "" {
 		fmt.Fprintf(w, "\n%s\n", note)
@@ -110,10 +110,10 @@ func writeTermination(w io.Writer, termination bootstrap.Termination) {
 	}
 }
 
-func writeUpdate(w io.Writer, update bootstrap.Update, live bool) {
+func writeUpdate(w io.Writer, update bootstrap.Update, view View) {
 	state := printable.Line(string(update.State))
 	isUnderWay := update.State == bootstrap.UpdateRunning || update.State == bootstrap.UpdateRollingBack
-	if isUnderWay && !live {
+	if isUnderWay && !view.Live {
 		state = "interrupted"
 	}
 	fmt.Fprintf(w, "\nUpdate   %s, begun %s\n", state, timeText(update.Started))
@@ -125,7 +125,13 @@ func writeUpdate(w io.Writer, update bootstrap.Update, live bool) {
 	if update.Error != nil {
 		fmt.Fprintln(w)
 		WriteFailure(w, *update.Error)
+	}
+	switch {
+	case update.Error == nil || view.State != bootstrap.Ready:
+	case update.State == bootstrap.UpdateFailed:
 		fmt.Fprintln(w, "  Then go on with: nodeboot update --force")
+	default:
+		fmt.Fprintln(w, "  Then publish a config that is fixed. The node does not try this one again.")
 	}
 	if update.RollbackError != nil {
 		fmt.Fprintln(w, "\nThe rollback has failed too")

@@ -45,6 +45,8 @@ const (
 	ErrorFile  = LogDir + "/bootstrap_error.json"
 	EventsFile = LogDir + "/events.jsonl"
 	StepLogs   = LogDir + "/steps"
+	// FailedUpdateLog is the output of the step that has failed the last update to be rolled back.
+	FailedUpdateLog = LogDir + "/failed-update.log"
 )
 
 // Root is the directory that stands for "/". The empty Root is the machine's own.
