@@ -16,6 +16,8 @@ const (
 	// AtNextBoot is for a mount or a module, which may be in use.
 	AtNextBoot Effect = "an update takes it, with effect from the next boot"
 	FileStays  Effect = "an update takes it, and the file stays"
+	// FilePruned takes the place of FileStays where the new config has update.prune.
+	FilePruned Effect = "an update takes it, and prunes the file"
 	ByNewNode  Effect = "it needs a new node"
 	// ByRetry is for what only a bootstrap applies.
 	ByRetry Effect = "it needs a new node, or nodeboot run --retry"
@@ -32,7 +34,14 @@ type Difference struct {
 
 // Diff returns the differences between two configs, as one node gets them.
 func Diff(before, after Rendering) []Difference {
-	return diffValues(diffPlace{}, before.tree, after.tree)
+	found := diffValues(diffPlace{}, before.tree, after.tree)
+	prunes := isTrue(after.tree.get("update", "prune"))
+	for i := range found {
+		if prunes && found[i].Effect == FileStays {
+			found[i].Effect = FilePruned
+		}
+	}
+	return found
 }
 
 // diffPlace is a key, with and without the names of the list items on the way.
@@ -75,8 +84,11 @@ func differsWhole(at diffPlace, a, b *node) bool {
 }
 
 func isDirectory(file *node) bool {
-	isSet := func(key string) bool { return file.get(key) != nil && file.get(key).text == "true" }
-	return isSet("directory") || isSet("unpack")
+	return isTrue(file.get("directory")) || isTrue(file.get("unpack"))
+}
+
+func isTrue(value *node) bool {
+	return value != nil && value.text == "true"
 }
 
 // valueOf is get for one key, whose value may be null.
@@ -150,8 +162,9 @@ func difference(at diffPlace, a, b *node) Difference {
 		}
 		return new(string(renderJSON(n, at.path)))
 	}
-	isItem := strings.HasSuffix(at.key, "]")
-	effect := effectOf(at.path, a != nil || !isItem, b != nil || !isItem)
+	// An item of a list within an entry, such as a unit in restart, comes and goes while the entry stays.
+	isEntry := slices.Contains([]string{".host.files", ".host.mounts", ".host.modules"}, at.path)
+	effect := effectOf(at.path, a != nil || !isEntry, b != nil || !isEntry)
 	return Difference{Key: at.key, Old: show(a), New: show(b), Effect: effect}
 }
 

@@ -193,6 +193,8 @@ func TestARetryDoesNotBringBackAConfigThatWasRolledBack(t *testing.T) {
 	n.exits(1, "update")
 	contains(t, n.updated(bootstrap.UpdateRolledBack).Error.Detail.Hint, layout.FailedUpdateLog)
 	checkEqual(t, "the failed step's log", n.read(layout.FailedUpdateLog), "it broke\n")
+	n.exits(0, "collect", "-o", n.root.Path("/b.tar.gz"))
+	contains(t, untar(t, []byte(n.read("/b.tar.gz"))), "failed-update.log\nit broke")
 
 	n.exits(0, "teardown")
 	contains(t, n.exits(0, "run", "--retry"), "goes by the one in force")

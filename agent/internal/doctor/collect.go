@@ -51,7 +51,7 @@ func Collect(ctx context.Context, w io.Writer, snapshot *loader.Snapshot, secret
 
 	root := snapshot.Root
 	b := bundle.New(w, snapshot.Redactor)
-	for _, file := range []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile} {
+	for _, file := range []string{layout.StatusFile, layout.ErrorFile, layout.EventsFile, layout.FailedUpdateLog} {
 		b.AddFile(path.Base(file), root.Path(file))
 	}
 	b.Add("config.json", snapshot.Base.Masked())
