@@ -37,11 +37,10 @@ type Spec struct {
 
 // Node is a running machine.
 type Node struct {
-	ID, IP string
-	// AnnounceSpotEnd returns once its metadata service has a spot notice.
-	AnnounceSpotEnd func()
-	tb              testing.TB
-	dir             string
+	ID, IP   string
+	tb       testing.TB
+	dir      string
+	metadata *metadataMock
 }
 
 var lastNode atomic.Int64

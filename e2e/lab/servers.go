@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -9,9 +8,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/base64"
 	"encoding/pem"
-	"fmt"
 	"io"
 	"log"
 	"net"
@@ -129,35 +126,6 @@ func Get(tb testing.TB, key string) string {
 	content, err := io.ReadAll(object.Body)
 	Must(tb, err)
 	return string(content)
-}
-
-// metadata starts AWS's own mock of the metadata service, in IMDSv2 mode, and returns its URL.
-func metadata(tb testing.TB, n *Node, spec Spec) string {
-	tb.Helper()
-	config := WriteFile(tb, filepath.Join(n.dir, "metadata.json"), fmt.Sprintf(`{
-		"metadata": {"values": {"local-hostname": "ip-%s.ec2.internal", "iam-security-credentials":
-			{"Code": "Success", "AccessKeyId": %q, "SecretAccessKey": %q,
-			"Token": "", "Expiration": "2099-01-01T00:00:00Z"}}},
-		"dynamic": {"values": {"instance-identity-document":
-			{"instanceId": %q, "privateIp": %q, "instanceType": %q,
-			"region": "us-east-1", "availabilityZone": "us-east-1a"}}},
-		"userdata": {"values": {"userdata": %q}}}`,
-		strings.ReplaceAll(n.IP, ".", "-"), AccessKey, SecretKey, n.ID, n.IP, cmp.Or(spec.InstanceType, "m5.large"),
-		base64.StdEncoding.EncodeToString([]byte(spec.UserData))))
-	address := Address()
-	_, port, _ := strings.Cut(address, ":")
-	const aDay = "86400" // by itself, the mock announces the instance's end at once
-	serve := func(spotDelay string) *exec.Cmd {
-		return Serve(tb, address, nil, "ec2-metadata-mock", "--imdsv2", "--hostname", Host, "--port", port,
-			"--config-file", config, "--mock-delay-sec", spotDelay, "--asg-termination-delay-sec", aDay)
-	}
-	server := serve(aDay)
-	tb.Cleanup(func() { Stop(server) })
-	n.AnnounceSpotEnd = func() {
-		Stop(server)
-		server = serve("0")
-	}
-	return "http://" + address
 }
 
 // STSHost is the name that a token for EKS has. The lab has no way out, so only a test's own server can have it.
