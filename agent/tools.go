@@ -18,6 +18,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // Validate returns all that is wrong with the layers of Options.Config, a line
@@ -98,6 +99,9 @@ func WouldClean(ctx context.Context, options Options) (Removal, error) {
 		return Removal{}, err
 	}
 	removal := Removal{Items: steps.Leftovers(program.Runner{Root: sys.Root}), Unjoins: join.IsOurs(sys.Root)}
+	for _, path := range driver.MetricsFiles(sys) {
+		removal.Items = append(removal.Items, "the metrics in "+printable.Line(path))
+	}
 	for _, dir := range []struct{ what, path string }{{"state", layout.StateDir}, {"logs", layout.LogDir}} {
 		if _, err := os.Lstat(sys.Root.Path(dir.path)); err == nil {
 			removal.Items = append(removal.Items, "the "+dir.what+" in "+dir.path)
@@ -128,7 +132,7 @@ func Clean(ctx context.Context, options Options) error {
 	if err := steps.Undo(ctx, program.Runner{Root: sys.Root}); err != nil {
 		return err
 	}
-	var errs []error
+	errs := []error{driver.RemoveMetricsFiles(sys, nil)}
 	for _, dir := range []string{layout.LogDir, layout.WorkDir, layout.Backups, layout.BackupsInMemory, layout.StateDir} {
 		errs = append(errs, sys.Disk.Remove(sys.Root.Path(dir)))
 	}

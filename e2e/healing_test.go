@@ -55,6 +55,10 @@ actions: {preinstall: [{name: 'a "quoted" name', script: ` + script + `}]}`)})
 	metrics := n.Run(scrape)
 	contains(t, metrics, "node_textfile_scrape_error 0", `name="a \"quoted\" name"`)
 	lab.Shell(t, `echo "$1" | promtool check metrics`, metrics)
+
+	contains(t, n.Run("nodeboot doctor"), "✓ recovery: nodeboot-update.timer is active")
+	n.Run("systemctl disable --now nodeboot-update.timer")
+	contains(t, n.Run("! nodeboot doctor"), "nodeboot-update.timer is off")
 }
 
 func TestPromtoolAcceptsTheRules(t *testing.T) {

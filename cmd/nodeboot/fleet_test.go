@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -92,4 +93,61 @@ func TestAnIdleTickWritesTheMetricsAndNothingElse(t *testing.T) {
 	must(t, os.Remove(n.root.Path(metricsPath)))
 	n.idles(0)
 	contains(t, n.read(metricsPath), "\nnodeboot_last_tick_timestamp_seconds 1")
+}
+
+func TestMetricsThatNothingRewritesAreRemoved(t *testing.T) {
+	const moved = "/var/lib/node_exporter/moved.prom"
+	const others = "# HELP backup_age_seconds Another program's.\n"
+	tests := map[string]struct {
+		// next is the config of an update, and content what another program then writes at metricsPath.
+		next, content string
+		command       string
+		left          []string
+	}{
+		"a tick keeps the file in use": {command: "update", left: []string{"nodeboot.prom"}},
+		"the reporter has gone":        {next: "env: {}", command: "update"},
+		"its path has changed": {
+			next: "report: [{prometheus: " + moved + "}]", command: "update", left: []string{"moved.prom"},
+		},
+		"another program has the path": {next: "env: {}", content: others, command: "update", left: []string{"nodeboot.prom"}},
+		"clean":                        {command: "clean"},
+		"clean after a change of path": {next: "report: [{prometheus: " + moved + "}]", command: "clean"},
+		"clean keeps another's file":   {content: others, command: "clean", left: []string{"nodeboot.prom"}},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			n := newTrial(t, "include: [s3://boot/v.yaml]")
+			n.publish("report: [{prometheus: " + metricsPath + "}]")
+			n.exits(0, "run")
+			if test.next != "" {
+				n.publish(test.next)
+				n.exits(0, "update")
+			}
+			if test.content != "" {
+				n.write(metricsPath, test.content)
+			}
+			n.exits(0, test.command)
+			entries, err := os.ReadDir(n.root.Path("/var/lib/node_exporter"))
+			must(t, err)
+			var left []string
+			for _, entry := range entries {
+				left = append(left, entry.Name())
+			}
+			if !slices.Equal(left, test.left) {
+				t.Errorf("got %v, want %v", left, test.left)
+			}
+		})
+	}
+}
+
+func TestATickKeepsTheMetricsOfAConfigThatDoesNotLoad(t *testing.T) {
+	for _, keys := range []string{"include: [s3://boot/missing.yaml]", "noSuchKey: 1"} {
+		t.Run(keys, func(t *testing.T) {
+			n := newTrial(t, keys)
+			withReporter(n, "prometheus: "+metricsPath)
+			n.exits(1, "run")
+			n.exits(0, "update")
+			contains(t, n.read(metricsPath), `nodeboot_state{state="failed"} 1`)
+		})
+	}
 }

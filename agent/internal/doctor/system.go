@@ -51,6 +51,10 @@ func systemChecks(env *steps.Env) []steps.Check {
 		run := func(context.Context) (string, error) { return checkRestorecon(runner) }
 		checks = append(checks, steps.Check{Subject: "SELinux", Reason: bootstrap.HostSetupFailed, Run: run})
 	}
+	if env.Config.Recovery != nil && runner.HasSystemd() {
+		run := func(ctx context.Context) (string, error) { return checkTimer(ctx, runner) }
+		checks = append(checks, steps.Check{Subject: "recovery", Reason: bootstrap.HostSetupFailed, Run: run})
+	}
 	return checks
 }
 
@@ -87,4 +91,16 @@ func checkRestorecon(runner program.Runner) (string, error) {
 			WithHint("Install policycoreutils in the image.")
 	}
 	return "files get their labels from restorecon", nil
+}
+
+// checkTimer also takes a timer that is only enabled, as it is while an image is built.
+func checkTimer(ctx context.Context, runner program.Runner) (string, error) {
+	const timer = "nodeboot-update.timer"
+	for _, state := range []string{"active", "enabled"} {
+		if _, err := runner.Output(ctx, "systemctl", "is-"+state, timer); err == nil {
+			return timer + " is " + state, nil
+		}
+	}
+	return "", bootstrap.Failf(bootstrap.HostSetupFailed, "%s is off, so nothing would try again", timer).
+		WithHint("Turn it on with: systemctl enable --now " + timer)
 }

@@ -163,6 +163,9 @@ func (s *session) use(snapshot *loader.Snapshot, outgoing ...*loader.Snapshot) {
 			targets = append(targets, target)
 		}
 	}
+	if s.journal.Writable() {
+		listMetricsFiles(s.sys, snapshot.Config)
+	}
 	s.observer.SetConfig(snapshot.Config, snapshot.Documents)
 	s.queue.SetReporters(targets)
 }

@@ -149,11 +149,22 @@ func (t *tick) restore(ctx context.Context) (err error) {
 	defer cancel()
 	t.inForce, err = t.session.restore(ctx, nil)
 	t.session.use(t.inForce)
+	if err == nil {
+		t.removeStaleMetrics()
+	}
 	if err == nil || bootstrap.AsFailure(err, "").Reason == bootstrap.StateUnusable {
 		return err
 	}
 	t.session.sys.Log.Debug(fmt.Sprintf("the saved config: %v", err))
 	return nil
+}
+
+// removeStaleMetrics removes the files of the reporters that the config in force does not have.
+func (t *tick) removeStaleMetrics() {
+	sys := t.session.sys
+	if err := RemoveMetricsFiles(sys, metricsPathsOf(t.inForce.Config)); err != nil {
+		sys.Log.Debug(fmt.Sprintf("cannot remove the metrics of an earlier config: %v", err))
+	}
 }
 
 // reportToNewReporters queues the Status again once a tag has turned up, since a reporter was off without it.

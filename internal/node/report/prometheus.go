@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,9 @@ func (m metricsFile) Reach(context.Context) error {
 	}
 	return nil
 }
+
+// IsMetrics reports whether a file's content is what the prometheus reporter writes.
+func IsMetrics(content []byte) bool { return bytes.HasPrefix(content, []byte("# HELP nodeboot_info ")) }
 
 // Every state has a sample, so that a rule can tell 0 from a node that is not scraped.
 var (

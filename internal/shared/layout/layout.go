@@ -33,6 +33,7 @@ const (
 	Downloads    = StateDir + "/downloads"
 	Preterminate = StateDir + "/preterminate"
 	Ledger       = StateDir + "/files.jsonl"
+	MetricsList  = StateDir + "/metrics-files.json"
 	// Backups are outside the state, which holds no secret.
 	Backups         = StateDir + "-backups"
 	BackupsInMemory = RunDir + "/backups"
