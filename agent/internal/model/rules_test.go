@@ -68,6 +68,8 @@ type knowledge struct {
 	generation   int
 	// tornDownOn is the boot on which a teardown has ended, unless a retry has followed.
 	tornDownOn string
+	// noticeOn is the boot on which a teardown was last asked for.
+	noticeOn string
 }
 
 // anyBoot is in finishedOn for a script whose process went on to a clean exit.
@@ -196,7 +198,9 @@ func (c *checker) checkMemory(r ran) {
 	}
 	for _, run := range c.machine.scripts {
 		isUpdate := r.tick && r.shownBefore.State == bootstrap.Ready
-		if isUpdate && run.name != postupdateScript && run.name != checkScript {
+		// A teardown that was killed may have begun without showing that. A tick finishes it.
+		isTeardown := (run.name == drainScript || run.name == goodbyeScript) && c.known.noticeOn == c.machine.bootID()
+		if isUpdate && !isTeardown && run.name != postupdateScript && run.name != checkScript {
 			c.violate(memory, "an update ran "+run.name)
 		}
 	}
@@ -226,6 +230,9 @@ func checkTeardown(c *checker, r ran) {
 	if r.isRetry() {
 		c.known.tornDownOn = ""
 		return
+	}
+	if r.tearsDown {
+		c.known.noticeOn = m.bootID()
 	}
 	if c.known.tornDownOn == m.bootID() && len(m.scripts) > 0 {
 		c.violate(tearsDown, m.scripts[0].name+" ran after the teardown")
