@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
@@ -204,4 +205,41 @@ func TestARetryDoesNotBringBackAConfigThatWasRolledBack(t *testing.T) {
 	n.publish("env: {V: good}\n" + hostFiles("{path: /srv/conf, content: three}"))
 	n.exits(0, "run", "--retry")
 	checkEqual(t, "the file of another config", n.read("/srv/conf"), "three")
+}
+
+// newRolledBack returns a node whose present config is rolled back, and whose one script has warned.
+func newRolledBack(t *testing.T) *trial {
+	n := newProtected(t)
+	n.Put("optional.sh", []byte("exit 1"))
+	const script = "preinstall: [{script: s3://boot/optional.sh, onFailure: warn}]"
+	n.publish("actions: {" + script + "}\n" + hostFiles("{path: /srv/conf, content: good}"))
+	n.exits(0, "run")
+	n.publish("actions: {" + script + ", postupdate: [{run: exit 1}]}\n" + hostFiles("{path: /srv/conf, content: bad}"))
+	n.exits(1, "update")
+	n.updated(bootstrap.UpdateRolledBack)
+	return n
+}
+
+func TestARetryByTheConfigInForceRunsWarnedStepsAgain(t *testing.T) {
+	n := newRolledBack(t)
+	n.Put("optional.sh", []byte(`echo fixed >"$NODEBOOT_ROOT/fixed"`))
+	preview := n.exits(0, "run", "--retry", "--dry-run")
+	contains(t, preview, "goes by the one in force", "preinstall/1")
+	omits(t, preview, "write it")
+
+	n.exits(0, "run", "--retry")
+	contains(t, n.read("/fixed"), "fixed")
+	omits(t, n.exits(0, "status"), "warned")
+	n.updated(bootstrap.UpdateRolledBack)
+}
+
+func TestAnOutageDoesNotLetARetryTakeAConfigThatWasRolledBack(t *testing.T) {
+	n := newRolledBack(t)
+	n.Hook("/boot/v.yaml", world.Always("503"))
+	// The outage outlasts the time that a tick gives a config to load.
+	ending := time.AfterFunc(6*time.Second, func() { n.Hook("/boot/v.yaml", world.Faults()) })
+	defer ending.Stop()
+	n.exits(0, "run", "--retry")
+	contains(t, n.read("/srv/conf"), "good")
+	n.updated(bootstrap.UpdateRolledBack)
 }

@@ -46,7 +46,7 @@ func (j *job) begin(ctx context.Context) error {
 	// Format 1 did not mark the downloads that a power cut may have emptied.
 	mayBeEmpty := j.before.Format1 != nil && j.before.State == bootstrap.Running && j.before.Boot != s.boot
 	files := j.execution.files
-	if replans || mayBeEmpty {
+	if replans || mayBeEmpty || j.keepsConfig {
 		files.dropDueDownloads()
 	}
 	if replans {

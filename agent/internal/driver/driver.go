@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
-	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/queue"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -59,23 +58,7 @@ func Run(ctx context.Context, sys System, flags Flags) (bootstrap.Status, error)
 	if decision == lifecycle.Replay {
 		return s.replay(ctx, queue.FlushOptions{}), nil
 	}
-	if decision == lifecycle.Fresh && wouldUndoRollback(ctx, s) {
-		s.sys.Log.Warn("the present config has failed as an update, so this retry goes by the one in force")
-		decision = lifecycle.LaterBoot
-	}
 	return newJob(s, decision).drive(ctx)
-}
-
-// wouldUndoRollback reports whether a plain retry would put a config in force that a rollback has ruled out.
-func wouldUndoRollback(ctx context.Context, s *session) bool {
-	record := s.journal.Record()
-	if !lifecycle.IsRuledOut(record.Update, record.Update.Attempted) || s.flags.From != "" || s.hasNewSources() {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, tickTimeout)
-	defer cancel()
-	loaded, err := s.loader.Load(ctx, loader.Request{Sources: s.sources(), RetryTimeout: tickRetryTimeout})
-	return err == nil && lifecycle.IsRuledOut(record.Update, loaded.Digest())
 }
 
 // drive is the whole way of a job. With an error, nothing has changed.

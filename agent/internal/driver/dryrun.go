@@ -49,7 +49,7 @@ func DryRun(ctx context.Context, sys System, flags Flags) (Preview, error) {
 	if err := j.plan(work); err != nil {
 		return Preview{}, err
 	}
-	if j.record.RebootDue && decision == lifecycle.Fresh {
+	if j.record.RebootDue && j.decision == lifecycle.Fresh {
 		preview.Note = "A reboot is due. A run would save the config, and run its steps only after that."
 	}
 	preview.Steps = previewSteps(j)

@@ -27,6 +27,8 @@ type job struct {
 	configs state.Configs
 	// change is set for an update.
 	change *change
+	// keepsConfig marks a retry that goes by the config in force, as a later boot does.
+	keepsConfig bool
 
 	// Set by load.
 	env *steps.Env
@@ -101,6 +103,10 @@ func (j *job) load(ctx context.Context) (err error) {
 	switch j.decision {
 	case lifecycle.Fresh:
 		snapshot, err = j.loadPresent(ctx)
+		if err == nil && j.wouldUndoRollback(snapshot) {
+			j.keepConfigInForce()
+			snapshot, err = j.session.restore(ctx, j.deadline.set)
+		}
 	case lifecycle.Update:
 		snapshot, err = j.session.loader.Restore(ctx, loader.Stored{
 			Base:      j.configs.Saved[j.record.Config],
@@ -117,7 +123,7 @@ func (j *job) load(ctx context.Context) (err error) {
 		EverReady:   j.record.EverReady,
 		JoinStarted: j.record.JoinStarted,
 		JustLoaded:  lifecycle.JustLoaded(j.record, j.decision),
-		Retried:     j.decision == lifecycle.Fresh && j.session.flags.Retry,
+		Retried:     j.decision == lifecycle.Fresh && j.session.flags.Retry || j.keepsConfig,
 		IsUpdate:    j.decision == lifecycle.Update,
 		EarlierBoot: j.record.EarlierBoot.Time,
 		Ledger:      j.session.ledger,
@@ -127,6 +133,21 @@ func (j *job) load(ctx context.Context) (err error) {
 	}
 	setUndo(j.env, j.record, j.decision)
 	return err
+}
+
+// wouldUndoRollback reports whether a plain retry has loaded a config that a rollback has ruled out.
+func (j *job) wouldUndoRollback(present *loader.Snapshot) bool {
+	isPlain := j.session.flags.From == "" && !j.session.hasNewSources()
+	return isPlain && lifecycle.IsRuledOut(j.before.Update, present.Digest())
+}
+
+// keepConfigInForce turns a retry that has written nothing yet into a later boot.
+func (j *job) keepConfigInForce() {
+	j.session.sys.Log.Warn("the present config has failed as an update, so this retry goes by the one in force")
+	later := newJob(j.session, lifecycle.LaterBoot)
+	j.decision = later.decision
+	j.record = later.record
+	j.keepsConfig = true
 }
 
 // updateNumber is how the ledger knows the update that would bring the next config into force.
@@ -177,6 +198,7 @@ func (j *job) plan(ctx context.Context) (err error) {
 func (j *job) scope() steps.Scope {
 	last := j.record.Update.Last
 	scope := steps.Scope{Work: steps.SameConfig, Boot: j.session.boot, Marked: j.record.MarkedOn(j.session.boot)}
+	scope.Retry = j.keepsConfig
 	switch {
 	case j.decision == lifecycle.Fresh:
 		scope.Work = steps.NewConfig

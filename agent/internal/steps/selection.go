@@ -34,6 +34,8 @@ type Scope struct {
 	From string
 	// Force is --force, for Update.
 	Force bool
+	// Retry has the steps that have warned run again, as NewConfig always does.
+	Retry bool
 	// Updated says that the last update has succeeded, for Maintenance.
 	Updated bool
 	// Marked holds the keys of the steps that a change on this boot has left work for.
@@ -92,7 +94,7 @@ func isDueInRun(step *Step, record state.Step, scope Scope) bool {
 	switch {
 	case step.IsPostupdate():
 		return scope.Work == Maintenance && scope.Updated && record.Redo
-	case scope.Work == NewConfig && record.Warned:
+	case (scope.Work == NewConfig || scope.Retry) && record.Warned:
 		return true
 	case scope.Work == Maintenance && step.isNewTo(record):
 		return false
