@@ -62,7 +62,9 @@ type Status struct {
 	Documents []Document `json:"documents,omitempty"`
 	// UpdatesOff is set if the config in force has update.enabled: false.
 	UpdatesOff bool `json:"updates-off,omitempty"`
-	Started    Time `json:"started"`
+	// ConfigLoaded is when the last bootstrap or retry began that has loaded a config. A later boot leaves it.
+	ConfigLoaded Time `json:"config-loaded,omitzero"`
+	Started      Time `json:"started"`
 	// Finished is when that run ended as Ready or Failed.
 	Finished Time   `json:"finished,omitzero"`
 	Updated  Time   `json:"updated"`

@@ -151,3 +151,14 @@ func TestATickKeepsTheMetricsOfAConfigThatDoesNotLoad(t *testing.T) {
 		})
 	}
 }
+
+func TestALaterBootDoesNotLookLikeALaunch(t *testing.T) {
+	n := newTrial(t, "")
+	n.exits(0, "run")
+	launch := n.status().Started
+	n.reboot("second")
+	n.exits(0, "run")
+	if later := n.status(); !later.ConfigLoaded.Equal(launch.Time) || !later.Started.After(launch.Time) {
+		t.Errorf("got config-loaded %v and started %v after a launch at %v", later.ConfigLoaded, later.Started, launch)
+	}
+}

@@ -78,6 +78,7 @@ func Load(record state.Record, configID string) state.Record {
 	record.Update.RollsBack = false // the files are now this config's
 	record.Loaded = true
 	record.LoadedOn = record.Boot
+	record.LoadedAt = record.Started
 	record.Complete = false
 	// A fresh start runs no postupdate script, so an update that has not succeeded is still due.
 	record.Update.Waiting = nil

@@ -40,8 +40,9 @@ type Record struct {
 	Loaded bool `json:"loaded,omitempty"`
 	// LastValid is the id of the config that was loaded last, while a later one has not loaded. A teardown goes by it.
 	LastValid string `json:"last-valid,omitempty"`
-	// LoadedOn is the boot on which it was loaded.
-	LoadedOn string `json:"loaded-on,omitempty"`
+	// LoadedOn is the boot on which it was loaded, and LoadedAt the start of that run.
+	LoadedOn string         `json:"loaded-on,omitempty"`
+	LoadedAt bootstrap.Time `json:"loaded-at,omitzero"`
 	// Complete is set once the node has been ready with Config.
 	Complete bool `json:"complete,omitempty"`
 	// EverReady is never cleared.

@@ -199,6 +199,7 @@ func (o *Observer) Describe(status bootstrap.Status) bootstrap.Status {
 // Restamp makes an earlier Status the newest, with the states of a record.
 func (o *Observer) Restamp(status bootstrap.Status, record state.Record) bootstrap.Status {
 	status.State = record.State
+	status.ConfigLoaded = record.LoadedAt
 	status.Started = record.Started
 	status.Finished = record.Finished
 	status.RetryAt = record.Recovery.RetryAt

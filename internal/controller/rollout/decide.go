@@ -60,12 +60,14 @@ func decideOnProof(r Record, e evidence) (move, string) {
 // decideWithoutProof is for when no node has passed yet.
 // An empty wave proves nothing, so the next node goes first, alone.
 func decideWithoutProof(r Record, e evidence) (move, string) {
+	// Where others have seen the config, one that has not begun by now is likely dead.
+	mayPass := e.all[AtWork] > 0 || e.all[NotBegun] > 0 && e.all[Unchanged] == 0
 	switch {
-	case e.all[NotBegun]+e.all[AtWork] > 0:
+	case mayPass:
 		return wait, "a node to pass, which none has: check that their timers run"
 	case e.nextCohort > 0:
 		return extend, ""
-	case e.all[Unchanged] > 0 && e.all[Failed] == 0:
+	case e.all[Unchanged] > 0 && e.all[Failed] == 0 && e.unseen == 0:
 		return skip, "" // every node has seen the config, and it changes nothing for any
 	}
 	return wait, fmt.Sprintf("a new node in the cohorts 0-%d, since an empty wave proves nothing", r.Exposed-1)

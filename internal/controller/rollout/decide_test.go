@@ -63,6 +63,7 @@ func launched(state bootstrap.State, after time.Duration) func(*node) {
 	return func(n *node) {
 		n.State = state
 		n.Started = at(after)
+		n.ConfigLoaded = n.Started
 		n.written = n.Started.Time
 		if state == bootstrap.Failed {
 			n.Error = because(bootstrap.ScriptFailed)
@@ -76,8 +77,9 @@ func excused(n *node)                 { n.InstanceID = "excused" }
 func frozen(n *node)                  { n.UpdatesOff = true }
 func dead(n *node)                    { n.written = began.Add(-2 * time.Hour) }
 
-func earlier(n *node) { n.written = began.Add(-10 * time.Minute) }
-func spot(n *node)    { n.Termination.Reason = bootstrap.Spot }
+func rebooted(n *node) { n.Started = at(time.Second) }
+func earlier(n *node)  { n.written = began.Add(-10 * time.Minute) }
+func spot(n *node)     { n.Termination.Reason = bootstrap.Spot }
 
 func tornDown(n *node) {
 	n.Termination = &bootstrap.Termination{Was: n.State, Failure: n.Error}
@@ -87,6 +89,7 @@ func tornDown(n *node) {
 
 var (
 	done       = updating(bootstrap.UpdateDone, nil)
+	spreading  = updating(bootstrap.UpdateWaiting, nil)
 	underWay   = updating(bootstrap.UpdateRunning, nil)
 	rolledBack = updating(bootstrap.UpdateRolledBack, because(bootstrap.CheckFailed))
 	cutOff     = updating(bootstrap.UpdateFailed, because(bootstrap.UpdateInterrupted))
@@ -110,7 +113,7 @@ func TestWhatANodeIsEvidenceOf(t *testing.T) {
 		"it is updating":                    {on("old", underWay), time.Minute, AtWork},
 		"it has begun, and is silent":       {on("old", underWay), 10 * time.Minute, Failed},
 		"it stays silent":                   {on("old", underWay), 5 * time.Hour, Failed},
-		"it waits for its share of spread":  {on("old", updating(bootstrap.UpdateWaiting, nil)), time.Hour, AtWork},
+		"it waits for its share of spread":  {on("old", spreading), time.Hour, AtWork},
 		"it has updated":                    {on("new", done), time.Minute, Passed},
 		"it has rolled back":                {on("old", rolledBack), time.Minute, Failed},
 		"it could not apply the change":     {on("new", unapplied), time.Minute, Unproven},
@@ -126,6 +129,10 @@ func TestWhatANodeIsEvidenceOf(t *testing.T) {
 		"it is terminated":                  {on("new", done, tornDown), time.Minute, Lost},
 		"the cloud has taken it back":       {on("new", done, tornDown, spot), time.Minute, NotCounted},
 		"nothing has changed for it":        {on("new"), time.Minute, Unchanged},
+		"it is unchanged, and has rebooted": {on("new", rebooted), time.Minute, Unchanged},
+		"it is unchanged, and scaled in":    {on("new", tornDown), time.Minute, NotCounted},
+		"it has ended while it waited":      {on("old", spreading, tornDown), time.Minute, NotCounted},
+		"it has ended after its launch":     {on("new", newAndWell, tornDown), time.Minute, Lost},
 		"it has rebooted in its update":     {on("old", cutOff), time.Minute, AtWork},
 		"it never tries again":              {on("old", cutOff), 10 * time.Minute, Failed},
 		"it fell silent in an earlier try":  {on("old", underWay, earlier), time.Minute, NotCounted},
@@ -178,6 +185,9 @@ func TestTheNextMove(t *testing.T) {
 		"most had failed before":     {running, []node{passed, unwell, unwell}, 0, wait, "failed before"},
 		"it changes nothing here":    {running, []node{on("new"), later}, 0, extend, ""},
 		"it changes nothing at all":  {running, []node{on("new")}, 0, skip, ""},
+		"it may be for another node": {running, []node{on("new"), on("old", frozen, inCohort(9))}, 0, wait, "a new node"},
+		"a dead one among unchanged": {running, []node{on("new"), on("old"), later}, time.Hour, extend, ""},
+		"an unchanged one has ended": {running, []node{on("new"), on("new", tornDown), later}, 0, extend, ""},
 		"an update that begins late": {running, []node{passed, lateUpdate}, 10 * time.Minute, wait, "at work"},
 		"a change for new nodes":     {running, []node{on("new", unapplied), passed}, 0, wait, "the change to join"},
 		"a new node has it":          {running, []node{on("new", unapplied), on("new", newAndWell)}, 0, soak, ""},

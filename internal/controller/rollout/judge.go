@@ -110,7 +110,8 @@ func (j judge) isLost(n node) bool {
 	if n.Termination == nil || n.Termination.Reason == bootstrap.Spot || n.Termination.Reason == bootstrap.Preemption {
 		return false
 	}
-	return has(slices.Concat(n.Documents, n.attempted()), j.New.Digest())
+	hasTriedUpdate := has(n.attempted(), j.New.Digest()) && !n.isWaiting()
+	return hasTriedUpdate || has(n.Documents, j.New.Digest()) && j.isNew(n)
 }
 
 func (j judge) hasBegun(n node) bool {
@@ -145,7 +146,7 @@ func sectionOf(key string) string {
 }
 
 // isNew reports whether a node that has the config was launched with it.
-func (j judge) isNew(n node) bool { return n.Update == nil && n.Started.After(j.Started.Time) }
+func (j judge) isNew(n node) bool { return n.Update == nil && n.ConfigLoaded.After(j.Started.Time) }
 
 // holdsWave spares a node that was launched long after its wave began. In a large fleet, some always are.
 func (j judge) holdsWave(n node) bool {

@@ -33,6 +33,8 @@ func nodeOf(status bootstrap.Status, written time.Time) node {
 
 func (n node) isGone(now time.Time) bool { return now.Sub(n.written) > goneAfter }
 
+func (n node) isLiving(now time.Time) bool { return !n.isGone(now) && !n.State.IsTornDown() }
+
 // attempted returns the documents of its last update.
 func (n node) attempted() []bootstrap.Document {
 	if n.Update == nil {

@@ -44,6 +44,8 @@ type evidence struct {
 	unread error
 	// holding counts the nodes at work that the wave waits for.
 	holding int
+	// unseen counts the living nodes of all cohorts that do not have the new config.
+	unseen int
 	// unprovenPools have nodes that could not apply the change, and no new one that has passed.
 	unprovenPools []string
 	// lacking are the keys that they could not apply.
@@ -111,7 +113,7 @@ func (r *Report) count(n node, outcome Outcome, j judge) {
 		}
 	}
 	switch {
-	case n.isGone(j.now) || n.State.IsTornDown():
+	case !n.isLiving(j.now):
 	case has(n.Documents, j.New.Digest()):
 		r.Digests[j.New.Digest()]++
 	case has(n.Documents, j.Old.Digest()):
@@ -122,6 +124,9 @@ func (r *Report) count(n node, outcome Outcome, j judge) {
 }
 
 func (e *evidence) count(n node, outcome Outcome, j judge) {
+	if n.isLiving(j.now) && !has(n.Documents, j.New.Digest()) {
+		e.unseen++
+	}
 	cohort := *n.Cohort
 	if cohort >= j.Exposed {
 		if outcome == NotBegun && (e.nextCohort == 0 || cohort < e.nextCohort) {
