@@ -57,8 +57,8 @@ actions: {preinstall: [{name: 'a "quoted" name', script: ` + script + `}]}`)})
 	lab.Shell(t, `echo "$1" | promtool check metrics`, metrics)
 
 	contains(t, n.Run("nodeboot doctor"), "✓ recovery: nodeboot-update.timer is active")
-	n.Run("systemctl disable --now nodeboot-update.timer")
-	contains(t, n.Run("! nodeboot doctor"), "nodeboot-update.timer is off")
+	n.Run("systemctl stop nodeboot-update.timer")
+	contains(t, n.Run("! nodeboot doctor"), "nodeboot-update.timer is not active")
 }
 
 func TestPromtoolAcceptsTheRules(t *testing.T) {

@@ -51,10 +51,6 @@ func systemChecks(env *steps.Env) []steps.Check {
 		run := func(context.Context) (string, error) { return checkRestorecon(runner) }
 		checks = append(checks, steps.Check{Subject: "SELinux", Reason: bootstrap.HostSetupFailed, Run: run})
 	}
-	if env.Config.Recovery != nil && runner.HasSystemd() {
-		run := func(ctx context.Context) (string, error) { return checkTimer(ctx, runner) }
-		checks = append(checks, steps.Check{Subject: "recovery", Reason: bootstrap.HostSetupFailed, Run: run})
-	}
 	return checks
 }
 
@@ -93,14 +89,23 @@ func checkRestorecon(runner program.Runner) (string, error) {
 	return "files get their labels from restorecon", nil
 }
 
-// checkTimer also takes a timer that is only enabled, as it is while an image is built.
-func checkTimer(ctx context.Context, runner program.Runner) (string, error) {
+// recoveryChecks want the timer to run. Before a boot's first run, as while an image is built, enabled will do.
+func recoveryChecks(env *steps.Env, hasRunOnThisBoot bool) []steps.Check {
 	const timer = "nodeboot-update.timer"
-	for _, state := range []string{"active", "enabled"} {
-		if _, err := runner.Output(ctx, "systemctl", "is-"+state, timer); err == nil {
-			return timer + " is " + state, nil
-		}
+	runner := program.Runner{Root: env.Root}
+	if env.Config.Recovery == nil || !runner.HasSystemd() {
+		return nil
 	}
-	return "", bootstrap.Failf(bootstrap.HostSetupFailed, "%s is off, so nothing would try again", timer).
-		WithHint("Turn it on with: systemctl enable --now " + timer)
+	wanted := "enabled"
+	if hasRunOnThisBoot {
+		wanted = "active"
+	}
+	run := func(ctx context.Context) (string, error) {
+		if _, err := runner.Output(ctx, "systemctl", "is-"+wanted, timer); err != nil {
+			return "", bootstrap.Failf(bootstrap.HostSetupFailed, "%s is not %s, so nothing would try again", timer, wanted).
+				WithHint("Turn it on with: systemctl enable --now " + timer)
+		}
+		return timer + " is " + wanted, nil
+	}
+	return []steps.Check{{Subject: "recovery", Reason: bootstrap.HostSetupFailed, Run: run}}
 }

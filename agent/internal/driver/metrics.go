@@ -29,19 +29,23 @@ func readMetricsList(sys System) (paths []string) {
 	return paths
 }
 
+// setMetricsList writes only a list that differs.
+func setMetricsList(sys System, paths []string) error {
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	if slices.Equal(paths, readMetricsList(sys)) {
+		return nil
+	}
+	text, _ := json.Marshal(paths) // strings always encode
+	return sys.Disk.Write(sys.Root.Path(layout.MetricsList), text, 0o600)
+}
+
 // listMetricsFiles adds the files of a config's reporters to the list.
 func listMetricsFiles(sys System, c *config.Config) {
 	inUse := metricsPathsOf(c)
 	if len(inUse) == 0 {
 		return
 	}
-	listed := readMetricsList(sys)
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(listed, inUse))))
-	if slices.Equal(all, listed) {
-		return
-	}
-	text, _ := json.Marshal(all) // strings always encode
-	if err := sys.Disk.Write(sys.Root.Path(layout.MetricsList), text, 0o600); err != nil {
+	if err := setMetricsList(sys, append(readMetricsList(sys), inUse...)); err != nil {
 		sys.Log.Debug(fmt.Sprintf("cannot list the metrics files: %v", err))
 	}
 }
@@ -54,7 +58,7 @@ func MetricsFiles(sys System) []string {
 	})
 }
 
-// RemoveMetricsFiles removes the MetricsFiles, apart from those to keep.
+// RemoveMetricsFiles removes the MetricsFiles, apart from those to keep. Only these stay listed.
 func RemoveMetricsFiles(sys System, keep []string) error {
 	var errs []error
 	for _, path := range MetricsFiles(sys) {
@@ -62,5 +66,9 @@ func RemoveMetricsFiles(sys System, keep []string) error {
 			errs = append(errs, sys.Disk.Remove(sys.Root.Path(path)))
 		}
 	}
-	return errors.Join(errs...)
+	err := errors.Join(errs...)
+	if err == nil {
+		_ = setMetricsList(sys, keep) // at worst the next tick looks for the others again
+	}
+	return err
 }
