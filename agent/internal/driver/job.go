@@ -2,9 +2,7 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/internal/lifecycle"
@@ -96,26 +94,9 @@ func (j *job) isRollback() bool { return j.change != nil && j.change.isRollback 
 // hasBegun reports whether the journal and the Status show this job.
 func (j *job) hasBegun() bool { return j.stopPublishing != nil }
 
-// load gets the config: the present one for a fresh start, and else the saved one.
-// With an error, it still sets env to as much as could be read.
-func (j *job) load(ctx context.Context) (err error) {
-	var snapshot *loader.Snapshot
-	switch j.decision {
-	case lifecycle.Fresh:
-		snapshot, err = j.loadPresent(ctx)
-		if err == nil && j.wouldUndoRollback(snapshot) {
-			j.keepConfigInForce()
-			snapshot, err = j.session.restore(ctx, j.deadline.set)
-		}
-	case lifecycle.Update:
-		snapshot, err = j.session.loader.Restore(ctx, loader.Stored{
-			Base:      j.configs.Saved[j.record.Config],
-			Update:    j.change.saved,
-			OnTimeout: j.deadline.set,
-		})
-	default:
-		snapshot, err = j.session.restore(ctx, j.deadline.set)
-	}
+// load gets the config and sets env. With an error, it still sets env to as much as could be read.
+func (j *job) load(ctx context.Context) error {
+	snapshot, err := loadConfig(ctx, j)
 	j.env = &steps.Env{
 		Snapshot:    snapshot,
 		Effects:     j.session.sys.Effects,
@@ -133,21 +114,6 @@ func (j *job) load(ctx context.Context) (err error) {
 	}
 	setUndo(j.env, j.record, j.decision)
 	return err
-}
-
-// wouldUndoRollback reports whether a plain retry has loaded a config that a rollback has ruled out.
-func (j *job) wouldUndoRollback(present *loader.Snapshot) bool {
-	isPlain := j.session.flags.From == "" && !j.session.hasNewSources()
-	return isPlain && lifecycle.IsRuledOut(j.before.Update, present.Digest())
-}
-
-// keepConfigInForce turns a retry that has written nothing yet into a later boot.
-func (j *job) keepConfigInForce() {
-	j.session.sys.Log.Warn("the present config has failed as an update, so this retry goes by the one in force")
-	later := newJob(j.session, lifecycle.LaterBoot)
-	j.decision = later.decision
-	j.record = later.record
-	j.keepsConfig = true
 }
 
 // updateNumber is how the ledger knows the update that would bring the next config into force.
@@ -170,17 +136,6 @@ func setUndo(env *steps.Env, record state.Record, decision lifecycle.Decision) {
 		IsFinal:  decision == lifecycle.Update,
 		IsEnough: !update.OverLeftovers,
 	}
-}
-
-func (j *job) loadPresent(ctx context.Context) (*loader.Snapshot, error) {
-	s := j.session
-	s.loader.ForgetMissingTags()
-	loaded, err := s.loader.Load(ctx, loader.Request{Sources: s.sources(), OnTimeout: j.deadline.set})
-	j.configs.Remote = loaded.Remote
-	if len(loaded.Ignored) > 0 && !errors.Is(err, loader.ErrUnconfigured) {
-		s.sys.Log.Info("not for nodeboot: " + strings.Join(loaded.Ignored, "; "))
-	}
-	return loaded.Snapshot, err
 }
 
 // plan makes the steps, chooses those that run, and checks --from. It writes nothing.
