@@ -168,6 +168,9 @@ func (r *partReader) Read(p []byte) (int, error) {
 		}
 		r.current = <-r.parts
 		if r.current == nil {
+			// The consumer holds on to the reader while it installs what it has read, and needs memory for that.
+			r.free = nil
+			r.unread = nil
 			return 0, cmp.Or(context.Cause(r.ctx), io.EOF)
 		}
 		if err := <-r.current.arrived; err != nil {

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
+	"weak"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/testing/world"
@@ -52,6 +54,29 @@ func TestAStreamComesWholeWhateverItsServerDoes(t *testing.T) {
 		if err != nil || !bytes.Equal(got, want) || calls != tc.wantCalls {
 			t.Errorf("%s: got %d bytes in %d calls and %v, want %d in %d", name, len(got), calls, err, len(want), tc.wantCalls)
 		}
+	}
+}
+
+func TestAStreamThatHasEndedLetsGoOfItsBuffers(t *testing.T) {
+	f := setup(t)
+	f.putRandom("big", 3*streamPart)
+	err := f.client.Stream(t.Context(), Request{Source: f.Origin + "/big"}, t.TempDir(), func(r io.Reader) error {
+		if _, err := r.Read(make([]byte, 1)); err != nil {
+			return err
+		}
+		firstBuffer := weak.Make(&r.(*verifier).from.(*partReader).current.data[0])
+		if _, err := io.Copy(io.Discard, r); err != nil {
+			return err
+		}
+		runtime.GC()
+		if firstBuffer.Value() != nil {
+			t.Error("a buffer is still in memory")
+		}
+		runtime.KeepAlive(r)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 
