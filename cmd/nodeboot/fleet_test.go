@@ -109,7 +109,9 @@ func TestMetricsThatNothingRewritesAreRemoved(t *testing.T) {
 		"its path has changed": {
 			next: "report: [{prometheus: " + moved + "}]", command: "update", left: []string{"moved.prom"},
 		},
-		"another program has the path": {next: "env: {}", content: others, command: "update", left: []string{"nodeboot.prom"}},
+		"another program has the path": {
+			next: "env: {}", content: others, command: "update", left: []string{"nodeboot.prom"},
+		},
 		"clean":                        {command: "clean"},
 		"clean after a change of path": {next: "report: [{prometheus: " + moved + "}]", command: "clean"},
 		"clean keeps another's file":   {content: others, command: "clean", left: []string{"nodeboot.prom"}},
