@@ -4,9 +4,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -211,10 +214,11 @@ func TestARetryDoesNotBringBackAConfigThatWasRolledBack(t *testing.T) {
 func newRolledBack(t *testing.T) *trial {
 	n := newProtected(t)
 	n.Put("optional.sh", []byte("exit 1"))
-	const script = "preinstall: [{script: s3://boot/optional.sh, onFailure: warn}]"
-	n.publish("actions: {" + script + "}\n" + hostFiles("{path: /srv/conf, content: good}"))
+	const common = "env: {V: good}\nactions:\n  preinstall: [{script: s3://boot/optional.sh, onFailure: warn}]\n"
+	n.publish(common + hostFiles("{path: /srv/conf, content: good}"))
 	n.exits(0, "run")
-	n.publish("actions: {" + script + ", postupdate: [{run: exit 1}]}\n" + hostFiles("{path: /srv/conf, content: bad}"))
+	n.publish(common + "  postupdate: [{run: grep -q good $NODEBOOT_ROOT/srv/conf}]\n" +
+		hostFiles("{path: /srv/conf, content: bad}"))
 	n.exits(1, "update")
 	n.updated(bootstrap.UpdateRolledBack)
 	return n
@@ -224,8 +228,7 @@ func TestARetryByTheConfigInForceRunsWarnedStepsAgain(t *testing.T) {
 	n := newRolledBack(t)
 	n.Put("optional.sh", []byte(`echo fixed >"$NODEBOOT_ROOT/fixed"`))
 	preview := n.exits(0, "run", "--retry", "--dry-run")
-	contains(t, preview, "goes by the one in force", "preinstall/1")
-	omits(t, preview, "write it")
+	contains(t, preview, "goes by the one in force", "(done) write it", "optional.sh  run s3://boot/optional.sh")
 
 	n.exits(0, "run", "--retry")
 	contains(t, n.read("/fixed"), "fixed")
@@ -235,10 +238,17 @@ func TestARetryByTheConfigInForceRunsWarnedStepsAgain(t *testing.T) {
 
 func TestAnOutageDoesNotLetARetryTakeAConfigThatWasRolledBack(t *testing.T) {
 	n := newRolledBack(t)
-	n.Hook("/boot/v.yaml", world.Always("503"))
-	// The outage outlasts the time that a tick gives a config to load.
-	ending := time.AfterFunc(6*time.Second, func() { n.Hook("/boot/v.yaml", world.Faults()) })
-	defer ending.Stop()
+	// The outage ends only once it has refused a request later than a tick would make its last.
+	began := sync.OnceValue(time.Now)
+	var isOver atomic.Bool
+	n.Hook("/boot/v.yaml", func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if isOver.Load() {
+			next.ServeHTTP(w, r)
+			return
+		}
+		isOver.Store(time.Since(began()) > 6*time.Second)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
 	n.exits(0, "run", "--retry")
 	contains(t, n.read("/srv/conf"), "good")
 	n.updated(bootstrap.UpdateRolledBack)
