@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -108,11 +109,30 @@ cat $DOCKER_CONFIG/config.json >>$TRACE`)
 	n.failed(bootstrap.ImagePullFailure, "denied to u:REDACTED")
 }
 
-// onCloud replaces AWS with a mock of another cloud.
-// The mock serves items by their path and query, to requests with the right headers.
-func onCloud(n *trial, items map[string]string, allowed func(*http.Request) bool, variables ...string) {
+// cloudMock holds the items of another cloud by their path and query.
+type cloudMock struct {
+	mu    sync.Mutex
+	items map[string]string
+}
+
+func (c *cloudMock) set(path, value string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.items[path] = value
+}
+
+func (c *cloudMock) get(path string) (value string, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	value, ok = c.items[path]
+	return value, ok
+}
+
+// onCloud replaces AWS with a mock that serves items to requests with the right headers.
+func onCloud(n *trial, items map[string]string, allowed func(*http.Request) bool, variables ...string) *cloudMock {
+	mock := &cloudMock{items: items}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		item, ok := items[r.RequestURI]
+		item, ok := mock.get(r.RequestURI)
 		switch {
 		case !allowed(r):
 			w.WriteHeader(http.StatusForbidden)
@@ -127,13 +147,13 @@ func onCloud(n *trial, items map[string]string, allowed func(*http.Request) bool
 	for _, name := range variables {
 		n.env = append(n.env, name+"="+server.URL)
 	}
+	return mock
 }
 
 const showFacts = "echo $1 $NODEBOOT_CLOUD $NODEBOOT_INSTANCE_ID $NODEBOOT_NODE_NAME $NODEBOOT_INSTANCE_TYPE " +
 	"$NODEBOOT_ZONE $NODEBOOT_REGION $NODEBOOT_ADDRESS >>$TRACE"
 
-// onGCE returns the items that it serves. They may be changed while no nodeboot runs, as may those of onAzure.
-func onGCE(n *trial, keys string) map[string]string {
+func onGCE(n *trial, keys string) *cloudMock {
 	const instance = "/computeMetadata/v1/instance/"
 	userData := base64.StdEncoding.EncodeToString([]byte(n.fill(header + keys)))
 	items := map[string]string{
@@ -152,13 +172,12 @@ func onGCE(n *trial, keys string) map[string]string {
 	allowed := func(r *http.Request) bool {
 		return r.Header.Get("Metadata-Flavor") == "Google" || r.Header.Get("Authorization") == "Bearer g-token"
 	}
-	onCloud(n, items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
-	return items
+	return onCloud(n, items, allowed, "GCE_METADATA_HOST", "STORAGE_EMULATOR_HOST")
 }
 
-func onAzure(n *trial, keys string) map[string]string { return onAzureWith(n, header+keys) }
+func onAzure(n *trial, keys string) *cloudMock { return onAzureWith(n, header+keys) }
 
-func onAzureWith(n *trial, text string) map[string]string {
+func onAzureWith(n *trial, text string) *cloudMock {
 	const (
 		token     = "/metadata/identity/oauth2/token?api-version=2018-02-01&resource="
 		aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
@@ -184,8 +203,7 @@ func onAzureWith(n *trial, text string) map[string]string {
 		forBlob := r.Header.Get("Authorization") == "Bearer a-token" && r.Header.Get("X-Ms-Version") >= "2017-11-09"
 		return forMetadata || forBlob
 	}
-	onCloud(n, items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
-	return items
+	return onCloud(n, items, allowed, "NODEBOOT_AZURE_METADATA_ENDPOINT", "NODEBOOT_AZURE_BLOB_ENDPOINT")
 }
 
 func TestGCE(t *testing.T) {

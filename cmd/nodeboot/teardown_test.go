@@ -215,7 +215,7 @@ func TestTheScriptsEndInTimeForTheReport(t *testing.T) {
 
 func TestAPreemptionOnGCE(t *testing.T) {
 	n := newTrial(t, "")
-	onGCE(n, tracesReason)["/computeMetadata/v1/instance/preempted"] = "TRUE"
+	onGCE(n, tracesReason).set("/computeMetadata/v1/instance/preempted", "TRUE")
 	n.exits(0, "run")
 	watcher := n.start("watch")
 	n.awaitTrace("preemption")
@@ -227,10 +227,10 @@ func TestOnlyItsOwnScheduledEventsTearAnAzureMachineDown(t *testing.T) {
 	for eventType, want := range map[string]string{"Preempt": "preemption", "Terminate": "scale-in"} {
 		t.Run(eventType, func(t *testing.T) {
 			n := newTrial(t, "")
-			onAzure(n, tracesReason)["/metadata/scheduledevents?api-version=2020-07-01"] = `{"Events": [
+			onAzure(n, tracesReason).set("/metadata/scheduledevents?api-version=2020-07-01", `{"Events": [
 				{"EventType": "Reboot", "Resources": ["N1"], "NotBefore": ""},
 				{"EventType": "Preempt", "Resources": ["N2"], "NotBefore": ""},
-				{"EventType": "` + eventType + `", "Resources": ["N2", "N1"], "NotBefore": "Mon, 11 Apr 2089 22:26:58 GMT"}]}`
+				{"EventType": "`+eventType+`", "Resources": ["N2", "N1"], "NotBefore": "Mon, 11 Apr 2089 22:26:58 GMT"}]}`)
 			n.exits(0, "run")
 			watcher := n.start("watch")
 			n.awaitTrace(want)
