@@ -91,7 +91,8 @@ bench: build $(RELEASE_DIR)/bin/nodeboot ## measure whole processes; as root, al
 # Fuzzers run for a count: at the end of a duration, go test may report its own deadline as a failure.
 faults: ## the fault campaign and the fuzzers; needs root. FAULTS=-short for a part, SEED=N for other kills
 	go test -count=1 -exec 'unshare --mount' -tags faults -run '^TestFault' -timeout 1h -v $(FAULTS) ./cmd/nodeboot -seed $(SEED)
-	set -e; for target in agent/config:UserData agent/config:Config internal/node/archive:Unpack internal/node/pcluster:Flags; do \
+	set -e; for target in agent/config:UserData agent/config:Config internal/node/archive:Unpack internal/node/pcluster:Flags \
+		internal/shared/signature:Signature; do \
 		go test -run '^$$' -fuzz "Fuzz$${target#*:}$$" -fuzztime $(if $(FAULTS),3000x,60000x) -fuzzminimizetime 50x ./$${target%:*}; \
 	done
 
