@@ -36,6 +36,12 @@ func (f *Failure) Error() string { return f.Err.Error() }
 
 func (f *Failure) Unwrap() error { return f.Err }
 
+// HasReason reports whether the outermost Failure that err wraps has a reason.
+func HasReason(err error, reason Reason) bool {
+	failure, ok := errors.AsType[*Failure](err)
+	return ok && failure.Reason == reason
+}
+
 // AsFailure describes any error as a Failure with a hint. It keeps the whole
 // message, and takes the rest from the outermost Failure that err wraps; where
 // there is none the reason is fallback. A full disk is DiskFull wherever it shows.

@@ -12,6 +12,7 @@ const (
 	DownloadDenied         Reason = "DownloadDenied"
 	DownloadFailed         Reason = "DownloadFailed"
 	ChecksumMismatch       Reason = "ChecksumMismatch"
+	Untrusted              Reason = "Untrusted"
 	ScriptFailed           Reason = "ScriptFailed"
 	ScriptTimeout          Reason = "ScriptTimeout"
 	DeadlineExceeded       Reason = "DeadlineExceeded"
@@ -77,6 +78,10 @@ var explanations = []explanation{
 	{
 		ChecksumMismatch, "A source does not have the sha256 that the config gives.",
 		"Find out why the source changed. If the change was intended, update its sha256.",
+	},
+	{
+		Untrusted, "The image's policy refuses a document or a source, or is itself damaged.",
+		"Find out who changed it. If the change was intended, run nodebootctl lock and sign, and upload the result.",
 	},
 	{
 		ScriptFailed, "A script could not start, or did not exit with 0.",

@@ -58,7 +58,7 @@ type Status struct {
 	Zone         string `json:"zone,omitempty"`
 	// Cohort is instance.cohort. It is nil in the Status of an agent that does not know when.
 	Cohort *int `json:"cohort,omitempty"`
-	// Documents are those that the config in force is merged from.
+	// Documents are those that the config in force is merged from, and the policy if there is one.
 	Documents []Document `json:"documents,omitempty"`
 	// UpdatesOff is set if the config in force has update.enabled: false.
 	UpdatesOff bool `json:"updates-off,omitempty"`
@@ -113,6 +113,37 @@ type Document struct {
 	Source string `json:"source"`
 	// Digest is "sha256:" and the SHA-256 of its bytes.
 	Digest string `json:"digest"`
+	// Trust says why it counts. It is empty on a node whose policy has no signers.
+	Trust Trust `json:"trust,omitempty"`
+	// Signature is set exactly when Trust is Signed.
+	Signature Signature `json:"signature,omitzero"`
+}
+
+// Trust is the ground on which a policy takes a document.
+type Trust string
+
+// The grounds.
+const (
+	InImage Trust = "image" // it is in /etc/nodeboot
+	Signed  Trust = "signed"
+	Pinned  Trust = "pinned" // a document that counts has its digest
+)
+
+// Signature says who has signed a document, and when.
+type Signature struct {
+	// Key is the key's fingerprint, as ssh-keygen -l prints it. Name is the key's comment in the policy.
+	Key     string `json:"key"`
+	Name    string `json:"name,omitempty"`
+	Signed  Time   `json:"signed"`
+	Expires Time   `json:"expires,omitzero"`
+}
+
+// Signer names the key for people.
+func (s Signature) Signer() string {
+	if s.Name == "" {
+		return s.Key
+	}
+	return s.Name + " (" + s.Key + ")"
 }
 
 // UpdateState is how far an update has come.

@@ -24,6 +24,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/atomicfile"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 )
 
 // Options configure a Client. Each may be left out.
@@ -49,6 +50,7 @@ type Options struct {
 type Client struct {
 	options Options
 	s3      s3Client
+	sources uri.Prefixes
 }
 
 // New returns a Client.
@@ -62,6 +64,22 @@ func New(options Options) *Client {
 		options: options,
 		s3:      s3Client{config: options.AWS},
 	}
+}
+
+// Within returns a Client that fetches a URL only if it is beneath one of some others, such as s3://BUCKET/DIRECTORY/.
+// That holds after a redirect too. git follows no redirect then, and fetches no submodule. nil allows all.
+func (c *Client) Within(sources []string) *Client {
+	within := New(c.options)
+	within.sources = sources
+	return within
+}
+
+// checkAllowed describes the URL by what, since its caller names the source.
+func (c *Client) checkAllowed(location, what string) error {
+	if c.sources.Allow(location) {
+		return nil
+	}
+	return bootstrap.Failf(bootstrap.Untrusted, "%s outside the sources of the policy", what).WithHint(c.sources.Advice())
 }
 
 // Request names what to fetch.

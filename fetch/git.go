@@ -31,7 +31,9 @@ func (c *Client) gitRequest(req Request) (git.Request, error) {
 		return git.Request{}, &bootstrap.Failure{Reason: bootstrap.ConfigInvalid, Err: err}
 	}
 	ours, _ := c.options.Transport.(*transport.Transport)
-	return git.Request{Source: source, Header: req.Header, Transport: ours, Stall: c.options.Stall}, nil
+	request := git.Request{Source: source, Header: req.Header, Transport: ours, Stall: c.options.Stall}
+	request.OnlyThisURL = c.sources != nil
+	return request, c.checkAllowed(req.Source, "it is")
 }
 
 // gitOpener reads one file of a repository. A commit id is its ETag, so a pinned document is fetched only once.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
@@ -52,7 +53,7 @@ func (c *Client) client(req Request) *http.Client {
 		if next.URL.Scheme != "https" && req.SHA256 == "" {
 			return errors.New("it redirects to plain http://, which needs a sha256")
 		}
-		return nil
+		return c.checkAllowed(next.URL.String(), "it redirects to "+redact.URL(next.URL.String())+", which is")
 	}
 	return &http.Client{Transport: c.options.Transport, CheckRedirect: checkRedirect}
 }

@@ -43,6 +43,9 @@ func (c *Client) opener(req Request) (opener, error) {
 	if uri.IsGit(req.Source) {
 		return c.gitOpener(req)
 	}
+	if err := c.checkAllowed(req.Source, "it is"); err != nil {
+		return nil, err
+	}
 	switch scheme := uri.Scheme(req.Source); scheme {
 	case "":
 		return localOpener(req.Source), nil

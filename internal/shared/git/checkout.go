@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -34,7 +35,12 @@ type Request struct {
 	Transport *transport.Transport
 	// Stall is how long a server may send nothing.
 	Stall time.Duration
+	// OnlyThisURL keeps git from following a redirect, and from fetching a submodule.
+	OnlyThisURL bool
 }
+
+// refusedOtherURL is what git says where OnlyThisURL has stopped it.
+var refusedOtherURL = regexp.MustCompile(`transport '\w+' not allowed|returned error: 30\d`)
 
 // Checkout makes one attempt in a directory of the caller's, and returns where the source's path is in that.
 func Checkout(ctx context.Context, req Request, dir string) (string, error) {
@@ -58,6 +64,10 @@ func Checkout(ctx context.Context, req Request, dir string) (string, error) {
 	err = actions.Command{Path: helper, Args: args, Env: env, Stderr: &stderr, KillAtOnce: true}.Run(ctx)
 	if err != nil && ctx.Err() == nil {
 		err = classify(stderr.String())
+		if req.OnlyThisURL && refusedOtherURL.MatchString(stderr.String()) {
+			err = bootstrap.Failf(bootstrap.Untrusted, "it redirects or has a submodule: %w", err).
+				WithHint("Under a policy with sources, give the URL that it redirects to, and each submodule an entry of its own.")
+		}
 	}
 	if err != nil {
 		return "", err
@@ -92,7 +102,14 @@ func environment(req Request, dir string) ([]string, error) {
 	settings := []string{"http.lowSpeedLimit=1", fmt.Sprintf("http.lowSpeedTime=%.0f", req.Stall.Seconds())}
 	settings = append(settings, headerSettings(repository, req.Header)...)
 	env := append(actions.BaseEnv(), "LC_ALL=C", "GIT_TERMINAL_PROMPT=0")
-	env = append(env, "GIT_ALLOW_PROTOCOL=https:ssh:"+repository.Scheme)
+	if req.OnlyThisURL {
+		// "user" allows a protocol only for a URL of the command line. GIT_ALLOW_PROTOCOL would override it.
+		env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "GIT_ALLOW_PROTOCOL=") })
+		settings = append(settings, "protocol.allow=never", "protocol."+repository.Scheme+".allow=user")
+		settings = append(settings, "http.followRedirects=false")
+	} else {
+		env = append(env, "GIT_ALLOW_PROTOCOL=https:ssh:"+repository.Scheme)
+	}
 	if t := req.Transport; t != nil {
 		env = append(env, t.ProxyEnv()...)
 		if ip := t.AddressOf(repository.Hostname()); ip != "" {
