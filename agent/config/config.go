@@ -43,6 +43,7 @@ type Config struct {
 
 	reportersOff Findings
 	warnings     Findings
+	sources      []NamedSource
 	// tree is the same on all nodes that read the same documents. applying is without what does not apply to this one.
 	tree     *node
 	applying *node

@@ -27,7 +27,7 @@ type decoder struct {
 	// shownFrom is the document that local paths are shown relative to.
 	shownFrom Text
 	// sources are all that the config names.
-	sources []namedSource
+	sources []NamedSource
 	// deferred holds the entries that use outputs, by their digests.
 	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
@@ -142,8 +142,8 @@ func checkStruct(at place, to reflect.Value, fields []field) {
 		if f.has(required) {
 			at.require(f.key)
 		}
-		if written := at.node.get(f.key); written != nil && f.has(isSource) {
-			at.decoder.sources = append(at.decoder.sources, namedSource{f.key, written, at.has("sha256")})
+		if f.has(isSource) && at.node.get(f.key) != nil {
+			at.decoder.sources = append(at.decoder.sources, namedSourceOf(at, f, to))
 		}
 	}
 	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {

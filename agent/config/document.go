@@ -41,15 +41,23 @@ type Document struct {
 	// Branch is set for a document that only some nodes include, where it is not known whether this one does.
 	// It starts with the Branch of the document that includes it.
 	Branch string `json:"-"`
+	// IsPolicy marks a Policy, of which only the key enforce is a layer.
+	IsPolicy bool `json:"-"`
 }
 
 // Split finds nodeboot's documents in user data or a file, and describes what
 // else it holds. With an error, it returns the documents that could be read.
 func Split(name string, location Text, data []byte) (ours []Document, others []string, err error) {
-	parts, err := userdata.Parts(name, data)
+	parts, unreadable := userdata.Parts(name, data)
+	content := splitParts(name, location, data, parts, unreadable)
+	return content.Documents, content.Others, content.Invalid
+}
+
+// splitParts sorts some parts of data. unreadable says why there may be more.
+func splitParts(name string, location Text, data []byte, parts []userdata.Part, unreadable error) Content {
 	var found Findings
-	if err != nil {
-		for line := range strings.Lines(err.Error()) {
+	if unreadable != nil {
+		for line := range strings.Lines(unreadable.Error()) {
 			found = append(found, Finding{Message: strings.TrimSpace(line)})
 		}
 	}
@@ -58,13 +66,13 @@ func Split(name string, location Text, data []byte) (ours []Document, others []s
 		s.add(part)
 		if len(s.ours) > maxSteps {
 			message := fmt.Sprintf("it has more documents than the limit of %d", maxSteps)
-			return nil, s.others, Findings{{File: name, Message: message}}
+			return Content{Others: s.others, Invalid: Findings{{File: name, Message: message}}}
 		}
 	}
 	if len(s.ours) > 0 {
 		s.found.add(s.strays...)
 	}
-	return s.ours, s.others, s.found.orNil()
+	return Content{Documents: s.ours, Others: s.others, Invalid: s.found.orNil()}
 }
 
 // splitter sorts the documents of one input.

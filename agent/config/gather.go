@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
@@ -20,6 +21,18 @@ const (
 // FetchFunc reads an include. known is the config as far as it has been read,
 // which may be incomplete or invalid.
 type FetchFunc func(ctx context.Context, known *Config, include Source) ([]byte, error)
+
+// ReadFunc is a FetchFunc that also splits what it has read. isPinned is as in a NamedSource.
+type ReadFunc func(ctx context.Context, known *Config, include Source, isPinned bool) (Content, error)
+
+func (fetch FetchFunc) read(ctx context.Context, known *Config, include Source, _ bool) (Content, error) {
+	data, err := fetch(ctx, known, include)
+	if err != nil {
+		return Content{}, err
+	}
+	docs, others, invalid := Split(redact.URL(include.Source.String()), include.Source, data)
+	return Content{Documents: docs, Others: others, Invalid: invalid}, nil
+}
 
 // ErrSkip is what a FetchFunc returns for an include that it chooses not to read.
 var ErrSkip = errors.New("the include was not read")
@@ -46,7 +59,12 @@ var fetchingKeys = append([]string{"timeout", "join"}, reportingKeys...)
 //
 // fetch is given only the keys timeout, cluster, node, secrets, network, join, report and recovery.
 func WithIncludes(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
-	g := gatherer{instance: instance, fetch: fetch, keys: fetchingKeys}
+	return ReadIncludes(ctx, docs, instance, fetch.read)
+}
+
+// ReadIncludes is WithIncludes for a caller that judges each text before it is parsed.
+func ReadIncludes(ctx context.Context, docs []Document, instance *Instance, read ReadFunc) ([]Document, error) {
+	g := gatherer{instance: instance, fetch: read, keys: fetchingKeys}
 	return g.gather(ctx, docs)
 }
 
@@ -54,13 +72,13 @@ func WithIncludes(ctx context.Context, docs []Document, instance *Instance, fetc
 //
 // Deprecated: Use WithIncludes. Gather decodes the whole config again for each include.
 func Gather(ctx context.Context, docs []Document, instance *Instance, fetch FetchFunc) ([]Document, error) {
-	g := gatherer{instance: instance, fetch: fetch}
+	g := gatherer{instance: instance, fetch: fetch.read}
 	return g.gather(ctx, docs)
 }
 
 type gatherer struct {
 	instance *Instance
-	fetch    FetchFunc
+	fetch    ReadFunc
 	// keys are those that fetch is given. Without any, it is given all.
 	keys []string
 
@@ -137,7 +155,7 @@ func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
 	branch := g.layers[at].doc.Branch
 	for _, item := range g.layers[at].includes {
 		known, d := g.decodeKnown()
-		if g.err != nil && (len(known.Report) > 0 || g.fetched > maxIncludes || ctx.Err() != nil) {
+		if g.hasReadEnough(ctx, known) {
 			break
 		}
 		item = d.scope.withVerdict(item)
@@ -147,7 +165,7 @@ func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
 		source, err := g.sourceOf(d, item, parents)
 		var children []Document
 		if err == nil {
-			children, err = g.read(ctx, known, source, item, len(d.unknown) > 0)
+			children, err = g.read(ctx, known, source, item, d)
 		}
 		setBranch(children, branch, item)
 		if g.err == nil {
@@ -159,6 +177,16 @@ func (g *gatherer) include(ctx context.Context, at int, parents []Text) int {
 		}
 	}
 	return at
+}
+
+// hasReadEnough reports whether an error has come, and the search for a reporter to tell of it is over.
+// All reporters are to hear of a document that is not trusted.
+func (g *gatherer) hasReadEnough(ctx context.Context, known *Config) bool {
+	if g.err == nil {
+		return false
+	}
+	hasReporter := len(known.Report) > 0 && !bootstrap.HasReason(g.err, bootstrap.Untrusted)
+	return hasReporter || g.fetched > maxIncludes || ctx.Err() != nil
 }
 
 // setBranch gives the documents of an include the branch of their parent, or a new one if its condition is undecided.
@@ -175,6 +203,7 @@ func setBranch(docs []Document, parent string, include *node) {
 // sourceOf decodes one entry of include, and holds it to the limits.
 func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Include, err error) {
 	g.fetched++
+	d.sources = nil
 	d.decode(item, reflect.ValueOf(&source).Elem(), field{key: "include"})
 	switch {
 	case d.scope.outage != nil:
@@ -191,15 +220,15 @@ func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Incl
 	return source, err
 }
 
-func (g *gatherer) read(
-	ctx context.Context, known *Config, source Include, item *node, needsInstance bool,
-) ([]Document, error) {
+// read takes the decoder that has just decoded the source.
+func (g *gatherer) read(ctx context.Context, known *Config, source Include, item *node, d *decoder) ([]Document, error) {
 	name := redact.URL(source.Source.String())
 	unread := []Document{{Name: name, Unread: true}}
-	if needsInstance {
+	if needsInstance := len(d.unknown) > 0; needsInstance {
 		return unread, nil
 	}
-	data, err := g.fetch(ctx, known, Source{source.Source, source.SHA256, source.Headers})
+	isPinned := slices.ContainsFunc(d.sources, NamedSource.IsPinned)
+	content, err := g.fetch(ctx, known, Source{source.Source, source.SHA256, source.Headers}, isPinned)
 	if source.Optional && errors.Is(err, ErrNotFound) {
 		return nil, nil
 	}
@@ -209,7 +238,7 @@ func (g *gatherer) read(
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", item.finding("include"), err)
 	}
-	docs, others, err := Split(name, source.Source, data)
+	docs, others, err := content.Documents, content.Others, content.Invalid
 	lacksVersion := func(other string) bool { return strings.Contains(other, withoutVersion) }
 	if err == nil && len(docs) > 0 && slices.ContainsFunc(others, lacksVersion) {
 		err = Findings{item.finding("include: %s also holds a document %s", name, withoutVersion)}

@@ -19,6 +19,7 @@ func Merge(docs []Document, instance *Instance) (*Config, error) {
 		_, other := mergeBranch(docs, branch, instance)
 		d.found.add(other.found...)
 		config.warnings.add(other.warnings...)
+		config.sources = append(config.sources, other.sources...)
 	}
 	if len(docs) > 0 {
 		config.top = docs[len(docs)-1].Location
@@ -93,6 +94,7 @@ func (d *decoder) decodeMerged() *Config {
 	whole.reportersOff = d.reportersOff
 	whole.deferred = d.deferred
 	whole.warnings = d.warnings
+	whole.sources = d.sources
 	whole.scope = expander{root: d.scope.root, instance: d.scope.instance}
 	whole.complete(d.scope.instance)
 	return &whole.Config

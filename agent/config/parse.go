@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,6 +29,9 @@ func (d *Document) parse() (*node, Findings) {
 	root, found := d.parseText(d.Text, d.Line)
 	if root == nil {
 		root = d.salvage()
+	}
+	if d.IsPolicy {
+		root = cmp.Or(root.get("enforce"), &node{position: root.position, kind: mapping})
 	}
 	return root, found
 }

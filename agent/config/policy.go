@@ -1,0 +1,96 @@
+package config
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
+)
+
+// Policy is the file by which an image says which configs its nodes take.
+type Policy struct {
+	APIVersion string   `key:"apiVersion,required,verbatim" doc:"nodeboot/v1."`
+	Kind       string   `key:"kind,required,verbatim" oneof:"Policy" doc:"Policy."`
+	Signers    []string `key:"signers,single,verbatim" doc:"Public keys, as in a .pub file. Any one of them may sign a document."`
+	Sources    []string `key:"sources,single,verbatim" doc:"URLs. Nothing is fetched that is not beneath one of them."`
+	Enforce    anyTree  `key:"enforce" doc:"Keys of a config, which lie over every layer."`
+
+	// Layer is enforce as a document. It is nil without that key.
+	Layer *Document
+}
+
+// anyTree is a value that is checked elsewhere.
+type anyTree struct{}
+
+func (*anyTree) decodeNode(d *decoder, n *node, f field) { d.expect(n, mapping, f) }
+
+// ParsePolicy is strict, since a part that it passed over would be a part that is not in force. The error is Findings.
+func ParsePolicy(path string, data []byte) (Policy, error) {
+	text := strings.ReplaceAll(string(userdata.ToUTF8(data)), "\r\n", "\n")
+	var docs []Document
+	for line, text := range yamlDocuments(text) {
+		if !isBlank(text) {
+			docs = append(docs, Document{Name: path, Line: line, Location: Text(path), Text: text, HasOutputs: true})
+		}
+	}
+	if len(docs) != 1 {
+		return Policy{}, Findings{{File: path, Message: fmt.Sprintf("it must hold one document, and has %d", len(docs))}}
+	}
+	root, found := docs[0].parse()
+	if len(found) > 0 {
+		return Policy{}, found
+	}
+	var policy Policy
+	d := newDecoder(nil)
+	d.decode(root, reflect.ValueOf(&policy).Elem(), field{key: "the policy"})
+	if len(d.found) > 0 {
+		return Policy{}, d.found
+	}
+	if root.get("enforce") == nil {
+		return policy, nil
+	}
+	policy.Layer = &docs[0]
+	policy.Layer.IsPolicy = true
+	policy.Layer.SHA256 = fmt.Sprintf("%x", sha256.Sum256(data))
+	if _, err := Merge([]Document{{Unread: true}, *policy.Layer}, nil); err != nil {
+		return Policy{}, err
+	}
+	return policy, nil
+}
+
+func (p *Policy) check(at place) {
+	if p.APIVersion != APIVersion && p.APIVersion != "" {
+		at.fail("apiVersion", "this release reads %s, not %.40q", APIVersion, p.APIVersion)
+	}
+	rules := []string{"signers", "sources", "enforce"}
+	for _, e := range at.node.entries {
+		// A template that came out empty must not switch a rule off.
+		isEmpty := e.value.null || e.value.kind == list && len(e.value.items) == 0
+		if isEmpty && slices.Contains(rules, e.key) {
+			at.decoder.found.add(e.finding("%s: is empty: fill it in, or leave it out", e.key))
+		}
+	}
+	if len(at.decoder.found) == 0 && !slices.ContainsFunc(rules, at.has) {
+		at.missing(rules...)
+	}
+	for i, line := range p.Signers {
+		if _, err := signature.ParseSigner(line); err != nil {
+			at.failItem("signers", i, "%v", err)
+		}
+	}
+	for i, source := range p.Sources {
+		if _, err := uri.ParsePrefix(source); err != nil {
+			at.failItem("sources", i, "%v", err)
+		}
+	}
+	for _, key := range []string{"include", "apiVersion"} {
+		if at.node.get("enforce", key) != nil {
+			at.fail("enforce."+key, "is for a whole document, and a policy takes nothing from another")
+		}
+	}
+}
