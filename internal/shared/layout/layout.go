@@ -15,7 +15,10 @@ import (
 
 // The paths, before they are put under a Root.
 const (
-	ConfigDir = "/etc/nodeboot/config.d"
+	// ImageDir is what the image says for itself. A policy takes its documents without a signature.
+	ImageDir  = "/etc/nodeboot"
+	ConfigDir = ImageDir + "/config.d"
+	Policy    = ImageDir + "/policy.yaml"
 
 	RunDir   = "/run/nodeboot"
 	LockFile = RunDir + "/lock"
