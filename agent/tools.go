@@ -18,6 +18,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/program"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -28,7 +29,25 @@ func Validate(ctx context.Context, options Options, fetchIncludes bool) error {
 	if err != nil {
 		return err
 	}
-	return redacted(sys, loader.Validate(ctx, sys.Node, flags.Sources, fetchIncludes))
+	return redacted(sys, loader.Validate(ctx, sys.Node, flags.Sources, policy.Policy{}, fetchIncludes))
+}
+
+// ValidateUnderPolicy is Validate for a node whose image has the policy in a file.
+// Without any Options.Config it checks only the policy.
+func ValidateUnderPolicy(ctx context.Context, options Options, policyPath string, fetchIncludes bool) error {
+	sys, flags, err := options.open(ctx)
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(policyPath)
+	if err != nil {
+		return driver.Usage(fmt.Errorf("--policy: %w", err))
+	}
+	parsed := policy.Parse(policyPath, data)
+	if parsed.Damage != nil || len(flags.Sources) == 0 {
+		return parsed.Damage
+	}
+	return redacted(sys, loader.Validate(ctx, sys.Node, flags.Sources, parsed, fetchIncludes))
 }
 
 // ConfigFor returns what the layers of Options.Config come to on a node with some facts, such as instance.type

@@ -37,7 +37,7 @@ func CollectNode(ctx context.Context, w io.Writer, node loader.Node) error {
 	configs := store.Configs()
 	restoring, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	l := loader.New(node, cloud.Facts(record.Machine.Facts), record.Tags)
+	l := loader.New(node, cloud.Facts(record.Machine.Facts), record)
 	snapshot, _ := l.Restore(restoring, loader.InForce(record, configs))
 	return Collect(ctx, w, snapshot, configs.Secrets)
 }

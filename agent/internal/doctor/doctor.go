@@ -119,7 +119,7 @@ func (e *examination) loadConfig(ctx context.Context) (string, error) {
 	if len(request.Sources) == 0 {
 		request.Sources = e.store.Sources()
 	}
-	loaded, err := loader.New(e.node, e.facts, record.Tags).Load(ctx, request)
+	loaded, err := loader.New(e.node, e.facts, record).Load(ctx, request)
 	e.env = &steps.Env{Snapshot: loaded.Snapshot}
 	if errors.Is(err, loader.ErrUnconfigured) {
 		return "", bootstrap.Failf(bootstrap.ConfigInvalid, "%w", err).

@@ -111,6 +111,7 @@ func (j *job) save(ctx context.Context, records state.Steps) error {
 		j.record.Sources = j.configs.AddSources(s.sources())
 	}
 	j.record.Tags = s.loader.Tags()
+	j.record.Signed = s.loader.Signed()
 	j.record.Machine.Cloud = string(s.sys.Cloud)
 	j.record.Machine.Facts = state.Facts(s.facts)
 	j.record.Machine.Firmware, _ = s.sys.Host.Firmware()

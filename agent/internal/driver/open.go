@@ -76,7 +76,7 @@ func identify(ctx context.Context, sys System, flags Flags, store *state.Store, 
 	limit := &deadline{since: born, log: sys.Log}
 	asking, stop := limit.start(ctx)
 	defer stop()
-	local := loader.New(sys.Node, cloud.Facts{}, nil).Local(asking, flags.Sources)
+	local := loader.New(sys.Node, cloud.Facts{}, state.Record{}).Local(asking, flags.Sources)
 	early, _ := config.Merge(local.Documents, nil) // only its timeout is wanted
 	limit.set(early.Timeout)
 

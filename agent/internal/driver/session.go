@@ -54,7 +54,7 @@ func newSession(sys System, flags Flags, born time.Time, store *state.Store, fac
 		boot:    lifecycle.Boot(record, sys.Host.BootID()),
 		store:   store,
 		journal: store.Journal,
-		loader:  loader.New(sys.Node, facts, record.Tags),
+		loader:  loader.New(sys.Node, facts, record),
 		files:   &status.Files{Disk: sys.Disk, Root: sys.Root},
 		queue:   queue.New(store.Journal, sys.Log),
 		ledger:  &ledger.Ledger{Disk: sys.Disk, Files: sys.Effects.ManagedFiles(facts.ID), Root: sys.Root},
@@ -175,6 +175,7 @@ func (s *session) use(snapshot *loader.Snapshot, outgoing ...*loader.Snapshot) {
 // After an error, which it logs, the result can still be sent.
 func (s *session) commit(record state.Record, result bootstrap.Status, first bool) error {
 	record.Tags = s.loader.Tags()
+	record.Signed = s.loader.Signed()
 	change := state.Change{Record: &record, Status: &result, Outbox: s.queue.Enqueue(result, first)}
 	write := s.journal.AppendSync
 	if result.State == bootstrap.Failed {

@@ -104,13 +104,18 @@ func (t *tick) run(ctx context.Context) error {
 		return errorFor(status.State == bootstrap.Terminated, false)
 	}
 	unusable := t.restore(ctx)
-	logOnce(s.sys, unusable)
+	isRefused := bootstrap.HasReason(unusable, bootstrap.Untrusted)
+	if !isRefused {
+		logOnce(s.sys, unusable)
+	}
 	s.reconcile()
 	t.reportToNewReporters()
 
 	ready := decision == lifecycle.Update
 	var err error
 	switch {
+	case ready && isRefused:
+		err = t.reject(nil, unusable)
 	case ready && unusable != nil:
 		err = ErrUpdateFailed
 	case ready:
@@ -152,7 +157,7 @@ func (t *tick) restore(ctx context.Context) (err error) {
 	if err == nil {
 		t.removeStaleMetrics()
 	}
-	if err == nil || bootstrap.AsFailure(err, "").Reason == bootstrap.StateUnusable {
+	if err == nil || bootstrap.HasReason(err, bootstrap.StateUnusable) || bootstrap.HasReason(err, bootstrap.Untrusted) {
 		return err
 	}
 	t.session.sys.Log.Debug(fmt.Sprintf("the saved config: %v", err))

@@ -15,6 +15,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -33,7 +34,8 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 	case err != nil && t.session.hasNewSources():
 		return nil, unchanged(err)
 	case err != nil:
-		return nil, t.reject(loaded, err)
+		_ = t.remember(loaded) // at worst the next tick's requests are not conditional
+		return nil, t.reject(loaded.Documents, err)
 	}
 	found := lifecycle.Found{
 		InForce:   t.inForce.Digest(),
@@ -54,7 +56,8 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		return nil, err
 	}
 	if decision == lifecycle.Apply {
-		return &change{found: found, saved: &state.Config{Documents: loaded.Saved.Documents}, inForce: t.inForce}, nil
+		saved := &state.Config{Documents: loaded.Saved.Documents, Inputs: loaded.Saved.Inputs}
+		return &change{found: found, saved: saved, inForce: t.inForce}, nil
 	}
 	t.hold(decision, found)
 	return nil, t.failIfCutOff()
@@ -81,11 +84,12 @@ func shareOf(spread time.Duration, instanceID string) time.Duration {
 	return time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(spread))
 }
 
-// remember keeps the sources, the tags and the versions of the documents for the next tick, if they are new.
+// remember keeps the sources, the tags, and the versions and signatures of the documents, if they are new.
 func (t *tick) remember(loaded loader.Loaded) error {
 	before := t.session.journal.Record()
 	record := before
 	record.Tags = t.session.loader.Tags()
+	record.Signed = t.session.loader.Signed()
 	configs := t.session.store.Configs()
 	configs.Remote = loaded.Remote
 	if t.session.hasNewSources() {
@@ -94,7 +98,8 @@ func (t *tick) remember(loaded loader.Loaded) error {
 	if err := t.session.store.SaveConfigs(configs, record); err != nil {
 		return state.Failure(err)
 	}
-	if record.Sources == before.Sources && maps.Equal(record.Tags, before.Tags) {
+	hasSameSignatures := maps.EqualFunc(record.Signed, before.Signed, policy.History.Equal)
+	if record.Sources == before.Sources && maps.Equal(record.Tags, before.Tags) && hasSameSignatures {
 		return nil
 	}
 	return state.Failure(t.session.journal.Append(state.Change{Record: &record}))
@@ -121,13 +126,12 @@ func (t *tick) hold(decision lifecycle.UpdateDecision, found lifecycle.Found) {
 }
 
 // reject reports a config that cannot be used: once, unless somebody has asked for this update.
-func (t *tick) reject(loaded loader.Loaded, cause error) error {
-	_ = t.remember(loaded) // at worst the next tick's requests are not conditional
-	_ = t.failIfCutOff()   // this tick fails anyway
+func (t *tick) reject(read []bootstrap.Document, cause error) error {
+	_ = t.failIfCutOff() // this tick fails anyway
 	update := t.session.journal.Record().Update
 	event := t.session.observer.Fail(unchanged(bootstrap.AsFailure(cause, bootstrap.ConfigInvalid)))
 	if t.session.flags.isAsked() || lifecycle.IsNewRejection(update, event) {
-		t.commitUpdate(lifecycle.Reject(update, event, loaded.Documents), t.session.lastStatus())
+		t.commitUpdate(lifecycle.Reject(update, event, read), t.session.lastStatus())
 		t.session.announcer.Failure(event, false)
 	}
 	return ErrUpdateFailed

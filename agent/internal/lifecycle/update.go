@@ -133,7 +133,8 @@ func IsNewRejection(update state.Update, cause bootstrap.Event) bool {
 	if known.Detail.Reason != cause.Detail.Reason {
 		return true
 	}
-	return cause.Detail.Reason == bootstrap.ConfigInvalid && known.Message != cause.Message
+	isFinding := cause.Detail.Reason == bootstrap.ConfigInvalid || cause.Detail.Reason == bootstrap.Untrusted
+	return isFinding && known.Message != cause.Message
 }
 
 // BeginUpdate returns the record of an update that is under way. The config in force stays so until it succeeds.

@@ -24,6 +24,8 @@ type Route struct {
 	Region string
 	// RetryTimeout is 0 for the usual one.
 	RetryTimeout time.Duration
+	// Sources are those of the policy.
+	Sources []string
 }
 
 // Connections is the part of a Route that a transport depends on.
@@ -102,7 +104,7 @@ func (p *clientPool) connect(route Route) Clients {
 		GoogleToken:  machine.StorageToken(cloud.GCE),
 		AzureToken:   machine.StorageToken(cloud.Azure),
 		RetryTimeout: route.RetryTimeout,
-	})
+	}).Within(route.Sources)
 	p.clients[keyOf(route)] = clients
 	return clients
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
@@ -24,21 +25,21 @@ const (
 )
 
 // behindIncludeLists prefers cloud-init's copy: a URL may work only once, or only over plain http://.
-func (r *reading) behindIncludeLists(ctx context.Context, name string, data []byte) ([]config.Document, error) {
-	urls := includedURLs(name, data)
+// The copy does not say where its parts are from, which a policy must know.
+func (r *reading) behindIncludeLists(ctx context.Context, list input, data []byte) ([]config.Document, error) {
+	urls := includedURLs(list.name, data)
 	if len(urls) == 0 {
 		return nil, nil
 	}
 	node := r.loader.node
 	raw, _ := node.Disk.Read(node.Root.Path(cloudInitsRaw)) // it may be another instance's, or not there
-	copied := input{from: fromConfigDir, name: node.Root.Path(cloudInitsIncluded)}
-	if bytes.Equal(raw, data) {
-		if included, err := r.read(ctx, copied); err == nil {
-			docs, _, err := config.Split(name+"#include", "", included)
-			return docs, err
+	copied := input{from: fromCloudInit, name: list.name + "#include", path: node.Root.Path(cloudInitsIncluded)}
+	if bytes.Equal(raw, data) && !r.loader.policy.Exists() {
+		if found, err := r.read(ctx, copied); err == nil {
+			return found.Documents, found.Invalid
 		}
 	}
-	return r.fetchIncluded(ctx, name, urls)
+	return r.fetchIncluded(ctx, list, urls)
 }
 
 func includedURLs(name string, data []byte) []string {
@@ -51,7 +52,8 @@ func includedURLs(name string, data []byte) []string {
 }
 
 // fetchIncluded goes on after an error, so that any reporter is still found.
-func (r *reading) fetchIncluded(ctx context.Context, name string, urls []string) ([]config.Document, error) {
+func (r *reading) fetchIncluded(ctx context.Context, list input, urls []string) ([]config.Document, error) {
+	name := list.name
 	var all []config.Document
 	var errs []error
 	for i := 0; i < len(urls); i++ {
@@ -59,12 +61,17 @@ func (r *reading) fetchIncluded(ctx context.Context, name string, urls []string)
 			return all, fmt.Errorf("%s: #include has more URLs than the limit of %d", name, maxIncludedURLs)
 		}
 		in := r.sourceInput(ctx, strings.TrimPrefix(urls[i], "file://"))
-		data, err := r.read(ctx, in)
+		in.from = fromIncludeList
+		in.location = ""
+		in.history = list.history // or another URL would make an old document new
+		found, err := r.read(ctx, in)
 		if err != nil && strings.HasPrefix(urls[i], "http://") {
 			err = bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
 				WithHint("Use https://. nodeboot takes an #include over plain http:// only from cloud-init's copy.")
 		}
-		if err != nil && len(r.docs) > 0 { // the list may be for cloud-init alone
+		isOutside := !uri.Prefixes(r.loader.policy.Sources).Allow(urls[i])
+		isRefused := bootstrap.HasReason(err, bootstrap.Untrusted) && !isOutside
+		if err != nil && len(r.docs) > 0 && !isRefused { // the list may be for cloud-init alone
 			r.ignored = append(r.ignored, fmt.Sprintf("%s has an #include that cannot be read: %v", name, err))
 			continue
 		}
@@ -72,10 +79,9 @@ func (r *reading) fetchIncluded(ctx context.Context, name string, urls []string)
 			errs = append(errs, fmt.Errorf("%s: #include: %w", name, err))
 			continue
 		}
-		docs, _, err := config.Split(in.name, "", data)
-		all = append(all, docs...)
-		errs = append(errs, err)
-		urls = slices.Insert(urls, i+1, includedURLs(in.name, data)...)
+		all = append(all, found.Documents...)
+		errs = append(errs, found.Invalid)
+		urls = slices.Insert(urls, i+1, includedURLs(in.name, found.data)...)
 	}
 	return all, errors.Join(errs...)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/disk"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
@@ -52,20 +53,68 @@ type Node struct {
 
 // Loader loads configs for one instance.
 type Loader struct {
-	node  Node
-	facts cloud.Facts
+	node   Node
+	facts  cloud.Facts
+	policy policy.Policy
 
 	mu   sync.Mutex
 	tags map[string]string
 	// tagsErr says why a tag could not be seen, which may well be there.
 	tagsErr error
+	// signed is as in state.Record.
+	signed map[string]policy.History
 }
 
-// New returns a Loader that knows some tags already. Without facts, values that need them stay unknown.
-func New(node Node, facts cloud.Facts, tags map[string]string) *Loader {
-	l := &Loader{node: node, facts: facts, tags: map[string]string{}}
-	maps.Copy(l.tags, tags)
+// New returns a Loader under the machine's policy, which knows the tags and the signatures in a record.
+// Without facts, values that need them stay unknown.
+func New(node Node, facts cloud.Facts, record state.Record) *Loader {
+	l := underPolicy(node, policy.Read(node.Disk, node.Root))
+	l.facts = facts
+	maps.Copy(l.tags, record.Tags)
+	maps.Copy(l.signed, record.Signed)
 	return l
+}
+
+// underPolicy returns a Loader for no particular machine.
+func underPolicy(node Node, p policy.Policy) *Loader {
+	return &Loader{node: node, policy: p, tags: map[string]string{}, signed: map[string]policy.History{}}
+}
+
+// Signed returns what each source has had of signed documents by now, for the next Loader.
+func (l *Loader) Signed() map[string]policy.History {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.signed)
+}
+
+// finish is for a source that has been read to its end without an error. The node then remembers its signatures.
+func (l *Loader) finish(v *verifier, in input) error {
+	history, err := v.finish(in)
+	if err != nil || len(history) == 0 {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.signed[historyKey(in.history)] = history
+	return nil
+}
+
+// connect returns the clients for a route, which keep to the policy.
+func (l *Loader) connect(route Route) Clients {
+	route.Sources = l.policy.Sources
+	clients := l.node.Connect(route)
+	if l.policy.NeedsSignatures() {
+		clients.Fetcher = pinnedFetcher{clients.Fetcher}
+	}
+	return clients
+}
+
+// checkPolicy is for a whole config, in which the references have their values.
+func (l *Loader) checkPolicy(cfg *config.Config) error {
+	if err := l.policy.CheckSources(cfg.Sources()); err != nil {
+		return err
+	}
+	return l.policy.CheckPaths(cfg)
 }
 
 // Request says how to load the present config.
@@ -90,35 +139,35 @@ type Loaded struct {
 }
 
 // Load reads config.d, the sources or else the user data, and all includes.
-// With an error, the Snapshot holds as much as could be read, so that its reporters can be told.
+// With an error, the Snapshot holds as much as could be read and counts, so that its reporters can be told.
 func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	r := l.newReading(ctx, request)
 	r.followsIncludeLists = true
 	r.addConfigDir(ctx)
 	if request.OnTimeout != nil {
-		early, _ := config.Merge(r.docs, nil) // its mistakes are found in the end
+		early, _ := config.Merge(r.layers(), nil) // its mistakes are found in the end
 		request.OnTimeout(early.Timeout)
 	}
-	for _, source := range request.Sources {
-		r.addSource(ctx, source)
+	if l.policy.Damage == nil {
+		r.addSources(ctx, request.Sources)
 	}
-	if len(request.Sources) == 0 {
-		r.addUserData(ctx)
-	}
-	docs := r.docs
-	err := errors.Join(r.errs...)
-	if err == nil && len(docs) == 0 {
+	err := cmp.Or(l.policy.Damage, errors.Join(r.errs...))
+	if err == nil && len(r.docs) == 0 {
 		err = fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(r.ignored, "; "))
 	}
-	if err == nil {
-		docs, err = config.WithIncludes(ctx, docs, r.instance, r.fetchInclude)
+	docs := r.layers()
+	if err == nil || bootstrap.HasReason(err, bootstrap.Untrusted) { // an include may have a reporter
+		var unread error
+		docs, unread = config.ReadIncludes(ctx, docs, r.instance, r.readInclude)
+		err = cmp.Or(err, unread)
 	}
 	cfg, invalid := config.Merge(docs, r.instance)
 	snapshot, offline := r.connect(ctx, cfg)
-	snapshot.Saved = state.Config{Documents: docs, Trust: r.trustOf(cfg)}
-	snapshot.Documents = l.listDocuments(docs)
+	snapshot.Saved = r.verifier.toSave(docs)
+	snapshot.Saved.Trust = r.trustOf(cfg)
+	snapshot.Documents = r.verifier.listDocuments(docs, l.node.Redactor.String)
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
-	firstErr := cmp.Or(err, invalid, offline)
+	firstErr := cmp.Or(err, invalid, l.checkPolicy(cfg), offline)
 	return loaded, asFailure(l.explainHiddenTags(firstErr))
 }
 
@@ -140,12 +189,14 @@ func InForce(record state.Record, configs state.Configs) Stored {
 // With an error, the Snapshot holds as much as could be used.
 func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) {
 	r := l.newReading(ctx, Request{Trust: stored.Base.Trust, OnTimeout: stored.OnTimeout})
-	base, invalid := config.Merge(stored.Base.Documents, r.instance)
+	docs, refused := r.readSaved(ctx, stored.Base)
+	base, invalid := config.Merge(docs, r.instance)
 	inForce := base
 	wanted := base
-	docs := stored.Base.Documents
 	if stored.Update != nil && invalid == nil {
-		docs = stored.Update.Documents
+		var updateRefused error
+		docs, updateRefused = r.readSaved(ctx, *stored.Update)
+		refused = cmp.Or(refused, updateRefused, l.checkPolicy(base))
 		wanted, invalid = config.Merge(docs, r.instance)
 		l.registerSecrets(wanted)
 		inForce = base.UpdatedBy(wanted)
@@ -153,12 +204,13 @@ func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) 
 	snapshot, offline := r.connect(ctx, inForce)
 	snapshot.Base = base
 	snapshot.Wanted = wanted
-	snapshot.Documents = l.listDocuments(docs)
+	snapshot.Documents = r.verifier.listDocuments(docs, l.node.Redactor.String)
 	if wanted != base {
 		snapshot.NotUpdatable = base.NotUpdatable(wanted)
 	}
-	snapshot.Saved = state.Config{Documents: stored.Base.Documents, Trust: r.trustOf(inForce)}
-	return snapshot, asFailure(cmp.Or(invalid, offline))
+	snapshot.Saved = stored.Base
+	snapshot.Saved.Trust = r.trustOf(inForce)
+	return snapshot, asFailure(cmp.Or(refused, invalid, l.checkPolicy(wanted), offline))
 }
 
 // Local returns what can be known of the config without the network: enough for its timeout, and for some reporters.
@@ -170,7 +222,7 @@ func (l *Loader) Local(ctx context.Context, sources state.Sources) state.Config 
 			r.addSource(ctx, source)
 		}
 	}
-	return state.Config{Documents: r.docs}
+	return r.verifier.toSave(r.docs)
 }
 
 // registerSecrets has the credentials that stand in a config hidden.

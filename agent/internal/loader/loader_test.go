@@ -42,7 +42,7 @@ func TestATagThatCannotBeSeenHasTheReasonOfItsCause(t *testing.T) {
 		node := NewNode(layout.Root(t.TempDir()), cloud.None, slog.New(slog.DiscardHandler))
 		node.Metadata = withoutTags{apiErr: tc.apiErr}
 		piped := state.Source{Piped: true, Data: []byte("apiVersion: nodeboot/v1\n" + tc.keys)}
-		_, err := New(node, cloud.Facts{ID: "i-1"}, nil).Load(t.Context(), Request{Sources: state.Sources{piped}})
+		_, err := New(node, cloud.Facts{ID: "i-1"}, state.Record{}).Load(t.Context(), Request{Sources: state.Sources{piped}})
 		got := bootstrap.AsFailure(err, "")
 		if got.Reason != tc.reason || !strings.Contains(got.Hint, tc.hint) {
 			t.Errorf("%s: got %s with the hint %q, want %s with %q", name, got.Reason, got.Hint, tc.reason, tc.hint)

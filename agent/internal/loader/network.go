@@ -23,8 +23,9 @@ func (r *reading) connect(ctx context.Context, cfg *config.Config) (*Snapshot, e
 		r.request.OnTimeout(cfg.Timeout)
 	}
 	snapshot := &Snapshot{Config: cfg, Base: cfg, Wanted: cfg, Facts: r.loader.facts, Node: r.loader.node}
+	snapshot.Policy = r.loader.policy
 	if r.directOnly {
-		snapshot.Clients = snapshot.Connect(Route{})
+		snapshot.Clients = r.loader.connect(Route{})
 		return snapshot, nil
 	}
 	key, _ := json.Marshal(networkKey{cfg.Network, cfg.Secrets, cfg.Cluster.Region}) // strings always encode
@@ -51,18 +52,18 @@ func (r *reading) applyNetwork(ctx context.Context, s *Snapshot) (err error) {
 	network := s.Config.Network
 	route := Route{Region: s.Config.Cluster.Region, RetryTimeout: r.request.RetryTimeout}
 	route.Hosts = hostsOf(network)
-	s.Clients = s.Connect(route)
+	s.Clients = r.loader.connect(route)
 	if route.Proxy, err = s.Proxy(ctx); err != nil {
 		return err
 	}
-	s.Clients = s.Connect(route)
+	s.Clients = r.loader.connect(route)
 	for _, ca := range network.Trust {
 		certificates, err := r.certificates(ctx, s, ca)
 		if err != nil {
 			return fmt.Errorf("network.trust: %w", err)
 		}
 		route.Trust = slices.Concat(route.Trust, certificates)
-		s.Clients = s.Connect(route)
+		s.Clients = r.loader.connect(route)
 	}
 	return nil
 }

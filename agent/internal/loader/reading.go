@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
@@ -30,10 +31,13 @@ type reading struct {
 	loader   *Loader
 	request  Request
 	instance *config.Instance
+	verifier *verifier
 	// directOnly ignores the network of the config, whose password and CAs would have to be fetched.
 	directOnly bool
 	// followsIncludeLists has the URLs of cloud-init's #include read.
 	followsIncludeLists bool
+	// readsDrafts takes local files for documents that have yet to be uploaded.
+	readsDrafts bool
 
 	// docs are the top-level documents.
 	docs []config.Document
@@ -52,6 +56,7 @@ func (l *Loader) newReading(ctx context.Context, request Request) *reading {
 		loader:   l,
 		request:  request,
 		instance: l.instance(ctx),
+		verifier: newVerifier(l.policy, l.node.Root, l.Signed()),
 		fetched:  map[string]fetch.Document{},
 		trust:    map[string][]string{},
 		clients:  map[string]Clients{},
@@ -69,7 +74,14 @@ const (
 	fromUserData
 	fromCustomData
 	fromSource
+	// fromIncludeList is a source that cloud-init's #include names. Nobody has signed that list.
+	fromIncludeList
+	fromCloudInit
+	fromState
 )
+
+// userDataName is also what a signature can be --for.
+const userDataName = "user-data"
 
 // input is one piece of outside text.
 type input struct {
@@ -77,39 +89,72 @@ type input struct {
 	// name is for messages, and location is what relative sources in it resolve against.
 	name     string
 	location config.Text
-	// data is set for a pipe.
+	// data is set for a pipe and for the state, and path for a file of this machine.
 	data []byte
+	path string
 	// request and fetcher are set for a source.
 	request fetch.Request
 	fetcher Fetcher
+
+	// source is what a signature may be for. history is the source whose earlier documents it must not be older than.
+	source  string
+	history string
+	// isPinned is set if a document that counts has its digest.
+	isPinned  bool
+	isInclude bool
+	// isDraft is set for a file that will have another source.
+	isDraft bool
 }
 
-// read is the one way in which the text of a config enters. Nothing is parsed before it returns.
-func (r *reading) read(ctx context.Context, in input) (data []byte, err error) {
+// text is an input that has been read.
+type text struct {
+	data []byte
+	config.Content
+}
+
+// read is the one way in which the text of a config enters. It parses only what the policy takes.
+func (r *reading) read(ctx context.Context, in input) (text, error) {
+	data, err := r.bytesOf(ctx, in)
+	if err != nil {
+		return text{}, err
+	}
+	r.loader.node.Log.Debug(fmt.Sprintf("read %d bytes from %s", len(data), in.name))
+	in.isDraft = r.readsDrafts && in.location != "" && in.location.IsLocal()
+	content, err := r.verifier.split(in, data)
+	if err != nil {
+		delete(r.fetched, cacheKey(in.request))
+		return text{}, err
+	}
+	return text{data, content}, nil
+}
+
+// bytesOf is for read alone.
+func (r *reading) bytesOf(ctx context.Context, in input) ([]byte, error) {
 	node := r.loader.node
 	switch in.from {
-	case fromConfigDir:
-		ctx, cancel := context.WithTimeoutCause(ctx, localTimeout, errors.New(in.name+" could not be read in time"))
+	case fromConfigDir, fromCloudInit:
+		ctx, cancel := context.WithTimeoutCause(ctx, localTimeout, errors.New(in.path+" could not be read in time"))
 		defer cancel()
-		data, err = blocking.Call(ctx, blocking.Moment, func() ([]byte, error) { return node.Disk.Read(in.name) })
-	case fromPipe:
-		data = in.data
+		return blocking.Call(ctx, blocking.Moment, func() ([]byte, error) { return node.Disk.Read(in.path) })
 	case fromUserData:
-		data, err = node.Metadata.UserData(ctx)
+		return node.Metadata.UserData(ctx)
 	case fromCustomData:
-		data, err = node.Metadata.CustomData(ctx)
-	case fromSource:
-		data, err = r.fetch(ctx, in.fetcher, in.request)
+		return node.Metadata.CustomData(ctx)
+	case fromSource, fromIncludeList:
+		return r.fetch(ctx, in.fetcher, in.request)
+	default:
+		return in.data, nil
 	}
-	if err == nil {
-		node.Log.Debug(fmt.Sprintf("read %d bytes from %s", len(data), in.name))
-	}
-	return data, err
+}
+
+// cacheKey is a hash, since the URL may hold a secret.
+func cacheKey(request fetch.Request) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(request.Source)))
 }
 
 // fetch makes a conditional request where an earlier version is known.
 func (r *reading) fetch(ctx context.Context, fetcher Fetcher, request fetch.Request) ([]byte, error) {
-	key := fmt.Sprintf("%x", sha256.Sum256([]byte(request.Source))) // the URL may hold a secret
+	key := cacheKey(request)
 	known := r.request.Remote[key]
 	doc, err := blocking.Call(ctx, time.Second, func() (fetch.Document, error) {
 		return fetcher.Document(ctx, request, config.MaxUserData, known)
@@ -122,15 +167,15 @@ func (r *reading) fetch(ctx context.Context, fetcher Fetcher, request fetch.Requ
 
 // add reads an input, and keeps its documents as the next layers.
 func (r *reading) add(ctx context.Context, in input) {
-	data, err := r.read(ctx, in)
+	found, err := r.read(ctx, in)
 	if err != nil {
 		r.errs = append(r.errs, err)
 		return
 	}
-	r.inputs = append(r.inputs, nodeadm.Input{Name: in.name, Data: data})
-	docs, others, err := config.Split(in.name, in.location, data)
+	r.inputs = append(r.inputs, nodeadm.Input{Name: in.name, Data: found.data})
+	docs, others, err := found.Documents, found.Others, found.Invalid
 	if len(docs) == 0 && err == nil && in.from != fromConfigDir && r.followsIncludeLists {
-		docs, err = r.behindIncludeLists(ctx, in.name, data)
+		docs, err = r.behindIncludeLists(ctx, in, found.data)
 		if len(docs) > 0 {
 			others = nil // the list has been of use
 		}
@@ -149,14 +194,31 @@ func (r *reading) add(ctx context.Context, in input) {
 	}
 }
 
+// addFirst adds the first of some inputs that has anything for nodeboot. They count as one source.
+func (r *reading) addFirst(ctx context.Context, inputs ...input) {
+	docsBefore, errsBefore := len(r.docs), len(r.errs)
+	for _, in := range inputs {
+		if len(r.docs) == docsBefore && len(r.errs) == errsBefore {
+			r.add(ctx, in)
+		}
+	}
+	if len(r.errs) > errsBefore {
+		return
+	}
+	if err := r.loader.finish(r.verifier, inputs[0]); err != nil {
+		r.docs = r.docs[:docsBefore]
+		r.errs = append(r.errs, err)
+	}
+}
+
 // addUserData turns to Azure's custom data if the user data has nothing for nodeboot. The two are never merged:
 // without custom data, cloud-init keeps a copy of the user data in its place, which goes stale.
 func (r *reading) addUserData(ctx context.Context) {
-	before := len(r.docs) + len(r.errs)
-	r.add(ctx, input{name: "user-data", from: fromUserData})
-	if r.loader.node.Cloud == cloud.Azure && len(r.docs)+len(r.errs) == before {
-		r.add(ctx, input{name: "custom-data", from: fromCustomData})
+	inputs := []input{{from: fromUserData, name: userDataName, source: userDataName, history: userDataName}}
+	if r.loader.node.Cloud == cloud.Azure {
+		inputs = append(inputs, input{from: fromCustomData, name: "custom-data", source: userDataName, history: userDataName})
 	}
+	r.addFirst(ctx, inputs...)
 }
 
 func (r *reading) addConfigDir(ctx context.Context) {
@@ -171,50 +233,79 @@ func (r *reading) addConfigDir(ctx context.Context) {
 			r.ignored = append(r.ignored, path+" is not named *.yaml")
 			continue
 		}
-		r.add(ctx, input{from: fromConfigDir, name: path, location: config.Text(path)})
+		r.add(ctx, input{from: fromConfigDir, name: path, path: path, location: config.Text(path)})
+	}
+}
+
+// addSources adds the user data where there are none.
+func (r *reading) addSources(ctx context.Context, sources state.Sources) {
+	for _, source := range sources {
+		r.addSource(ctx, source)
+	}
+	if len(sources) == 0 {
+		r.addUserData(ctx)
 	}
 }
 
 func (r *reading) addSource(ctx context.Context, source state.Source) {
-	if source.Piped {
-		r.add(ctx, input{from: fromPipe, name: "stdin", location: config.Text(source.Location), data: source.Data})
+	if !source.Piped {
+		r.addFirst(ctx, r.sourceInput(ctx, source.Location))
 		return
 	}
-	r.add(ctx, r.sourceInput(ctx, source.Location))
+	const name = "stdin"
+	location := config.Text(source.Location)
+	r.addFirst(ctx, input{from: fromPipe, name: name, location: location, data: source.Data, source: name, history: name})
 }
 
 // sourceInput has a remote source fetched over the network that the layers before it describe.
 func (r *reading) sourceInput(ctx context.Context, location string) input {
 	r.loader.node.Redactor.AddURL(location)
-	fetcher := r.loader.node.Connect(Route{}).Fetcher
+	fetcher := r.loader.connect(Route{}).Fetcher
 	if !config.Text(location).IsLocal() {
-		known, _ := config.Merge(r.docs, r.instance) // Load reports what is wrong with the config and its network
+		known, _ := config.Merge(r.layers(), r.instance) // Load reports what is wrong with the config and its network
 		snapshot, _ := r.connect(ctx, known)
 		fetcher = snapshot.Fetcher
 	}
-	return input{
-		from:     fromSource,
-		name:     redact.URL(location),
-		location: config.Text(location),
-		request:  fetch.Request{Source: location},
-		fetcher:  fetcher,
-	}
+	return remoteInput(config.Text(location), fetch.Request{Source: location}, fetcher)
 }
 
-func (r *reading) fetchInclude(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
+// layers returns the top-level documents, with the enforced one.
+func (r *reading) layers() []config.Document { return slices.Concat(r.docs, r.loader.policy.Enforced) }
+
+// readInclude implements config.ReadFunc.
+func (r *reading) readInclude(
+	ctx context.Context, known *config.Config, include config.Source, isPinned bool,
+) (config.Content, error) {
 	// Another layer may yet supply what the network lacks, so its error counts only if the fetch fails.
 	snapshot, offline := r.connect(ctx, known)
 	request, err := snapshot.Request(ctx, include)
 	if err != nil {
-		return nil, err
+		return config.Content{}, err
 	}
-	name := redact.URL(include.Source.String())
-	data, err := r.read(ctx, input{from: fromSource, name: name, request: request, fetcher: snapshot.Fetcher})
-	if err != nil && offline == nil && fetch.IsNotFound(err) {
-		return nil, config.NotFound(err)
+	in := remoteInput(include.Source, request, snapshot.Fetcher)
+	in.isInclude = true
+	in.isPinned = isPinned
+	found, err := r.read(ctx, in)
+	switch {
+	case err == nil:
+		return found.Content, r.loader.finish(r.verifier, in)
+	case bootstrap.HasReason(err, bootstrap.Untrusted):
+		return config.Content{}, err
+	case offline == nil && fetch.IsNotFound(err):
+		return config.Content{}, cmp.Or(r.loader.finish(r.verifier, in), config.NotFound(err))
 	}
-	if err != nil {
-		return nil, cmp.Or(offline, err)
+	return config.Content{}, cmp.Or(offline, err)
+}
+
+// remoteInput is also for a path. A secret in the location stays a reference.
+func remoteInput(location config.Text, request fetch.Request, fetcher Fetcher) input {
+	return input{
+		from:     fromSource,
+		name:     redact.URL(location.String()),
+		location: location,
+		request:  request,
+		fetcher:  fetcher,
+		source:   location.String(),
+		history:  location.String(),
 	}
-	return data, nil
 }

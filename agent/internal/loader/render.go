@@ -11,7 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
-	"github.com/nodeboot/nodeboot/internal/shared/cloud"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 )
 
 // ForInstance returns the config that some sources come to on an instance that is described, and need not exist.
@@ -19,7 +19,7 @@ import (
 func ForInstance(
 	ctx context.Context, node Node, sources state.Sources, instance *config.Instance,
 ) (*config.Config, error) {
-	l := New(node, cloud.Facts{}, nil)
+	l := underPolicy(node, policy.Policy{})
 	r := l.newReading(ctx, Request{RetryTimeout: 10 * time.Second})
 	r.instance = instance
 	r.followsIncludeLists = true
@@ -32,11 +32,11 @@ func ForInstance(
 	if len(r.docs) == 0 {
 		return nil, fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(r.ignored, "; "))
 	}
-	read := func(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
+	read := func(ctx context.Context, known *config.Config, include config.Source, isPinned bool) (config.Content, error) {
 		known.Network = config.Network{} // the node's proxy is not the way out of this machine
-		return r.fetchInclude(ctx, known, include)
+		return r.readInclude(ctx, known, include, isPinned)
 	}
-	docs, unread := config.WithIncludes(ctx, r.docs, instance, read)
+	docs, unread := config.ReadIncludes(ctx, r.docs, instance, read)
 	cfg, invalid := config.Merge(docs, instance)
 	l.registerSecrets(cfg)
 	if err := cmp.Or(unread, invalid); err != nil {

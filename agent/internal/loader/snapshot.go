@@ -17,6 +17,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/node/secrets"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
@@ -34,6 +35,7 @@ type Snapshot struct {
 	// Documents are those of Wanted, as a Status lists them.
 	Documents []bootstrap.Document
 	Facts     cloud.Facts
+	Policy    policy.Policy
 
 	Node
 	Clients
@@ -41,19 +43,6 @@ type Snapshot struct {
 
 // Digest identifies the config to a controller.
 func (s *Snapshot) Digest() string { return s.Wanted.Digest() }
-
-// listDocuments names each input once.
-func (l *Loader) listDocuments(docs []config.Document) []bootstrap.Document {
-	var listed []bootstrap.Document
-	for _, doc := range docs {
-		next := bootstrap.Document{Source: l.node.Redactor.String(doc.Name), Digest: "sha256:" + doc.SHA256}
-		isListed := slices.ContainsFunc(listed, func(d bootstrap.Document) bool { return d.Digest == next.Digest })
-		if doc.SHA256 != "" && !isListed {
-			listed = append(listed, next)
-		}
-	}
-	return listed
-}
 
 // StoredSecret reads a declared secret, anew each time, and has it hidden from then on.
 func (s *Snapshot) StoredSecret(ctx context.Context, name string) (string, error) {

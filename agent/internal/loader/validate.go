@@ -8,16 +8,17 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
-	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 )
 
-// Validate returns all that is wrong with some sources, a line each.
+// Validate returns all that is wrong with some sources under a policy, a line each.
 // It needs no instance, and reads remote includes only if it is told to.
-func Validate(ctx context.Context, node Node, sources state.Sources, fetchIncludes bool) error {
-	l := New(node, cloud.Facts{}, nil)
+func Validate(ctx context.Context, node Node, sources state.Sources, p policy.Policy, fetchIncludes bool) error {
+	l := underPolicy(node, p)
 	r := l.newReading(ctx, Request{})
 	r.directOnly = true
+	r.readsDrafts = true
 	r.followsIncludeLists = fetchIncludes
 	for _, source := range sources {
 		r.addSource(ctx, source)
@@ -34,15 +35,30 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 		node.Log.Warn("not for nodeboot, and not checked: " + ignored)
 	}
 	r.directOnly = !fetchIncludes
-	fetchInclude := func(ctx context.Context, known *config.Config, include config.Source) ([]byte, error) {
+	read := func(ctx context.Context, known *config.Config, include config.Source, isPinned bool) (config.Content, error) {
 		if !fetchIncludes && !include.Source.IsLocal() {
-			return nil, config.ErrSkip
+			return config.Content{}, config.ErrSkip
 		}
-		return r.fetchInclude(ctx, known, include)
+		return r.readInclude(ctx, known, include, isPinned)
 	}
-	docs, unread := config.WithIncludes(ctx, r.docs, nil, fetchInclude)
+	docs, unread := config.ReadIncludes(ctx, r.layers(), nil, read)
 	cfg, invalid := config.Merge(docs, nil)
 	l.registerSecrets(cfg)
+	logWarnings(node, cfg, docs)
+	if p.NeedsSignatures() {
+		warnOfRelativeSources(node, cfg, r.verifier)
+	}
+	if unread != nil && invalid != nil && strings.Contains(invalid.Error(), unread.Error()) {
+		unread = nil
+	}
+	found := append(r.errs, unread, invalid, l.checkPolicy(cfg), checkForNodeadm(node, cfg, r.inputs))
+	for i, err := range found {
+		found[i] = policy.WithAdvice(err)
+	}
+	return errors.Join(found...)
+}
+
+func logWarnings(node Node, cfg *config.Config, docs []config.Document) {
 	for _, warning := range cfg.Warnings() {
 		node.Log.Warn(warning.String())
 	}
@@ -51,10 +67,15 @@ func Validate(ctx context.Context, node Node, sources state.Sources, fetchInclud
 			node.Log.Warn("the include " + doc.Name + " was not checked")
 		}
 	}
-	if unread != nil && invalid != nil && strings.Contains(invalid.Error(), unread.Error()) {
-		unread = nil
+}
+
+// warnOfRelativeSources names those that are paths here, and will be URLs once their document is uploaded.
+func warnOfRelativeSources(node Node, cfg *config.Config, v *verifier) {
+	for _, source := range cfg.Sources() {
+		if source.IsRelative() && !source.IsPinned() && !source.IsInclude && !v.isInImage(config.Text(source.File)) {
+			node.Log.Warn(source.Finding("needs a sha256 if this document is fetched from a URL").String())
+		}
 	}
-	return errors.Join(append(r.errs, unread, invalid, checkForNodeadm(node, cfg, r.inputs))...)
 }
 
 func checkForNodeadm(node Node, cfg *config.Config, inputs []nodeadm.Input) error {

@@ -24,6 +24,9 @@ type Configs struct {
 // Config is a config as it was written: unexpanded, so without the value of any secret.
 type Config struct {
 	Documents []config.Document `json:"documents,omitempty"`
+	// Inputs are the bytes that those from outside the image came in, by their SHA-256.
+	// They are kept under a policy with signers, which verifies them again.
+	Inputs map[string][]byte `json:"inputs,omitempty"`
 	// Trust holds the CAs of network.trust by their identity, so that later boots need no server.
 	Trust map[string][]string `json:"trust,omitempty"`
 }

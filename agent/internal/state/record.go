@@ -12,6 +12,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 )
 
 // Record is what is known of the node as a whole. Package lifecycle computes the next one.
@@ -66,8 +67,10 @@ type Record struct {
 	Termination *bootstrap.Termination `json:"termination,omitempty"`
 
 	// Tags are read once, so that a config means the same on every boot. The loader also notes missing ones here.
-	Tags    map[string]string `json:"tags,omitempty"`
-	Machine Machine           `json:"machine,omitzero"`
+	Tags map[string]string `json:"tags,omitempty"`
+	// Signed holds what each source has had of signed documents, by a hash of its URL. None older is taken from there.
+	Signed  map[string]policy.History `json:"signed,omitempty"`
+	Machine Machine                   `json:"machine,omitzero"`
 	// Settings are those that the machine has, whatever a later config says.
 	Settings Settings `json:"settings,omitempty"`
 	// OnDisk says for each mount point of host.storage whether it last had a disk, and not a plain directory.

@@ -74,8 +74,19 @@ func fileStep(env *Env, file config.File) *Step {
 		if err != nil {
 			return engine.Failed, err
 		}
+		guard := env.Policy.Guard(env.Root)
+		if err := guard.CheckEntry(file.Path); err != nil {
+			return engine.Failed, err
+		}
 		entry := host.File{File: file, Writer: env.Facts.ID, BeforeChange: a.markRestarts()}
-		entry.Record = func(changes []ledger.Change) error { return env.Ledger.Record(writerOf(env, step), changes) }
+		entry.Record = func(changes []ledger.Change) error {
+			for _, change := range changes { // they are where the links and the names of an archive really lead
+				if err := guard.CheckWrite(string(change.Path)); err != nil {
+					return err
+				}
+			}
+			return env.Ledger.Record(writerOf(env, step), changes)
+		}
 		return done(applyFile(ctx, a, entry, download))
 	}
 	return step

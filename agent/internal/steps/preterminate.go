@@ -78,8 +78,11 @@ func keepStep(env *Env, script config.Step) *Step {
 	return step
 }
 
-func installKept(a *attempt, at string) error {
+func installKept(a *attempt, script config.Step, at string) error {
 	err := a.env.Effects.InstallScriptFile(a.step.kept, at)
+	if err == nil {
+		return a.env.CheckCopy(a.step.kept, script.SHA256)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return bootstrap.Failf(bootstrap.DownloadNotFound, "the bootstrap had not downloaded it yet").
 			WithHint("Write it with run, or put it into the image.")

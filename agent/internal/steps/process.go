@@ -118,7 +118,7 @@ func install(ctx context.Context, a *attempt, script config.Step, files scriptFi
 		return at, state.Failure(effects.InstallScript(script.Run, at))
 	}
 	if a.step.kept != "" {
-		return at, installKept(a, at)
+		return at, installKept(a, script, at)
 	}
 	if len(a.step.Downloads) > 0 {
 		return at, state.Failure(effects.InstallScriptFile(a.step.Downloads[0].Path, at))

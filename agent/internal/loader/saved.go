@@ -1,0 +1,90 @@
+package loader
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
+)
+
+// This file holds a saved config to the policy, which may be newer than it is.
+
+// toSave returns documents as the state keeps them. The enforced layer is read anew each time.
+func (v *verifier) toSave(docs []config.Document) state.Config {
+	isPolicy := func(doc config.Document) bool { return doc.IsPolicy }
+	return state.Config{Documents: slices.DeleteFunc(slices.Clone(docs), isPolicy), Inputs: v.inputs}
+}
+
+// readSaved returns those of the documents that count, with the enforced layer.
+// The error is for the first that does not.
+func (r *reading) readSaved(ctx context.Context, saved state.Config) ([]config.Document, error) {
+	p := r.loader.policy
+	if !p.NeedsSignatures() {
+		return slices.Concat(saved.Documents, p.Enforced), nil
+	}
+	var counting []config.Document
+	var refused error
+	pins := map[string]bool{}
+	for _, doc := range slices.Backward(saved.Documents) { // a document comes after its includes
+		if err := r.verifySaved(ctx, doc, saved.Inputs[doc.SHA256], pins); err != nil {
+			refused = cmp.Or(refused, err)
+			continue
+		}
+		counting = append(counting, doc)
+		addPins(pins, doc)
+	}
+	slices.Reverse(counting)
+	if refused != nil {
+		refused = bootstrap.Failf(bootstrap.Untrusted, "the saved config does not count under the policy: %w", refused).
+			WithHint("Load the present config, once that is signed: nodeboot run --retry")
+	}
+	return slices.Concat(counting, p.Enforced), cmp.Or(p.Damage, refused)
+}
+
+// verifySaved finds a document again in the bytes that it came in. pins are the digests that its parents have.
+func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []byte, pins map[string]bool) error {
+	key := documentKey{doc.SHA256, doc.Text}
+	isFromFile := strings.HasPrefix(doc.Name, string(doc.Location)) // standard input has a location too
+	if isFromFile && r.verifier.isInImage(doc.Location) {
+		r.verifier.grounds[key] = ground{trust: bootstrap.InImage}
+		return nil
+	}
+	if _, isVerified := r.verifier.inputs[doc.SHA256]; !isVerified && data != nil {
+		in := input{from: fromState, name: doc.Name, location: doc.Location, data: data}
+		in.isPinned = pins[doc.SHA256] || pins[commitOf(string(doc.Location))]
+		if _, err := r.read(ctx, in); err != nil {
+			return err
+		}
+	}
+	if _, isVerified := r.verifier.grounds[key]; !isVerified {
+		return bootstrap.Failf(bootstrap.Untrusted, "%s was saved without a signature, or has changed since", doc.Name)
+	}
+	return nil
+}
+
+func addPins(pins map[string]bool, doc config.Document) {
+	if !strings.Contains(doc.Text, "include") {
+		return
+	}
+	for _, source := range doc.Sources() {
+		if source.IsInclude && source.IsPinned() {
+			pins[strings.ToLower(source.SHA256)] = true
+			pins[commitOf(source.Written)] = true
+		}
+	}
+	delete(pins, "")
+}
+
+// commitOf returns the commit that pins a source, or "".
+func commitOf(location string) string {
+	_, ref, _ := strings.Cut(location, "?ref=")
+	if !uri.IsGit(location) || !(uri.Git{Ref: ref}).IsPinned() {
+		return ""
+	}
+	return "commit " + strings.ToLower(ref)
+}
