@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,39 +18,63 @@ import (
 
 func validateCommand(options *agent.Options) *cobra.Command {
 	var fetch, layers bool
+	var policy string
 	cmd := &cobra.Command{
 		Use:   "validate SRC...",
 		Short: "Print every mistake in a config or in user data, with its place",
 		Long: `Print every mistake in a config or in user data, with its file, line and column.
-SRC is a path, a URL, or - for stdin. The exit code is 1 if there is a finding.`,
-		Args: cli.Args(1, math.MaxInt),
+SRC is a path, a URL, or - for stdin. The exit code is 1 if there is a finding.
+With --policy it also checks signatures, pins and sources, as a node would. Without SRC it then checks the policy.`,
+		Args: func(cmd *cobra.Command, sources []string) error {
+			if cmd.Flags().Changed("policy") {
+				return nil
+			}
+			return cli.Args(1, math.MaxInt)(cmd, sources)
+		},
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			options, done := withLog(cmd, *options)
 			defer done()
-			size := 1
-			if layers {
-				size = len(sources)
+			check := func(group []string) error {
+				options.Config = group
+				if cmd.Flags().Changed("policy") {
+					return agent.ValidateUnderPolicy(cmd.Context(), options, policy, fetch)
+				}
+				return agent.Validate(cmd.Context(), options, fetch)
+			}
+			switch {
+			case len(sources) == 0:
+				return printVerdict(cmd, policy, check(nil))
+			case layers:
+				return printVerdict(cmd, strings.Join(sources, " + "), check(sources))
 			}
 			var verdict error
-			for group := range slices.Chunk(sources, size) {
-				options.Config = group
-				err := agent.Validate(cmd.Context(), options, fetch)
-				switch {
-				case errors.Is(err, agent.ErrUsage):
-					return withExitCode(err)
-				case err != nil:
-					fmt.Fprintln(cmd.OutOrStdout(), printable.Text(relative(err.Error())))
-					verdict = cli.Failed
-				default:
-					fmt.Fprintln(cmd.OutOrStdout(), printable.Line(redact.URL(strings.Join(options.Config, " + "))+": valid"))
+			for _, source := range sources {
+				err := printVerdict(cmd, source, check([]string{source}))
+				if err != nil && !errors.Is(err, cli.Failed) {
+					return err
 				}
+				verdict = cmp.Or(verdict, err)
 			}
 			return verdict
 		},
 	}
 	cmd.Flags().BoolVar(&fetch, "fetch", false, "also fetch and check remote includes")
 	cmd.Flags().BoolVar(&layers, "layers", false, "merge the sources, as run does with several --config")
+	cmd.Flags().StringVar(&policy, "policy", "", "check them as a node whose image has the policy in `FILE`")
 	return cmd
+}
+
+// printVerdict returns cli.Failed if there are findings.
+func printVerdict(cmd *cobra.Command, name string, findings error) error {
+	switch {
+	case errors.Is(findings, agent.ErrUsage):
+		return withExitCode(findings)
+	case findings != nil:
+		fmt.Fprintln(cmd.OutOrStdout(), printable.Text(relative(findings.Error())))
+		return cli.Failed
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), printable.Line(redact.URL(name)+": valid"))
+	return nil
 }
 
 // relative shortens the file names at the start of findings, as a compiler shows them.

@@ -14,6 +14,8 @@ import (
 
 	"github.com/nodeboot/nodeboot/actions"
 	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/node/disk"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 	"github.com/nodeboot/nodeboot/internal/shared/tail"
 )
@@ -76,7 +78,11 @@ func (e *Executor) downloadAll(ctx context.Context, scripts []actions.Call, path
 	defer workers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	client := fetch.New(fetch.Options{Transport: e.transport, AWS: e.machine.AWS})
+	allowed := policy.Read(disk.OS{Root: e.Root}, e.Root)
+	if allowed.Damage != nil {
+		return e.downloadFailure(1, scripts[0], allowed.Damage)
+	}
+	client := fetch.New(fetch.Options{Transport: e.transport, AWS: e.machine.AWS}).Within(allowed.Sources)
 	queue := make(chan int, len(scripts))
 	results := make([]chan error, len(scripts))
 	for i := range scripts {

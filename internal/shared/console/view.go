@@ -62,6 +62,7 @@ func WriteStatus(w io.Writer, view View) {
 	fmt.Fprintf(w, "State    %s\n", stateText(StyleFor(w), view))
 	fmt.Fprintf(w, "Node     %s\n", printable.Line(node))
 	fmt.Fprintf(w, "Started  %s, last change %s later\n", timeText(view.Started), took)
+	writeTrust(w, view.Documents)
 	if len(view.Steps) > 0 {
 		fmt.Fprintln(w)
 		WriteSteps(w, view.Steps, view.Live && !view.EarlierBoot)
@@ -80,6 +81,28 @@ func WriteStatus(w io.Writer, view View) {
 	}
 	if note := view.Explanation(); note != "" {
 		fmt.Fprintf(w, "\n%s\n", note)
+	}
+}
+
+// writeTrust says why each document counts. Without a policy with signers it writes nothing.
+func writeTrust(w io.Writer, docs []bootstrap.Document) {
+	label := "Config  "
+	for _, doc := range docs {
+		if doc.Trust != "" {
+			fmt.Fprintf(w, "%s %s\n", label, printable.Line(doc.Source+": "+groundOf(doc)))
+			label = "        "
+		}
+	}
+}
+
+func groundOf(doc bootstrap.Document) string {
+	switch doc.Trust {
+	case bootstrap.InImage:
+		return "in the image"
+	case bootstrap.Signed:
+		return "signed by " + doc.Signature.Signer() + ", " + timeText(doc.Signature.Signed)
+	default:
+		return string(doc.Trust)
 	}
 }
 
@@ -128,6 +151,8 @@ func writeUpdate(w io.Writer, update bootstrap.Update, view View) {
 	}
 	switch {
 	case update.Error == nil || view.State != bootstrap.Ready:
+	case update.Error.Detail.Reason == bootstrap.Untrusted && update.Attempts == 0:
+		fmt.Fprintln(w, "  The timer takes the config once it counts.")
 	case update.State == bootstrap.UpdateFailed:
 		fmt.Fprintln(w, "  Then go on with: nodeboot update --force")
 	default:
