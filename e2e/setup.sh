@@ -20,7 +20,7 @@ apt_get() {
 
 missing=()
 packages=(systemd-container mmdebstrap iproute2 rpm tinyproxy-bin curl time python3 git zstd)
-packages+=(qemu-system-x86 qemu-utils qemu-user e2fsprogs)
+packages+=(qemu-system-x86 qemu-utils qemu-user e2fsprogs openssh-client)
 for package in "${packages[@]}"; do
 	[ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
 done
