@@ -13,3 +13,10 @@ func Now() Time { return Time{time.Now().UTC().Truncate(time.Millisecond)} }
 func (t Time) MarshalJSON() ([]byte, error) {
 	return t.UTC().AppendFormat(nil, `"2006-01-02T15:04:05.000-07:00"`), nil
 }
+
+// UnmarshalJSON implements json.Unmarshaler. The result is in UTC, so that == holds for a time that was read back.
+func (t *Time) UnmarshalJSON(data []byte) error {
+	err := t.Time.UnmarshalJSON(data)
+	t.Time = t.UTC()
+	return err
+}

@@ -96,7 +96,8 @@ func (s NamedSource) IsRelative() bool {
 	return uri.Scheme(text) == "" && !uri.IsGit(text) && !path.IsAbs(text) && !strings.HasPrefix(text, "$(")
 }
 
-func sourcesOf(docs []Document) []NamedSource {
+// SourcesOf returns the Sources of each of some documents.
+func SourcesOf(docs []Document) []NamedSource {
 	var all []NamedSource
 	for _, doc := range docs {
 		all = slices.Concat(all, doc.Sources())
@@ -107,7 +108,7 @@ func sourcesOf(docs []Document) []NamedSource {
 // RelativeSources returns Findings for the sources that mean something else once a document has moved, or nil.
 func RelativeSources(docs []Document) error {
 	var found Findings
-	for _, source := range sourcesOf(docs) {
+	for _, source := range SourcesOf(docs) {
 		if source.IsRelative() {
 			found.add(source.Finding("is relative: give its whole URL"))
 		}
@@ -118,7 +119,7 @@ func RelativeSources(docs []Document) error {
 // UnpinnedSources returns Findings for the remote sources without a sha256 or a whole commit id, or nil.
 func UnpinnedSources(docs []Document) error {
 	var found Findings
-	for _, source := range sourcesOf(docs) {
+	for _, source := range SourcesOf(docs) {
 		switch {
 		case source.IsPinned() || source.SHA256 != "":
 		case path.IsAbs(source.Written): // the node's own file

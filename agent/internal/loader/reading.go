@@ -20,6 +20,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
@@ -79,9 +80,6 @@ const (
 	fromCloudInit
 	fromState
 )
-
-// userDataName is also what a signature can be --for.
-const userDataName = "user-data"
 
 // input is one piece of outside text.
 type input struct {
@@ -214,9 +212,10 @@ func (r *reading) addFirst(ctx context.Context, inputs ...input) {
 // addUserData turns to Azure's custom data if the user data has nothing for nodeboot. The two are never merged:
 // without custom data, cloud-init keeps a copy of the user data in its place, which goes stale.
 func (r *reading) addUserData(ctx context.Context) {
-	inputs := []input{{from: fromUserData, name: userDataName, source: userDataName, history: userDataName}}
+	const source = policy.UserData
+	inputs := []input{{from: fromUserData, name: source, source: source, history: source}}
 	if r.loader.node.Cloud == cloud.Azure {
-		inputs = append(inputs, input{from: fromCustomData, name: "custom-data", source: userDataName, history: userDataName})
+		inputs = append(inputs, input{from: fromCustomData, name: "custom-data", source: source, history: source})
 	}
 	r.addFirst(ctx, inputs...)
 }

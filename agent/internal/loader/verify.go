@@ -73,7 +73,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		_, err = v.policy.Verify(in.name, "") // whatever it holds instead
 	}
 	if err == nil {
-		err = checkPins(content.Documents)
+		err = policy.CheckPins(config.SourcesOf(content.Documents))
 	}
 	if err != nil {
 		return config.Content{}, err
@@ -103,6 +103,10 @@ func (v *verifier) isInImage(location config.Text) bool {
 // verify checks a part's signature, and for a part that has just been fetched also its claims.
 func (v *verifier) verify(in input, part config.Part) (signature.Verified, error) {
 	verified, err := v.policy.Verify(part.Name, part.Text)
+	if first, rest, _ := strings.Cut(part.Text, "\n"); err != nil && strings.HasPrefix(first, "#!") {
+		verified, err = v.policy.Verify(part.Name, rest) // the CDK puts such a line above any user data
+		verified.Body = "\n" + verified.Body
+	}
 	if err != nil || in.from == fromState {
 		return verified, err
 	}
@@ -112,14 +116,6 @@ func (v *verifier) verify(in input, part config.Part) (signature.Verified, error
 		}
 	}
 	return verified, v.before[historyKey(in.history)].CheckAge(part.Name, verified, time.Now())
-}
-
-func checkPins(docs []config.Document) error {
-	var sources []config.NamedSource
-	for _, doc := range docs {
-		sources = append(sources, doc.Sources()...)
-	}
-	return policy.CheckPins(sources)
 }
 
 // accept notes why the documents of an input count. signed holds its signed parts, by name.

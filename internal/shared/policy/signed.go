@@ -42,6 +42,9 @@ func (p Policy) DescribeSigners() string {
 	return strings.Join(all, ", ")
 }
 
+// UserData is what a signature is for, where its document is to count only as user data.
+const UserData = "user-data"
+
 // CheckFor refuses a document that was signed for another source.
 func CheckFor(name string, claims signature.Claims, source string) error {
 	if claims.IsFor(source) {

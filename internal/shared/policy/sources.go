@@ -88,6 +88,15 @@ func NeedsPin(source config.NamedSource) bool {
 	return source.IsRemote
 }
 
+// AsUploaded takes the relative sources of a local file for the URLs that they will be.
+func AsUploaded(sources []config.NamedSource) []config.NamedSource {
+	uploaded := slices.Clone(sources)
+	for i, source := range uploaded {
+		uploaded[i].IsRemote = source.IsRemote || source.IsRelative()
+	}
+	return uploaded
+}
+
 func appendNew(found config.Findings, finding config.Finding) config.Findings {
 	const limit = 20
 	if len(found) == limit || slices.Contains(found, finding) {
