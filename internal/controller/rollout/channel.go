@@ -26,6 +26,8 @@ var errCrossed = errors.New("somebody else has just changed it")
 type Channel struct {
 	Client *bucket.Client
 	URL    string
+	// Signing is nil for a channel without a signature.
+	Signing *Signing
 }
 
 // version is the channel as it was read. It is zero if there is none.
@@ -55,24 +57,33 @@ func (c Channel) read(ctx context.Context) (version, error) {
 	return v, err
 }
 
-// readRollout is for a channel that must have had one.
-func (c Channel) readRollout(ctx context.Context) (version, error) {
+// readVerified is for a caller that may write the next version.
+func (c Channel) readVerified(ctx context.Context) (version, error) {
 	v, err := c.read(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return v, err
-	case v.etag == "":
-		return v, fmt.Errorf("there is no %s", c.URL)
-	case v.record == nil:
-		return v, fmt.Errorf("%s has no rollout: a person has written or edited it", c.URL)
 	}
-	return v, nil
+	return v, c.Signing.verify(c.URL, v)
+}
+
+// checkHasRollout is for a channel that must have had one.
+func (c Channel) checkHasRollout(v version) error {
+	switch {
+	case v.etag == "":
+		return fmt.Errorf("there is no %s", c.URL)
+	case v.record == nil:
+		return fmt.Errorf("%s has no rollout: a person has written or edited it", c.URL)
+	}
+	return nil
 }
 
 // write replaces one version of the channel, and no other.
 func (c Channel) write(ctx context.Context, over version, record Record) error {
-	text := record.document()
-	err := retry.Do(ctx, retryTimeout, func() error {
+	text, err := c.Signing.sign(c.URL, record.document())
+	if err != nil {
+		return err
+	}
+	err = retry.Do(ctx, retryTimeout, func() error {
 		ctx, cancel := context.WithTimeout(ctx, retryTimeout)
 		defer cancel()
 		return c.Client.Replace(ctx, c.URL, yamlType, text, over.etag)

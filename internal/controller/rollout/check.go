@@ -12,6 +12,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
@@ -86,6 +87,11 @@ func (r *Rollout) checkNew(ctx context.Context, next Config) (merged, error) {
 	}
 	if err := config.UnpinnedSources(m.docs); err != nil {
 		return merged{}, fmt.Errorf(why, err)
+	}
+	if s := r.Channel.Signing; s != nil {
+		if err := s.Policy.CheckSources(config.SourcesOf(m.docs)); err != nil {
+			return merged{}, policy.WithAdvice(err)
+		}
 	}
 	if !m.Update.On() {
 		r.Note("warning: the config turns updates off, so only new nodes take it")

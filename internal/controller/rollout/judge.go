@@ -92,17 +92,21 @@ func (j judge) isLeftOver(n node) bool {
 	return isFromBefore && (n.isGone(j.now) || n.State.IsTornDown() || j.hasBegun(n) && j.isQuiet(n))
 }
 
-// hasFailed also counts a node that has read the channel, and could not read the config that it names.
+// hasFailed also counts a node that has refused the channel, or could not read the config that it names.
 // A launch that has failed still counts once Auto Scaling has terminated it.
 func (j judge) hasFailed(n node) bool {
-	isOurs := func(docs []bootstrap.Document, began bootstrap.Time) bool {
+	isOurs := func(failure *bootstrap.Event, docs []bootstrap.Document, began bootstrap.Time) bool {
+		if failure == nil {
+			return false
+		}
 		couldNotRead := *n.Cohort < j.Exposed && began.After(j.Started.Time) && !has(docs, j.Old.Digest())
-		return has(docs, j.New.Digest()) || couldNotRead && hasSource(docs, j.channel)
+		cameToChannel := hasSource(docs, j.channel) || isRefusalOf(failure, j.channel)
+		return has(docs, j.New.Digest()) || couldNotRead && cameToChannel
 	}
-	if n.Failure() != nil && isOurs(n.Documents, n.Started) {
+	if isOurs(n.Failure(), n.Documents, n.Started) {
 		return true
 	}
-	return n.Update != nil && n.Update.Error != nil && isOurs(n.Update.Documents, n.Update.Started) && !n.willTryAgain()
+	return n.Update != nil && isOurs(n.Update.Error, n.Update.Documents, n.Update.Started) && !n.willTryAgain()
 }
 
 // isLost reports whether a node has ended after it had begun. The config may be why, unless the cloud took it back.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -44,7 +45,13 @@ func (n node) attempted() []bootstrap.Document {
 }
 
 func (n node) follows(channel string) bool {
-	return n.Cohort != nil && hasSource(slices.Concat(n.Documents, n.attempted()), channel)
+	isRefused := isRefusalOf(n.Failure(), channel)
+	return n.Cohort != nil && (isRefused || hasSource(slices.Concat(n.Documents, n.attempted()), channel))
+}
+
+// isRefusalOf goes by the message, since a document that does not count is not among a node's documents.
+func isRefusalOf(event *bootstrap.Event, channel string) bool {
+	return event != nil && event.Detail.Reason == bootstrap.Untrusted && strings.Contains(event.Message, channel+" ")
 }
 
 func (n node) isWaiting() bool { return n.Update != nil && n.Update.State == bootstrap.UpdateWaiting }

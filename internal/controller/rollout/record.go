@@ -14,6 +14,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
 )
 
 // allCohorts is the whole fleet. A cohort is one percent of it.
@@ -119,6 +120,7 @@ func (r Record) document() []byte {
 
 // recordIn returns nil for a document that a person has written or edited.
 func recordIn(document []byte) *Record {
+	document = []byte(signature.Strip(string(document)))
 	_, rest, _ := bytes.Cut(document, []byte("\n"+recordPrefix))
 	line, _, _ := bytes.Cut(rest, []byte("\n"))
 	var record Record
@@ -135,5 +137,8 @@ func recordIn(document []byte) *Record {
 	}
 	return &record
 }
+
+// IsChannel reports whether a rollout has written a document.
+func IsChannel(document []byte) bool { return recordIn(document) != nil }
 
 func sumOf(text []byte) string { return fmt.Sprintf("%x", sha256.Sum256(text)) }

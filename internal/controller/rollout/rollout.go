@@ -39,7 +39,7 @@ func (r *Rollout) census(prefix string) *census {
 
 // Start rolls a config out, or goes on with that, and returns when all have it.
 func (r *Rollout) Start(ctx context.Context, next Config, settings Settings) error {
-	found, err := r.Channel.read(ctx)
+	found, err := r.readToChange(ctx, settings.Status)
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (r *Rollout) Start(ctx context.Context, next Config, settings Settings) err
 		return r.follow(ctx, *last, settings, nodes)
 	case last != nil && last.InForce().SHA256 == sumOf(next.Text):
 		r.Note("the channel has this config already")
-		return nil
+		return r.signAgain(ctx, found)
 	}
 	record, err := r.prepare(ctx, found, next, settings, nodes)
 	if err != nil {
@@ -71,6 +71,18 @@ func (r *Rollout) Start(ctx context.Context, next Config, settings Settings) err
 	}
 	r.Note(fmt.Sprintf("%s gives %.12s to the cohorts 0-%d", r.Channel.URL, record.New.SHA256, record.Exposed-1))
 	return r.follow(ctx, record, settings, nodes)
+}
+
+// signAgain is how a channel gets a new key or a later expiry.
+func (r *Rollout) signAgain(ctx context.Context, found version) error {
+	if r.Channel.Signing == nil {
+		return nil
+	}
+	err := r.Channel.write(ctx, found, *found.record)
+	if err == nil {
+		r.Note("it is now signed again")
+	}
+	return err
 }
 
 // prepare checks all that can be checked, uploads the configs, and returns the record of the first wave.
@@ -148,7 +160,7 @@ func (r *Rollout) follow(ctx context.Context, ours Record, settings Settings, no
 	}
 	var timer soakTimer
 	for {
-		found, err := r.Channel.read(ctx)
+		found, err := r.Channel.readVerified(ctx)
 		if err != nil {
 			return err
 		}
@@ -210,7 +222,10 @@ func (r *Rollout) look(ctx context.Context, found version, nodes *census, excuse
 
 // Status returns the channel's last rollout, and changes nothing. prefix may be empty, for that of the rollout.
 func (r *Rollout) Status(ctx context.Context, prefix string) (Report, error) {
-	found, err := r.Channel.readRollout(ctx)
+	found, err := r.Channel.read(ctx)
+	if err == nil {
+		err = r.Channel.checkHasRollout(found)
+	}
 	if err != nil {
 		return Report{}, err
 	}
@@ -240,7 +255,10 @@ func (r *Rollout) Status(ctx context.Context, prefix string) (Report, error) {
 // Undo gives all nodes the config before the last rollout, at once, and returns that.
 func (r *Rollout) Undo(ctx context.Context) (Pinned, error) {
 	for {
-		found, err := r.Channel.readRollout(ctx)
+		found, err := r.readToChange(ctx, "")
+		if err == nil {
+			err = r.Channel.checkHasRollout(found)
+		}
 		if err != nil {
 			return Pinned{}, err
 		}
