@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,6 +17,7 @@ import (
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/launch"
+	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 )
 
@@ -64,7 +67,8 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.StringVar(&f.config, "config", "", "the nodeboot `CONFIG`")
 	flags.StringVar(&s.Image, "image", "", "the `AMI`")
 	flags.StringVar(&s.Type, "type", "", "the instance `TYPE`")
-	flags.StringVar(&s.Key, "key", "", "the `NAME` of an SSH key pair")
+	flags.StringVar(&s.Key, "key", "",
+		"the `NAME` of an EC2 key pair; or, as a path with a slash or as awskms:ID, the same as --sign-key")
 	flags.StringVar(&s.Profile, "instance-profile", "", "the `NAME` or ARN of an instance profile")
 	flags.StringSliceVar(&s.SecurityGroups, "security-group", nil, "the `ID` of a security group; may be repeated")
 	flags.StringArrayVar(&f.tags, "tag", nil, "a tag, as `KEY=VALUE`; may be repeated")
@@ -89,6 +93,7 @@ Exit codes: 5 no spot capacity, 6 instance limit, 7 insufficient capacity, 1 any
 	flags.DurationVar(&f.wait.timeout, "timeout", 0,
 		"how long to wait (default: 5m more than the config's timeout and recovery.for)")
 	f.userdata.add(cmd)
+	f.userdata.key.add(cmd, "sign-key")
 	f.wait.add(cmd)
 	for _, name := range []string{"run-id", "config", "image", "type"} {
 		_ = cmd.MarkFlagRequired(name)
@@ -111,8 +116,18 @@ func (f *launchFlags) check() (err error) {
 	case s.KMSKey != "" && max(s.RootGiB, s.DataGiB, s.SwapGiB) == 0:
 		return cli.Usagef("--kms-key needs --root-volume, --data-volume or --swap-volume")
 	}
+	if f.userdata.key.name == "" && isSigningKey(s.Key) {
+		f.userdata.key.name = s.Key
+		s.Key = ""
+	}
 	s.Tags, err = pairs("tag", f.tags)
 	return err
+}
+
+// isSigningKey tells the two meanings of --key apart. A file that is named like a key pair is common, and is not one.
+func isSigningKey(name string) bool {
+	_, err := os.Stat(name)
+	return signing.IsKMS(name) || strings.Contains(name, "/") && err == nil
 }
 
 func isPrice(text string) bool {
@@ -125,7 +140,7 @@ func (f *launchFlags) run(cmd *cobra.Command, account *account) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	userData, err := f.userdata.read(f.config)
+	userData, err := f.userdata.read(cmd, account, f.config)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -29,6 +30,9 @@ func main() {
 	root.PersistentFlags().StringVar(&account.region, "region", "",
 		"the AWS `REGION` (default: that of the usual AWS settings)")
 	root.AddCommand(
+		policyCommand(account),
+		lockCommand(account),
+		signCommand(account),
 		userdataCommand(account),
 		launchCommand(account),
 		waitCommand(account),
@@ -87,6 +91,14 @@ func checkPrefix(prefix string) error {
 		return cli.Usagef("%q is not s3://BUCKET/PREFIX", prefix)
 	}
 	return nil
+}
+
+// readFile takes - for the standard input.
+func readFile(path string) ([]byte, error) {
+	if path == "-" {
+		return io.ReadAll(os.Stdin)
+	}
+	return os.ReadFile(path)
 }
 
 // pairs reads the values of a flag that are each KEY=VALUE.

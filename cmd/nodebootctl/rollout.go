@@ -16,6 +16,8 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/console"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
 )
 
 func rolloutCommand(account *account) *cobra.Command {
@@ -44,6 +46,45 @@ func newRollout(ctx context.Context, account *account, channel string) (*rollout
 	}, err
 }
 
+// channelKeyFlags are those of the commands that write a channel.
+type channelKeyFlags struct {
+	keyFlags
+	policy string
+}
+
+func (f *channelKeyFlags) add(cmd *cobra.Command) {
+	f.keyFlags.add(cmd, "key")
+	cmd.Flags().Lookup("expires").Usage += " (default: as long as the channel's last signature)"
+	cmd.Flags().StringVar(&f.policy, "policy", "",
+		"the nodes' policy `FILE`: any of its keys may have signed the channel, and its sources are checked")
+}
+
+// signing returns nil without --key.
+func (f *channelKeyFlags) signing(cmd *cobra.Command, account *account) (*rollout.Signing, error) {
+	if err := f.check(cmd, "policy"); err != nil || f.name == "" {
+		return nil, err
+	}
+	signer, err := f.open(cmd.Context(), account)
+	if err != nil {
+		return nil, err
+	}
+	s := &rollout.Signing{Signer: signer, KeepsLifetime: !cmd.Flags().Changed("expires")}
+	s.Policy.Signers = []signature.Signer{signer.Public}
+	if !cmd.Flags().Changed("policy") {
+		return s, nil
+	}
+	data, err := os.ReadFile(f.policy)
+	if err != nil {
+		return nil, err
+	}
+	s.Policy = policy.Parse(f.policy, data)
+	isOurs := func(other signature.Signer) bool { return other.Fingerprint() == signer.Public.Fingerprint() }
+	if s.Policy.Damage == nil && !slices.ContainsFunc(s.Policy.Signers, isOurs) {
+		return nil, fmt.Errorf("the key %s is not among the signers of %s", signer.Public.Fingerprint(), f.policy)
+	}
+	return s, s.Policy.Damage
+}
+
 func checkSettings(settings *rollout.Settings) error {
 	const all = 100
 	waves := settings.Waves
@@ -64,6 +105,7 @@ func checkSettings(settings *rollout.Settings) error {
 
 func rolloutStartCommand(account *account) *cobra.Command {
 	var settings rollout.Settings
+	var key channelKeyFlags
 	cmd := &cobra.Command{
 		Use:   "start CHANNEL CONFIG",
 		Short: "Roll a config out, and wait until all nodes have it (exit 0) or it has stopped (exit 1)",
@@ -81,8 +123,11 @@ CHANNEL is the s3:// URL that the nodes include. If this command is cut off
 			if err != nil {
 				return err
 			}
-			text, err := os.ReadFile(args[1])
+			text, err := readFile(args[1])
 			if err != nil {
+				return err
+			}
+			if r.Channel.Signing, err = key.signing(cmd, account); err != nil {
 				return err
 			}
 			view := &rolloutView{out: os.Stderr}
@@ -98,6 +143,7 @@ CHANNEL is the s3:// URL that the nodes include. If this command is cut off
 		"the `NUMBERS` of cohorts, of 100, that have it after each wave")
 	flags.IntVar(&settings.MaxFailed, "max-failed", 0, "stop once more than `N` nodes have failed")
 	flags.DurationVar(&settings.Soak, "soak", 2*time.Minute, "how long a wave that has passed is watched before the next")
+	key.add(cmd)
 	_ = cmd.MarkFlagRequired("status")
 	return cmd
 }
@@ -154,13 +200,17 @@ func rolloutStatusCommand(account *account) *cobra.Command {
 }
 
 func rolloutUndoCommand(account *account) *cobra.Command {
-	return &cobra.Command{
+	var key channelKeyFlags
+	cmd := &cobra.Command{
 		Use:   "undo CHANNEL",
 		Short: "Give all nodes the config before the last rollout, at once",
 		Args:  cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			r, err := newRollout(cmd.Context(), account, args[0])
 			if err != nil {
+				return err
+			}
+			if r.Channel.Signing, err = key.signing(cmd, account); err != nil {
 				return err
 			}
 			old, err := r.Undo(cmd.Context())
@@ -170,4 +220,6 @@ func rolloutUndoCommand(account *account) *cobra.Command {
 			return err
 		},
 	}
+	key.add(cmd)
+	return cmd
 }

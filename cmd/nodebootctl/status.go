@@ -168,6 +168,7 @@ func printSummary(w io.Writer, s fleet.Summary) {
 	for _, line := range [][2]string{
 		{"Updates", counts(s.Updates, asItIs)},
 		{"Configs", counts(s.Digests, func(digest string) string { return "on " + shortDigest(digest) })},
+		{"Signed", counts(s.Signers, func(signer string) string { return "by " + signer })},
 		{"Agents", counts(s.Versions, func(version string) string { return "on " + version })},
 	} {
 		if line[1] != "" {

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -21,6 +21,7 @@ import (
 type userdataFlags struct {
 	parts []string
 	spill string
+	key   keyFlags
 }
 
 func (f *userdataFlags) add(cmd *cobra.Command) {
@@ -28,16 +29,13 @@ func (f *userdataFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.spill, "spill", "", "upload a config that does not fit EC2's 16 KB under this s3://`PREFIX`")
 }
 
-func (f *userdataFlags) read(configPath string) (*launch.UserData, error) {
-	if err := checkPrefix(f.spill); err != nil {
+func (f *userdataFlags) read(cmd *cobra.Command, account *account, configPath string) (*launch.UserData, error) {
+	if err := errors.Join(checkPrefix(f.spill), f.key.check(cmd)); err != nil {
 		return nil, err
 	}
 	var files []launch.File
 	for _, path := range append([]string{configPath}, f.parts...) {
-		data, err := os.ReadFile(path)
-		if path == "-" {
-			data, err = io.ReadAll(os.Stdin)
-		}
+		data, err := readFile(path)
 		if err != nil {
 			return nil, err
 		}
@@ -50,7 +48,17 @@ func (f *userdataFlags) read(configPath string) (*launch.UserData, error) {
 	for _, finding := range slices.Concat(userData.Config.Exposed(), userData.Config.Warnings()) {
 		note("warning: " + finding.String())
 	}
-	return userData, nil
+	if f.key.name == "" {
+		for _, warning := range userData.SignatureWarnings(time.Now()) {
+			note("warning: " + warning + ", so a policy refuses the user data: give --key to sign all again")
+		}
+		return userData, nil
+	}
+	signer, err := f.key.open(cmd.Context(), account)
+	if err != nil {
+		return nil, err
+	}
+	return userData, userData.Sign(signer)
 }
 
 func (a *account) upload(ctx context.Context, location, contentType string, body []byte) error {
@@ -71,7 +79,7 @@ func userdataCommand(account *account) *cobra.Command {
 		Short: "Validate a config, and print user data that cloud-init and nodeboot both read",
 		Args:  cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			userData, err := flags.read(args[0])
+			userData, err := flags.read(cmd, account, args[0])
 			if err != nil {
 				return err
 			}
@@ -94,6 +102,7 @@ func userdataCommand(account *account) *cobra.Command {
 		},
 	}
 	flags.add(cmd)
+	flags.key.add(cmd, "key")
 	cmd.Flags().BoolVar(&encoded, "base64", false, "print it in base64, as a launch template takes it")
 	return cmd
 }

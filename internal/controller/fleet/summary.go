@@ -24,9 +24,11 @@ type Summary struct {
 	Updates  map[bootstrap.UpdateState]int `json:"updates"`
 	Digests  map[string]int                `json:"config-digests"`
 	Versions map[string]int                `json:"agent-versions"`
-	Failures []Failure                     `json:"failures"`
-	Quiet    []Quiet                       `json:"quiet"`
-	Steps    []StepTimes                   `json:"steps"`
+	// Signers counts the nodes by each key that has signed a document in force. It is left out if there is none.
+	Signers  map[string]int `json:"signers,omitempty"`
+	Failures []Failure      `json:"failures"`
+	Quiet    []Quiet        `json:"quiet"`
+	Steps    []StepTimes    `json:"steps"`
 	// List has every node, if the Query asks for that.
 	List []Row `json:"list,omitzero"`
 	// Warnings name the objects that could not be read.
@@ -99,6 +101,7 @@ func (s Store) Summarize(ctx context.Context, query Query) (Summary, error) {
 			Updates:  map[bootstrap.UpdateState]int{},
 			Digests:  map[string]int{},
 			Versions: map[string]int{},
+			Signers:  map[string]int{},
 			Quiet:    []Quiet{},
 			Steps:    []StepTimes{},
 			Warnings: []string{},
@@ -143,6 +146,9 @@ func (t *tally) add(status bootstrap.Status) {
 	count(t.Updates, row.Update)
 	count(t.Digests, status.ConfigDigest)
 	count(t.Versions, status.AgentVersion)
+	for _, signer := range signersOf(status) {
+		count(t.Signers, signer)
+	}
 	if cause := CauseOf(status); cause != nil {
 		t.causes.Add(*cause)
 		row.Reason = cause.Event.Detail.Reason
@@ -166,6 +172,15 @@ func (t *tally) add(status bootstrap.Status) {
 			t.order[key] = max(t.order[key], i)
 		}
 	}
+}
+
+func signersOf(status bootstrap.Status) []string {
+	var signers []string
+	for _, doc := range status.Documents {
+		signers = append(signers, doc.Signature.Signer())
+	}
+	slices.Sort(signers)
+	return slices.Compact(signers)
 }
 
 func count[K ~string](counts map[K]int, key K) {

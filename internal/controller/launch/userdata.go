@@ -11,11 +11,16 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
@@ -45,8 +50,11 @@ type UserData struct {
 	// Config is as far as it can be known without an instance, and without its includes.
 	Config *config.Config
 	docs   []config.Document
-	ours   string
+	// ours are the parts for nodeboot. There are several only where one is signed.
+	ours   []string
 	others []userdata.Part
+	// signer is nil unless Sign has been called.
+	signer *signing.Signer
 }
 
 // NewUserData reads a config and further parts. Each may be user data itself.
@@ -64,17 +72,11 @@ func NewUserData(files ...File) (*UserData, error) {
 		if i == 0 && len(docs) == 0 {
 			return nil, fmt.Errorf("%s holds no document with apiVersion: %s", file.Name, config.APIVersion)
 		}
-		if err := u.keepOthers(file); err != nil {
+		if err := u.keepParts(file); err != nil {
 			return nil, err
 		}
 	}
 	u.docs = docs
-	for _, doc := range docs {
-		if u.ours != "" && !strings.HasPrefix(doc.Text, "---") {
-			u.ours += "---\n"
-		}
-		u.ours += strings.TrimSuffix(doc.Text, "\n") + "\n"
-	}
 	skipInclude := func(context.Context, *config.Config, config.Source) ([]byte, error) {
 		return nil, config.ErrSkip // only the node may be able to read it
 	}
@@ -111,11 +113,12 @@ func detectContentType(text string) string {
 	return ""
 }
 
-func (u *UserData) keepOthers(file File) error {
+func (u *UserData) keepParts(file File) error {
 	parts, _ := userdata.Parts(file.Name, file.Data) // Split has already returned this error
 	for _, part := range parts {
 		ours, others, _ := config.Split(part.Name, "", []byte(part.Text))
 		if len(others) == 0 || strings.TrimSpace(part.Text) == strings.TrimSpace(partHandler) {
+			u.keepOurs(part, ours)
 			continue
 		}
 		if len(ours) > 0 {
@@ -133,9 +136,72 @@ func (u *UserData) keepOthers(file File) error {
 	return nil
 }
 
+// keepOurs joins documents into one part. A signed text stays as it is, in a part of its own.
+func (u *UserData) keepOurs(part userdata.Part, docs []config.Document) {
+	if len(docs) > 0 && signature.Ends(part.Text) {
+		u.ours = append(u.ours, strings.TrimRight(part.Text, " \t\n")+"\n")
+		return
+	}
+	for _, doc := range docs {
+		if len(u.ours) == 0 || signature.Ends(u.ours[len(u.ours)-1]) {
+			u.ours = append(u.ours, "")
+		}
+		last := &u.ours[len(u.ours)-1]
+		*last = joinDocuments(*last, doc.Text)
+	}
+}
+
+func joinDocuments(stream, doc string) string {
+	if stream != "" && !strings.HasPrefix(doc, "---") {
+		stream += "---\n"
+	}
+	return stream + strings.TrimSuffix(doc, "\n") + "\n"
+}
+
+// SignatureWarnings says what a node whose policy has signers would refuse, where any part is signed.
+func (u *UserData) SignatureWarnings(now time.Time) []string {
+	if !slices.ContainsFunc(u.ours, signature.Ends) {
+		return nil
+	}
+	var warnings []string
+	for _, text := range u.ours {
+		switch claims := signature.Unverified(text); {
+		case !signature.Ends(text):
+			warnings = append(warnings, "only some of the documents are signed")
+		case !claims.IsFor(policy.UserData):
+			warnings = append(warnings, "a document is signed for "+redact.URL(claims.For))
+		case claims.HasExpired(now):
+			warnings = append(warnings, "a document has expired at "+signature.FormatTime(claims.Expires))
+		}
+	}
+	return warnings
+}
+
+// Sign signs all documents as one text, in place of any signatures that they have.
+func (u *UserData) Sign(signer signing.Signer) error {
+	if err := policy.CheckPins(config.SourcesOf(u.docs)); err != nil {
+		return policy.WithAdvice(err)
+	}
+	var whole string
+	for _, text := range u.ours {
+		whole = joinDocuments(whole, signature.Strip(text))
+	}
+	u.signer = &signer
+	signed, err := u.signed(whole)
+	u.ours = []string{signed}
+	return err
+}
+
+func (u *UserData) signed(text string) (string, error) {
+	if u.signer == nil {
+		return text, nil
+	}
+	return u.signer.Sign("the config", text, u.signer.Claims(time.Now(), policy.UserData))
+}
+
 // ForNodeadm returns what the nodeadm of an image of EKS would make of the user data, for a config that it has led to.
 func (u *UserData) ForNodeadm(cfg *config.Config) nodeadm.Verdict {
-	return nodeadm.Check(cfg, nodeadm.Input{Name: "the user data", Data: u.pack(u.ours)})
+	return nodeadm.Check(cfg, nodeadm.Input{Name: "the user data", Data: u.pack(u.ours...)})
 }
 
 // Upload writes the object at an s3:// URL.
@@ -144,7 +210,7 @@ type Upload func(ctx context.Context, location, contentType string, body []byte)
 // Encode returns user data that fits EC2's limit: plain, or else compressed,
 // or else with the config uploaded under the prefix spill.
 func (u *UserData) Encode(ctx context.Context, spill string, upload Upload) ([]byte, error) {
-	data := u.pack(u.ours)
+	data := u.pack(u.ours...)
 	if len(data) <= maxUserData {
 		return data, nil
 	}
@@ -152,26 +218,36 @@ func (u *UserData) Encode(ctx context.Context, spill string, upload Upload) ([]b
 		return nil, fmt.Errorf("the user data is %d bytes after compression, and EC2 takes %d: "+
 			"keep the config in S3 with --spill s3://PREFIX", len(data), maxUserData)
 	}
-	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(u.ours)))
+	whole := u.ours[0]
+	if u.signer == nil && slices.ContainsFunc(u.ours, signature.Ends) {
+		return nil, errors.New("the config is signed, so the small document that takes its place must be too: give --key")
+	}
+	if u.signer != nil {
+		whole = signature.Strip(whole) // the stub pins it, and the same config keeps its name
+	}
+	sum := fmt.Sprintf("%x", sha256.Sum256([]byte(whole)))
 	location := bucket.Join(spill, sum+".yaml")
-	stub := u.Config.Stub(config.Source{Source: config.Text(location), SHA256: sum})
-	data = u.pack(string(stub))
+	stub, err := u.signed(string(u.Config.Stub(config.Source{Source: config.Text(location), SHA256: sum})))
+	if err != nil {
+		return nil, err
+	}
+	data = u.pack(stub)
 	if len(data) > maxUserData {
 		return nil, fmt.Errorf("even without the config, the user data is %d bytes after compression, and EC2 takes %d",
 			len(data), maxUserData)
 	}
-	if err := upload(ctx, location, "application/yaml", []byte(u.ours)); err != nil {
+	if err := upload(ctx, location, "application/yaml", []byte(whole)); err != nil {
 		return nil, errors.Join(errors.New("cannot upload "+location), err)
 	}
 	return data, nil
 }
 
 // pack gives the same bytes for the same input, so that a repeated launch is the same request.
-func (u *UserData) pack(ours string) []byte {
-	parts := append(slices.Clone(u.others),
-		userdata.Part{ContentType: "text/part-handler", Text: partHandler},
-		userdata.Part{ContentType: ourType, Text: ours},
-	)
+func (u *UserData) pack(ours ...string) []byte {
+	parts := append(slices.Clone(u.others), userdata.Part{ContentType: "text/part-handler", Text: partHandler})
+	for _, text := range ours {
+		parts = append(parts, userdata.Part{ContentType: ourType, Text: text})
+	}
 	// A release that wrote another boundary would make every launch template differ.
 	var texts []string
 	for _, p := range parts {

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/fetch"
+	"github.com/nodeboot/nodeboot/internal/controller/lock"
+	"github.com/nodeboot/nodeboot/internal/controller/signing"
+	"github.com/nodeboot/nodeboot/internal/shared/cli"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
+	"github.com/nodeboot/nodeboot/internal/shared/uri"
+)
+
+// readDraft takes the relative sources of the standard input from the working directory.
+func readDraft(path string) (signing.Draft, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return signing.Draft{}, err
+	}
+	if path == "-" {
+		path = "stdin"
+	}
+	location, err := filepath.Abs(path)
+	if err != nil {
+		return signing.Draft{}, err
+	}
+	return signing.ReadDraft(path, config.Text(location), data)
+}
+
+func lockCommand(account *account) *cobra.Command {
+	locker := lock.Locker{Note: note}
+	cmd := &cobra.Command{
+		Use:   "lock CONFIG",
+		Short: "Print a config with the sha256 of each source filled in",
+		Long: `Print a config with the sha256 of each source filled in, and the commit id of each git ref.
+It downloads each source, and checks the digests that are there already. Comments stay.
+An include that is signed for its URL is left free to change. CONFIG may be - for stdin.`,
+		Example: "  nodebootctl lock node.yaml >node.locked.yaml",
+		Args:    cli.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			draft, err := readDraft(args[0])
+			if err != nil {
+				return err
+			}
+			locker.Fetcher = fetch.New(fetch.Options{AWS: account.cloud().AWS, RetryTimeout: 15 * time.Second})
+			text, err := locker.Lock(cmd.Context(), draft)
+			if err != nil {
+				return err
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), text)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&locker.Update, "update", false, "replace the sha256 of a source that has changed")
+	return cmd
+}
+
+func signCommand(account *account) *cobra.Command {
+	var (
+		key    keyFlags
+		source string
+	)
+	cmd := &cobra.Command{
+		Use:   "sign --key KEY CONFIG",
+		Short: "Print a config with a signature, in place of any that it had",
+		Example: "  nodebootctl lock base.yaml | nodebootctl sign --key release --for s3://acme-boot/base.yaml - |\n" +
+			"    aws s3 cp - s3://acme-boot/base.yaml",
+		Args: cli.Args(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := key.check(cmd); err != nil {
+				return err
+			}
+			if err := checkSignedFor(source); err != nil && cmd.Flags().Changed("for") {
+				return err
+			}
+			draft, err := readDraft(args[0])
+			if err != nil {
+				return err
+			}
+			if err := checkForSigning(cmd, draft, source); err != nil {
+				return err
+			}
+			signer, err := key.open(cmd.Context(), account)
+			if err != nil {
+				return err
+			}
+			text, err := signer.Sign(draft.Name, draft.Text, signer.Claims(time.Now(), source))
+			if err != nil {
+				return err
+			}
+			_, err = io.WriteString(cmd.OutOrStdout(), text)
+			return err
+		},
+	}
+	key.add(cmd, "key")
+	cmd.Flags().StringVar(&source, "for", "", "let it count only from this `URL` or path, or only as user-data")
+	_ = cmd.MarkFlagRequired("key")
+	return cmd
+}
+
+func checkSignedFor(source string) error {
+	isPlace := source == policy.UserData || uri.Scheme(source) != "" || uri.IsGit(source) || filepath.IsAbs(source)
+	if !isPlace || strings.Contains(source, "$(") {
+		return cli.Usagef("--for takes %s, or the whole URL or path that a node reads, without references", policy.UserData)
+	}
+	return nil
+}
+
+// checkForSigning refuses what every node would, and warns of claims that the new signature drops.
+func checkForSigning(cmd *cobra.Command, draft signing.Draft, source string) error {
+	if err := draft.Check(cmd.Context()); err != nil {
+		return err
+	}
+	sources := config.SourcesOf(draft.Documents)
+	if !config.Text(source).IsLocal() {
+		sources = policy.AsUploaded(sources)
+	}
+	if err := policy.CheckPins(sources); err != nil {
+		return policy.WithAdvice(err)
+	}
+	if source == "" && policy.CheckPins(policy.AsUploaded(sources)) != nil {
+		note("warning: a relative source needs a sha256 if this document is fetched from a URL: run nodebootctl lock")
+	}
+	before := signature.Unverified(draft.Text)
+	if before.For != "" && source == "" {
+		note(fmt.Sprintf("warning: it was signed --for %s, and now counts from anywhere", redact.URL(before.For)))
+	}
+	if !before.Expires.IsZero() && !cmd.Flags().Changed("expires") {
+		note("warning: it was signed with --expires, and now never expires")
+	}
+	return nil
+}
