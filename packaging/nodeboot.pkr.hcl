@@ -17,6 +17,16 @@ variable "source_ami" {
   default     = "al2023-ami-2023.*-x86_64"
 }
 
+variable "policy" {
+  description = "The path of a policy to bake in, as nodebootctl policy prints it."
+  default     = ""
+}
+
+variable "ignore_user_data" {
+  description = "With a policy: keep cloud-init from running user data, which no signature covers."
+  default     = true
+}
+
 source "amazon-ebs" "node" {
   region        = var.region
   instance_type = "t3.small"
@@ -44,6 +54,24 @@ build {
   provisioner "shell" {
     script          = "${path.root}/image/install.sh"
     execute_command = "sudo sh {{ .Path }} /tmp/nodeboot.rpm"
+  }
+
+  dynamic "provisioner" {
+    for_each = compact([var.policy])
+    labels   = ["file"]
+    content {
+      source      = var.policy
+      destination = "/tmp/policy.yaml"
+    }
+  }
+
+  dynamic "provisioner" {
+    for_each = compact([var.policy])
+    labels   = ["shell"]
+    content {
+      script          = "${path.root}/image/policy.sh"
+      execute_command = "sudo sh {{ .Path }} /tmp/policy.yaml ${var.ignore_user_data ? "ignore-user-data" : ""}"
+    }
   }
 
   # Install here what every node needs, and put shared config into /etc/nodeboot/config.d.
