@@ -60,6 +60,13 @@ func (i *Instance) Set(path, value string) {
 	i.items[path] = value
 }
 
+// Get returns an item, or "".
+func (i *Instance) Get(path string) string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.items[path]
+}
+
 // Remove takes an item away, with all that are beneath it.
 func (i *Instance) Remove(path string) {
 	i.mu.Lock()
