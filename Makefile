@@ -83,7 +83,7 @@ vuln: $(GOVULNCHECK) ## look for known vulnerabilities; needs the network
 
 bench: build $(RELEASE_DIR)/bin/nodeboot ## measure whole processes; as root, also beside cloud-init and MinIO
 	NODEBOOT_RELEASE=$(RELEASE_DIR)/bin/nodeboot go test -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./bench
-	go test -run '^$$' -bench . ./internal/shared/redact
+	go test -run '^$$' -bench . ./internal/shared/redact ./agent/internal/loader
 	@[ "$$(id -u)" = 0 ] || { echo "The benchmarks in a real node need root."; exit 1; }
 	$(MAKE) lab
 	$(IN_LAB) -tags e2e -run '^$$' -bench . -benchtime $(RUNS) -timeout 1h ./e2e

@@ -28,6 +28,8 @@ type decoder struct {
 	shownFrom Text
 	// sources are all that the config names.
 	sources []NamedSource
+	// sourcesOnly leaves out the checks and digests of each entry, which take most of the time.
+	sourcesOnly bool
 	// deferred holds the entries that use outputs, by their digests.
 	deferred map[string]deferredEntry
 	// unknown holds the scalars that are not checked further: they have a finding already, or depend on an instance.
@@ -145,6 +147,9 @@ func checkStruct(at place, to reflect.Value, fields []field) {
 		if f.has(isSource) && at.node.get(f.key) != nil {
 			at.decoder.sources = append(at.decoder.sources, namedSourceOf(at, f, to))
 		}
+	}
+	if at.decoder.sourcesOnly {
+		return
 	}
 	if step, ok := reflect.TypeAssert[definer](to.Addr()); ok {
 		step.define(at)

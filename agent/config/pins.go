@@ -63,8 +63,15 @@ func (c *Config) Sources() []NamedSource { return c.sources }
 
 // Sources returns those that the document names by itself, for any instance.
 func (d Document) Sources() []NamedSource {
-	d.Branch = ""
-	alone, _ := mergeBranch([]Document{d, {Unread: true}}, "", nil)
+	if d.Unread {
+		return nil
+	}
+	layer, _ := d.parse() // Merge reports what is wrong with it
+	alone := newDecoder(nil)
+	alone.sourcesOnly = true
+	alone.scope.partial = true
+	alone.addLayer(layer)
+	alone.decode(alone.scope.selectEntries(alone.scope.root), reflect.ValueOf(new(document)).Elem(), wholeDocument)
 	return alone.sources
 }
 

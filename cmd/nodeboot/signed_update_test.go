@@ -76,6 +76,15 @@ func TestAnUpdateCountsOnlyIfItIsSigned(t *testing.T) {
 	n.ran("two")
 }
 
+// That is how a rollout keeps a channel that a person has signed.
+func TestASignedDocumentMayLaterBePinned(t *testing.T) {
+	n := newSignedReady(t)
+	publishSigned(n, "include: [{source: "+pinned(n, "old.yaml", string(n.Get("v.yaml")))+"}]\nenv: {W: new}")
+	n.exits(0, "update")
+	n.idles(0)
+	n.ran("one")
+}
+
 func TestAnOlderDocumentIsRefusedUntilItIsSignedAgain(t *testing.T) {
 	n := newSignedReady(t)
 	first := n.Get("v.yaml")

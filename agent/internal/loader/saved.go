@@ -54,7 +54,7 @@ func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []b
 		r.verifier.grounds[key] = ground{trust: bootstrap.InImage}
 		return nil
 	}
-	if _, isVerified := r.verifier.inputs[doc.SHA256]; !isVerified && data != nil {
+	if _, isVerified := r.verifier.grounds[key]; !isVerified && data != nil {
 		in := input{from: fromState, name: doc.Name, location: doc.Location, data: data}
 		in.isPinned = pins[doc.SHA256] || pins[commitOf(string(doc.Location))]
 		if _, err := r.read(ctx, in); err != nil {

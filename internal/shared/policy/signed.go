@@ -99,7 +99,7 @@ func (h History) CheckAge(name string, v signature.Verified, now time.Time) erro
 	return nil
 }
 
-// CheckNext refuses what a source holds now, if the newest text has been taken out of it.
+// CheckNext refuses what a source holds now, if a text has been taken out of it, and none is newer.
 func (h History) CheckNext(name string, next History) error {
 	switch {
 	case len(h) > 0 && len(next) == 0:
@@ -107,6 +107,9 @@ func (h History) CheckNext(name string, next History) error {
 			WithHint("To take its keys away, put a document with only apiVersion there, and sign that: " + signCommand)
 	case next.newest().Before(h.newest()):
 		return h.older(name, next.newest())
+	case len(next) < len(h) && next.newest().Equal(h.newest()):
+		return refusal("%s has lost one of its signed documents", name).
+			WithHint("Find out who took it away. If that was intended, sign the rest again: " + signCommand)
 	}
 	return nil
 }
