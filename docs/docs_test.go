@@ -115,6 +115,12 @@ func TestEveryExampleIsValid(t *testing.T) {
 	schema := configSchema(t)
 	checked := 0
 	for name, text := range examples(t) {
+		if strings.Contains(text, "\nkind: Policy\n") {
+			if _, err := config.ParsePolicy(name, []byte(text)); err != nil {
+				t.Error(err)
+			}
+			continue
+		}
 		docs, _, err := config.Split(name, "", []byte(text))
 		if len(docs) == 0 && err == nil {
 			continue // for another program

@@ -18,7 +18,7 @@ type policy struct {
 
 var (
 	// sdkCall matches the input of a call through the SDK, and ownCall the name of one that the agent signs itself.
-	sdkCall = regexp.MustCompile(`\b(s3|ec2|ssm|secretsmanager|cloudformation|autoscaling|eks)\.(\w+)Input\b`)
+	sdkCall = regexp.MustCompile(`\b(s3|ec2|ssm|secretsmanager|cloudformation|autoscaling|eks|kms)\.(\w+)Input\b`)
 	ownCall = regexp.MustCompile(`"Action": +\{"(\w+)"\}|_V\d{8}\.(\w+)"`)
 )
 
