@@ -59,6 +59,15 @@ func refusing(reason bootstrap.Reason) func(*node) {
 	}
 }
 
+// distrusting is a node that has refused a document, which is then not among its documents.
+func distrusting(source string) func(*node) {
+	return func(n *node) {
+		refusing(bootstrap.Untrusted)(n)
+		n.Update.Documents = nil
+		n.Update.Error.Message = source + " is not signed"
+	}
+}
+
 func launched(state bootstrap.State, after time.Duration) func(*node) {
 	return func(n *node) {
 		n.State = state
@@ -119,6 +128,8 @@ func TestWhatANodeIsEvidenceOf(t *testing.T) {
 		"it could not apply the change":     {on("new", unapplied), time.Minute, Unproven},
 		"it lacks only an earlier change":   {on("new", updating(bootstrap.UpdateDone, nil, "node.pool")), 0, Passed},
 		"it may not read the config":        {on("old", refusing(bootstrap.DownloadDenied)), time.Minute, Failed},
+		"it refuses the channel":            {on("old", distrusting(channelURL)), time.Minute, Failed},
+		"it refuses another document":       {on("old", distrusting(channelURL+".bak")), time.Minute, NotBegun},
 		"it has met an outage":              {on("old", refusing(bootstrap.DownloadFailed)), time.Minute, NotBegun},
 		"it is being launched":              {on("new", launched(bootstrap.Running, 0)), time.Minute, AtWork},
 		"its launch has failed":             {on("new", failedBoot), time.Minute, Failed},
