@@ -19,6 +19,7 @@ import (
 	"github.com/nodeboot/nodeboot/e2e/lab"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/controller/rollout"
+	"github.com/nodeboot/nodeboot/internal/shared/layout"
 )
 
 // agents is a fleet of real nodeboot processes, each under a root, that follow one channel in MinIO.
@@ -27,6 +28,8 @@ type agents struct {
 	dir  string
 	name string
 	ids  []string
+	// key, if set, is the path of the only key that the nodes take.
+	key string
 }
 
 // appConfig gives each node's application a version. Its check fails with the version bad.
@@ -35,20 +38,31 @@ func appConfig(version string) string {
 }
 
 func newAgents(tb testing.TB, name string, size int) *agents {
-	a := &agents{tb: tb, dir: tb.TempDir(), name: name}
+	return newSignedAgents(tb, name, size, "")
+}
+
+func newSignedAgents(tb testing.TB, name string, size int, key string) *agents {
+	a := &agents{tb: tb, dir: tb.TempDir(), name: name, key: key}
 	// A real node syncs its own disk. Here each would sync that of the whole lab.
 	lab.Shell(tb, "mount -t tmpfs tmpfs $1", a.dir)
 	tb.Cleanup(func() { lab.Shell(tb, "umount -l $1", a.dir) })
-	lab.Put(tb, name+"/live.yaml", appConfig("one"))
-	lab.WriteFile(tb, a.dir+"/user-data.yaml", header+`include: [`+a.channel()+`]
+	lab.Put(tb, name+"/live.yaml", a.signed(appConfig("one")))
+	lab.WriteFile(tb, a.dir+"/user-data.yaml", a.signed(header+`include: [`+a.channel()+`]
 update: {rollback: true}
 report: [{s3: `+a.prefix()+`}]
 actions: {postupdate: [{run: 'cat $NODEBOOT_ROOT/app >>$NODEBOOT_ROOT/seen'}]}
-ready: {timeout: 10s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/app'}]}`)
+ready: {timeout: 10s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/app'}]}`))
 	for i := range size {
 		a.launch(i * 100 / size)
 	}
 	return a
+}
+
+func (a *agents) signed(text string) string {
+	if a.key == "" {
+		return text
+	}
+	return ctlPrints(a.tb, text, "sign", "--key", a.key, "-")
 }
 
 func (a *agents) channel() string { return "s3://boot/" + a.name + "/live.yaml" }
@@ -66,6 +80,9 @@ func (a *agents) launch(cohort int) (id string) {
 		id = fmt.Sprintf("i-%04d-%d", len(a.ids), try)
 	}
 	lab.WriteFile(a.tb, filepath.Join(a.dir, id, "var/lib/cloud/data/instance-id"), id)
+	if a.key != "" {
+		lab.WriteFile(a.tb, filepath.Join(a.dir, id, layout.Policy), ctlPrints(a.tb, "", "policy", "--key", a.key))
+	}
 	if out, err := a.nodeboot(id, "run", "--config", a.dir+"/user-data.yaml"); err != nil {
 		a.tb.Fatalf("%s: %v\n%s", id, err, out)
 	}
