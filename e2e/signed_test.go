@@ -55,7 +55,8 @@ func TestSSHKeygenAcceptsWhatKMSHasSigned(t *testing.T) {
 		lab.WriteFile(t, dir+"/signed.yaml", ctlPrints(t, header, "sign", "--key", key, "-"))
 		contains(t, lab.Shell(t, verify, dir), `Good "nodeboot" signature`)
 	}
-	out, _ := lab.Ctl(t, "policy", "--key", keyInKMS(t, types.KeySpecRsa2048, types.KeyUsageTypeEncryptDecrypt)).CombinedOutput()
+	forEncryption := keyInKMS(t, types.KeySpecRsa2048, types.KeyUsageTypeEncryptDecrypt)
+	out, _ := lab.Ctl(t, "policy", "--key", forEncryption).CombinedOutput()
 	contains(t, string(out), "SIGN_VERIFY")
 }
 
@@ -122,7 +123,8 @@ func TestASignedRolloutGoesThroughAndIsUndone(t *testing.T) {
 	a.finish(a.start("two", "--key", a.key), 0)
 	a.checkAllOn("two")
 	a.tick()
-	if signers := ctlJSON[fleet.Summary](t, "status", a.prefix()).Signers; signers[keys.New("release").Fingerprint()] != 10 {
+	signers := ctlJSON[fleet.Summary](t, "status", a.prefix()).Signers
+	if signers[keys.New("release").Fingerprint()] != 10 {
 		t.Errorf("got the signers %v, want one for all nodes", signers)
 	}
 	done := lab.Get(t, a.name+"/live.yaml")

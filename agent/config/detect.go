@@ -39,11 +39,20 @@ var (
 	topLevelVersion = lazyRegexp(`(?m)^apiVersion: *["']?([\w./-]{1,60})`)
 )
 
-func (d *Document) isOurs() bool {
+// ourRoot returns the tree of a document that is meant for nodeboot, and nil for any other.
+func (d *Document) ourRoot() *node {
 	if !strings.Contains(d.Text, "nodeboot") {
-		return false
+		return nil
 	}
 	root, found := d.parse()
+	if !d.isOurs(root, found) {
+		return nil
+	}
+	return root
+}
+
+// isOurs takes the results of parse.
+func (d *Document) isOurs(root *node, found Findings) bool {
 	if len(found) == 0 && root.kind == mapping {
 		// A misspelt key is a broken document of ours, not somebody else's.
 		return slices.ContainsFunc(root.entries, func(e entry) bool {

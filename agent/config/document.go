@@ -49,19 +49,19 @@ type Document struct {
 // else it holds. With an error, it returns the documents that could be read.
 func Split(name string, location Text, data []byte) (ours []Document, others []string, err error) {
 	parts, unreadable := userdata.Parts(name, data)
-	content := splitParts(name, location, data, parts, unreadable)
+	s := splitter{location: location}
+	content := s.split(name, data, parts, unreadable)
 	return content.Documents, content.Others, content.Invalid
 }
 
-// splitParts sorts some parts of data. unreadable says why there may be more.
-func splitParts(name string, location Text, data []byte, parts []userdata.Part, unreadable error) Content {
-	var found Findings
+// split sorts some parts of data. unreadable says why there may be more.
+func (s *splitter) split(name string, data []byte, parts []userdata.Part, unreadable error) Content {
 	if unreadable != nil {
 		for line := range strings.Lines(unreadable.Error()) {
-			found = append(found, Finding{Message: strings.TrimSpace(line)})
+			s.found = append(s.found, Finding{Message: strings.TrimSpace(line)})
 		}
 	}
-	s := splitter{location: location, sha256: fmt.Sprintf("%x", sha256.Sum256(data)), found: found}
+	s.sha256 = fmt.Sprintf("%x", sha256.Sum256(data))
 	for _, part := range parts {
 		s.add(part)
 		if len(s.ours) > maxSteps {
@@ -72,7 +72,7 @@ func splitParts(name string, location Text, data []byte, parts []userdata.Part, 
 	if len(s.ours) > 0 {
 		s.found.add(s.strays...)
 	}
-	return Content{Documents: s.ours, Others: s.others, Invalid: s.found.orNil()}
+	return Content{Documents: s.ours, Sources: s.sources, Others: s.others, Invalid: s.found.orNil()}
 }
 
 // splitter sorts the documents of one input.
@@ -84,6 +84,9 @@ type splitter struct {
 	found    Findings
 	// strays are about documents that have our keys and no apiVersion. They count only beside one that has it.
 	strays Findings
+	// sources are those of ours, if listsSources is set. That spares a second parse.
+	listsSources bool
+	sources      []NamedSource
 }
 
 func (s *splitter) add(part userdata.Part) {
@@ -100,15 +103,19 @@ func (s *splitter) add(part userdata.Part) {
 		doc := Document{Name: part.Name, Line: line, Indent: part.Indent, Location: s.location, Text: text}
 		doc.SHA256 = s.sha256
 		doc.HasOutputs = true
-		switch {
-		case len(s.ours) > maxSteps:
+		if len(s.ours) > maxSteps {
 			return
-		case doc.isOurs():
-			s.ours = append(s.ours, doc)
-			s.found.add(unrenderedJinja(part, &doc)...)
-		default:
+		}
+		root := doc.ourRoot()
+		if root == nil {
 			s.others = addDescription(s.others, describe(part, text))
 			s.checkStray(part, &doc)
+			continue
+		}
+		s.ours = append(s.ours, doc)
+		s.found.add(unrenderedJinja(part, &doc)...)
+		if s.listsSources {
+			s.sources = append(s.sources, sourcesIn(root)...)
 		}
 	}
 }

@@ -221,7 +221,9 @@ func (g *gatherer) sourceOf(d *decoder, item *node, parents []Text) (source Incl
 }
 
 // read takes the decoder that has just decoded the source.
-func (g *gatherer) read(ctx context.Context, known *Config, source Include, item *node, d *decoder) ([]Document, error) {
+func (g *gatherer) read(
+	ctx context.Context, known *Config, source Include, item *node, d *decoder,
+) ([]Document, error) {
 	name := redact.URL(source.Source.String())
 	unread := []Document{{Name: name, Unread: true}}
 	if needsInstance := len(d.unknown) > 0; needsInstance {

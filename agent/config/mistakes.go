@@ -32,7 +32,7 @@ func withoutShebang(whole string) (text string, width int) {
 		if len(found) > 0 || !isBlank(text) && root.get("apiVersion") == nil {
 			return whole, 0
 		}
-		hasOurs = hasOurs || doc.isOurs()
+		hasOurs = hasOurs || doc.ourRoot() != nil
 	}
 	if hasOurs {
 		return rest, width

@@ -67,6 +67,10 @@ func (d Document) Sources() []NamedSource {
 		return nil
 	}
 	layer, _ := d.parse() // Merge reports what is wrong with it
+	return sourcesIn(layer)
+}
+
+func sourcesIn(layer *node) []NamedSource {
 	alone := newDecoder(nil)
 	alone.sourcesOnly = true
 	alone.scope.partial = true

@@ -67,17 +67,7 @@ func (p *Policy) check(at place) {
 	if p.APIVersion != APIVersion && p.APIVersion != "" {
 		at.fail("apiVersion", "this release reads %s, not %.40q", APIVersion, p.APIVersion)
 	}
-	rules := []string{"signers", "sources", "enforce"}
-	for _, e := range at.node.entries {
-		// A template that came out empty must not switch a rule off.
-		isEmpty := e.value.null || e.value.kind == list && len(e.value.items) == 0
-		if isEmpty && slices.Contains(rules, e.key) {
-			at.decoder.found.add(e.finding("%s: is empty: fill it in, or leave it out", e.key))
-		}
-	}
-	if len(at.decoder.found) == 0 && !slices.ContainsFunc(rules, at.has) {
-		at.missing(rules...)
-	}
+	checkHasRules(at)
 	for i, line := range p.Signers {
 		if _, err := signature.ParseSigner(line); err != nil {
 			at.failItem("signers", i, "%v", err)
@@ -92,5 +82,19 @@ func (p *Policy) check(at place) {
 		if at.node.get("enforce", key) != nil {
 			at.fail("enforce."+key, "is for a whole document, and a policy takes nothing from another")
 		}
+	}
+}
+
+// checkHasRules keeps a template that came out empty from switching a rule off.
+func checkHasRules(at place) {
+	rules := []string{"signers", "sources", "enforce"}
+	for _, e := range at.node.entries {
+		isEmpty := e.value.null || e.value.kind == list && len(e.value.items) == 0
+		if isEmpty && slices.Contains(rules, e.key) {
+			at.decoder.found.add(e.finding("%s: is empty: fill it in, or leave it out", e.key))
+		}
+	}
+	if len(at.decoder.found) == 0 && !slices.ContainsFunc(rules, at.has) {
+		at.missing(rules...)
 	}
 }

@@ -11,6 +11,8 @@ import (
 // Content is what Split finds in one input.
 type Content struct {
 	Documents []Document
+	// Sources are those that the Documents name. Only SplitVerified lists them.
+	Sources []NamedSource
 	// Others describes what else the input holds.
 	Others []string
 	// Invalid is the error of Split.
@@ -45,7 +47,8 @@ func SplitVerified(name string, location Text, data []byte, verify Verifier) (Co
 		part.Text = text
 		verified = append(verified, part)
 	}
-	content := splitParts(name, location, data, verified, unreadable)
+	s := splitter{location: location, listsSources: true}
+	content := s.split(name, data, verified, unreadable)
 	for _, other := range others {
 		content.Others = addDescription(content.Others, other)
 	}

@@ -42,6 +42,7 @@ func TestAPolicyIsNotTakenFromOutsideTheImage(t *testing.T) {
 }
 
 func TestNoConfigWritesThePolicy(t *testing.T) {
+	const nfs = "type: nfs, source: 'a:/b'"
 	evil := strangerKey.Policy()
 	archive := func(n *trial, path, member string) string {
 		return "{path: " + path + ", unpack: true, source: " + pinned(n, "a.tar", string(plainTar(t, member, evil))) + "}"
@@ -54,7 +55,7 @@ func TestNoConfigWritesThePolicy(t *testing.T) {
 		"a file of config.d": func(*trial) string { return hostFiles(file(layout.ConfigDir + "/evil.yaml")) },
 		"the state":          func(*trial) string { return hostFiles(file(layout.StateDir + "/evil")) },
 		"an archive":         func(n *trial) string { return hostFiles(archive(n, "/etc", "nodeboot/policy.yaml")) },
-		"a mount over it":    func(*trial) string { return "host: {mounts: [{path: /etc/nodeboot, type: nfs, source: 'a:/b'}]}" },
+		"a mount over it":    func(*trial) string { return "host: {mounts: [{path: /etc/nodeboot, " + nfs + "}]}" },
 		"a swap file":        func(*trial) string { return "host: {swap: {file: " + layout.Policy + ", size: 1G}}" },
 		"a file through a link": func(*trial) string {
 			return hostFiles("{path: /opt/a, link: ../etc/nodeboot}", file("/opt/a/policy.yaml"))
@@ -189,7 +190,7 @@ func TestValidateChecksWhatANodeUnderAPolicyWould(t *testing.T) {
 	}
 	contains(t, n.exits(0, "validate", "--policy", policy), "policy.yaml: valid")
 	contains(t, validate(1, header), "a.yaml is not signed", "nodebootctl sign")
-	contains(t, validate(1, signed(n, "actions: {preinstall: [{script: 's3://boot/a'}]}")), "a.yaml:2:", "nodebootctl lock")
+	contains(t, validate(1, signed(n, "network: {trust: ['s3://boot/a']}")), "a.yaml:2:", "nodebootctl lock")
 	contains(t, validate(1, signed(n, "include: ['s3://other/a']")), "outside the sources")
 	contains(t, validate(1, signed(n, hostFiles("{path: "+layout.Policy+", content: x}"))), "may not change")
 	n.publish("")

@@ -163,7 +163,7 @@ func TestWhatANodeHasDoesNotExpire(t *testing.T) {
 func TestSigningTheSameConfigWithAnotherKeyRunsNothingAndShowsInTheStatus(t *testing.T) {
 	n := newSignedReady(t)
 	next := keys.New("next")
-	n.write(layout.Policy, strings.Replace(releaseKey.Policy(), "]", ", "+next.Signer.String()+"]", 1))
+	n.write(layout.Policy, strings.Replace(releaseKey.Policy(), "]", ", "+next.String()+"]", 1))
 	n.Instance.Set("user-data", next.Sign(n.Instance.Get("user-data")))
 	n.Put("v.yaml", []byte(next.Sign(string(n.Get("v.yaml")))))
 	n.exits(0, "update")

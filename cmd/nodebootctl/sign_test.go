@@ -135,7 +135,8 @@ func TestAKeyInTheSSHAgentSigns(t *testing.T) {
 					t.Errorf("with %s: %v", key, err)
 				}
 			}
-			contains(t, shell(a, "SSH_AUTH_SOCK= nodebootctl sign --key key node.yaml || true"), "has a passphrase", "ssh-add key")
+			withoutAgent := shell(a, "SSH_AUTH_SOCK= nodebootctl sign --key key node.yaml || true")
+			contains(t, withoutAgent, "has a passphrase", "ssh-add key")
 		})
 	}
 }

@@ -40,7 +40,8 @@ func TestEachVersionOfAChannelIsSignedForItsURLAndLaterThanTheLast(t *testing.T)
 	for _, line := range []string{signedStartLine, signedStartLine, signedUndoLine} {
 		a.exits(0, line)
 		got := verified(t, channelText(a)).Claims
-		if got.For != channel || !got.Signed.After(last.Signed) || got.Expires.Sub(got.Signed) != last.Expires.Sub(last.Signed) {
+		hasSameLifetime := got.Expires.Sub(got.Signed) == last.Expires.Sub(last.Signed)
+		if got.For != channel || !got.Signed.After(last.Signed) || !hasSameLifetime {
 			t.Errorf("%s: got %+v after %+v, want a later signature for the channel, with the same lifetime", line, got, last)
 		}
 		last = got

@@ -39,7 +39,7 @@ func asUntrusted(err error) error {
 		return err
 	}
 	return bootstrap.Failf(bootstrap.Untrusted, "a pinned source has changed: %w", err).
-		WithHint("Find out who changed it. If the change was intended, pin it again and sign: nodebootctl lock --update CONFIG")
+		WithHint("Find out who changed it. If that was intended, pin it again and sign: nodebootctl lock --update CONFIG")
 }
 
 // CheckCopy refuses a download that an earlier process has left, if it no longer has its digest.
@@ -58,7 +58,7 @@ func (s *Snapshot) CheckCopy(path, digest string) error {
 		return err
 	}
 	if got := fmt.Sprintf("%x", sum.Sum(nil)); !strings.EqualFold(got, digest) {
-		return bootstrap.Failf(bootstrap.Untrusted, "the download in %s has changed: its sha256 is %s, not %s", path, got, digest).
+		return bootstrap.Failf(bootstrap.Untrusted, "the download in %s has changed: its sha256 is %s", path, got).
 			WithHint("Find out who changed it. To download it again: nodeboot update --force")
 	}
 	return nil

@@ -73,7 +73,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		_, err = v.policy.Verify(in.name, "") // whatever it holds instead
 	}
 	if err == nil {
-		err = policy.CheckPins(config.SourcesOf(content.Documents))
+		err = policy.CheckPins(content.Sources)
 	}
 	if err != nil {
 		return config.Content{}, err

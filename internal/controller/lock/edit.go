@@ -64,7 +64,8 @@ func checkWritten(draft signing.Draft, text string, pins []pin) error {
 			_, ref, _ := strings.Cut(want.Written, "?")
 			byHand = "?" + ref
 		}
-		errs = append(errs, config.Findings{source.Finding("this YAML cannot be edited safely: write " + byHand + " yourself")})
+		finding := source.Finding("this YAML cannot be edited safely: write " + byHand + " yourself")
+		errs = append(errs, config.Findings{finding})
 	}
 	return errors.Join(errs...)
 }

@@ -130,16 +130,11 @@ func (l Locker) pinCommit(ctx context.Context, reader *reader, source config.Nam
 
 func (l Locker) pinDigest(ctx context.Context, reader *reader, source config.NamedSource) (*pin, error) {
 	found, err := reader.read(ctx, source)
+	if err != nil {
+		return nil, l.excuse(source, err)
+	}
 	isSame := strings.EqualFold(found.sha256, source.SHA256)
 	switch {
-	case err != nil && source.Optional && !source.IsPinned() && fetch.IsNotFound(err):
-		l.note(source, "not pinned, since it does not exist: when it comes, sign it --for its URL")
-		return nil, nil
-	case err != nil && source.IsPinned() && !l.Update:
-		l.note(source, "its sha256 was not checked: "+err.Error())
-		return nil, nil
-	case err != nil:
-		return nil, err
 	case source.IsPinned() && !isSame && !l.Update:
 		return nil, fmt.Errorf("%s has changed: its sha256 is %s. Find out who changed it. "+
 			"If the change was intended, give --update", redact.URL(source.Written), found.sha256)
@@ -152,6 +147,19 @@ func (l Locker) pinDigest(ctx context.Context, reader *reader, source config.Nam
 		return nil, nil
 	}
 	return &pin{source: source, sha256: found.sha256}, nil
+}
+
+// excuse returns nil for a source that cannot be read, and can stay as it is.
+func (l Locker) excuse(source config.NamedSource, unread error) error {
+	switch {
+	case source.Optional && !source.IsPinned() && fetch.IsNotFound(unread):
+		l.note(source, "not pinned, since it does not exist: when it comes, sign it --for its URL")
+	case source.IsPinned() && !l.Update:
+		l.note(source, "its sha256 was not checked: "+unread.Error())
+	default:
+		return unread
+	}
+	return nil
 }
 
 func (l Locker) note(source config.NamedSource, message string) {

@@ -83,7 +83,8 @@ func pathsOf(cfg *config.Config) (written, mounted []config.Path) {
 }
 
 func (g Guard) refuse(path string) error {
-	return refusal("a config may not change %s, since a node's trust rests on it", strings.TrimPrefix(path, string(g.root))).
+	shown := strings.TrimPrefix(path, string(g.root))
+	return refusal("a config may not change %s, since a node's trust rests on it", shown).
 		WithHint("Choose another path. The policy and config.d are changed by baking a new image.")
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -50,7 +51,7 @@ func TestVerifyReturnsTheBodyTheClaimsAndTheSigner(t *testing.T) {
 
 func TestVerifyRefuses(t *testing.T) {
 	good := release.SignWith(body, signature.Claims{Signed: noon})
-	armour := good[strings.Index(good, "# -----BEGIN"):]
+	armour := regexp.MustCompile(`(?s)# -----BEGIN.*`).FindString(good)
 	for name, c := range map[string]struct{ text, want string }{
 		"no signature":         {body, "is not signed"},
 		"only claims":          {body + signedLine, "is not signed"},
@@ -129,7 +130,7 @@ func TestParseSignerRefuses(t *testing.T) {
 	if err := certificate.SignCert(rand.Reader, stranger.Private); err != nil {
 		t.Fatal(err)
 	}
-	line := release.Signer.String()
+	line := release.String()
 	for text, want := range map[string]string{
 		"":                                     "not a public key",
 		line[:40]:                              "not a public key",

@@ -48,7 +48,7 @@ func (k Key) SignWith(text string, claims signature.Claims) string {
 
 // Policy returns a policy that has the key as its only signer.
 func (k Key) Policy() string {
-	return fmt.Sprintf("apiVersion: nodeboot/v1\nkind: Policy\nsigners: [%q]\n", k.Signer.String())
+	return fmt.Sprintf("apiVersion: nodeboot/v1\nkind: Policy\nsigners: [%q]\n", k.String())
 }
 
 func check(err error) {
