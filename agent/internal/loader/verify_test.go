@@ -1,12 +1,19 @@
 package loader
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/nodeboot/nodeboot/agent/config"
+	"golang.org/x/crypto/ssh"
+
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/testing/keys"
@@ -56,22 +63,36 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 	t.Logf("%d changes of %d bytes were refused", refused, len(signed))
 }
 
-// BenchmarkVerify reads and merges one document with pinned scripts, with a policy and without.
+// BenchmarkVerify reads one document without a policy and with one, in turn, and reports the median difference.
 func BenchmarkVerify(b *testing.B) {
-	key := keys.New("release")
+	ecdsaKey, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	rsaKey, _ := rsa.GenerateKey(rand.Reader, 4096)
+	signers := map[string]ssh.Signer{"Ed25519": keys.New("release").Private}
+	signers["P-256"], _ = ssh.NewSignerFromKey(ecdsaKey)
+	signers["RSA-4096"], _ = ssh.NewSignerFromKey(rsaKey)
 	step := "    - {script: 's3://boot/a.sh', sha256: " + strings.Repeat("a", 64) + "}\n"
-	policies := map[string]policy.Policy{"without": {}, "with": policy.Parse("policy.yaml", []byte(key.Policy()))}
-	for size, steps := range map[string]int{"1KB": 10, "16KB": 150} {
-		data := []byte(key.Sign("apiVersion: nodeboot/v1\nactions:\n  preinstall:\n" + strings.Repeat(step, steps)))
-		for name, p := range policies {
-			b.Run(size+"/"+name, func(b *testing.B) {
+	for _, kind := range slices.Sorted(maps.Keys(signers)) {
+		key := keys.Key{Signer: signature.Signer{Key: signers[kind].PublicKey()}, Private: signers[kind]}
+		allowed := policy.Parse("policy.yaml", []byte(key.Policy()))
+		for _, scripts := range []int{10, 150} {
+			data := []byte(key.Sign("apiVersion: nodeboot/v1\nactions:\n  preinstall:\n" + strings.Repeat(step, scripts)))
+			b.Run(fmt.Sprint(kind, "/", scripts, "-scripts"), func(b *testing.B) {
+				var added []time.Duration
 				for b.Loop() {
-					content, err := newVerifier(p, "", nil).split(input{from: fromUserData}, data)
-					if _, invalid := config.Merge(content.Documents, nil); err != nil || invalid != nil {
-						b.Fatal(err, invalid)
-					}
+					added = append(added, timeToRead(b, allowed, data)-timeToRead(b, policy.Policy{}, data))
 				}
+				slices.Sort(added)
+				b.ReportMetric(added[len(added)/2].Seconds()*1000, "added-ms")
 			})
 		}
 	}
+}
+
+func timeToRead(b *testing.B, p policy.Policy, data []byte) time.Duration {
+	began := time.Now()
+	content, err := newVerifier(p, "", nil).split(input{from: fromUserData}, data)
+	if err != nil || len(content.Documents) != 1 {
+		b.Fatalf("got %d documents (error %v), want one", len(content.Documents), err)
+	}
+	return time.Since(began)
 }
