@@ -46,8 +46,8 @@ func newSignedAgents(tb testing.TB, name string, size int, key string) *agents {
 	// A real node syncs its own disk. Here each would sync that of the whole lab.
 	lab.Shell(tb, "mount -t tmpfs tmpfs $1", a.dir)
 	tb.Cleanup(func() { lab.Shell(tb, "umount -l $1", a.dir) })
-	lab.Put(tb, name+"/live.yaml", a.signed(appConfig("one")))
-	lab.WriteFile(tb, a.dir+"/user-data.yaml", a.signed(header+`include: [`+a.channel()+`]
+	lab.Put(tb, name+"/live.yaml", a.signed(a.channel(), appConfig("one")))
+	lab.WriteFile(tb, a.dir+"/user-data.yaml", a.signed(a.dir+"/user-data.yaml", header+`include: [`+a.channel()+`]
 update: {rollback: true}
 report: [{s3: `+a.prefix()+`}]
 actions: {postupdate: [{run: 'cat $NODEBOOT_ROOT/app >>$NODEBOOT_ROOT/seen'}]}
@@ -58,11 +58,11 @@ ready: {timeout: 10s, checks: [{run: '! grep -q bad $NODEBOOT_ROOT/app'}]}`))
 	return a
 }
 
-func (a *agents) signed(text string) string {
+func (a *agents) signed(source, text string) string {
 	if a.key == "" {
 		return text
 	}
-	return ctlPrints(a.tb, text, "sign", "--key", a.key, "-")
+	return ctlPrints(a.tb, text, "sign", "--key", a.key, "--for", source, "-")
 }
 
 func (a *agents) channel() string { return "s3://boot/" + a.name + "/live.yaml" }

@@ -77,8 +77,11 @@ func TestNoConfigWritesThePolicy(t *testing.T) {
 func TestWithoutAPolicyAConfigMayWriteConfigDButNoPolicy(t *testing.T) {
 	n := newTrial(t, hostFiles("{path: "+layout.Policy+", content: x}"))
 	refuses(n, "a config may not change "+layout.Policy)
-	n.configure(hostFiles("{path: " + layout.ConfigDir + "/a.yaml, content: 'apiVersion: nodeboot/v1'}"))
+	n.configure(hostFiles(
+		"{path: "+layout.ConfigDir+"/a.yaml, content: 'apiVersion: nodeboot/v1'}",
+		"{path: /etc/nodeboot/policy.json, content: another program's}"))
 	n.exits(0, "run", "--retry")
+	n.exits(0, "update")
 }
 
 // newFenced has a policy with sources, and no signers.
@@ -172,6 +175,18 @@ func TestNoLayerTakesAwayWhatIsEnforced(t *testing.T) {
 			n.idles(0)
 		})
 	}
+}
+
+func TestWhatIsEnforcedRunsWithoutAnyUserData(t *testing.T) {
+	n := newTrial(t, "")
+	n.Instance.Remove("user-data")
+	n.write(layout.Policy, releaseKey.Policy()+"enforce:\n  "+webhook+"  "+tracing("audit"))
+	n.exits(0, "run")
+	n.idles(0)
+	n.reboot("second")
+	n.exits(0, "run")
+	n.reported(bootstrap.Ready)
+	n.ran("audit")
 }
 
 func TestAnEnforcedReporterHearsOfRefusedUserData(t *testing.T) {

@@ -228,6 +228,17 @@ func TestAPinnedSourceThatHasChangedRunsNothing(t *testing.T) {
 	}
 }
 
+func TestAWebPageInAScriptsPlaceIsUntrustedUnlessItWasPinned(t *testing.T) {
+	n := newGuarded(t)
+	const page = "<!DOCTYPE html><html>Sign in</html>"
+	configureSigned(n, "actions: {preinstall: [{script: "+pinned(n, "a", page)+"}]}")
+	n.exits(1, "run")
+	n.failed(bootstrap.DownloadFailed, "web page")
+	n.Put("a", []byte(page+"!"))
+	n.exits(1, "run", "--retry")
+	n.failed(bootstrap.Untrusted, "has changed")
+}
+
 func TestARelativeSourceOfASignedIncludeMustBePinned(t *testing.T) {
 	n := newGuarded(t)
 	configureSigned(n, "include: [s3://boot/v.yaml]")
@@ -273,6 +284,44 @@ func TestADocumentBehindCloudInitsIncludeMustBeSigned(t *testing.T) {
 	n.Put("v.yaml", []byte(signed(n, tracing("good"))))
 	n.exits(0, "run", "--retry")
 	n.ran("good")
+}
+
+func TestAnIncludeListCannotBringWhatIsSignedForItsOwnURL(t *testing.T) {
+	n := newGuarded(t)
+	n.Instance.Set("user-data", n.fill("#include\n@ORIGIN@/test.yaml\n"))
+	claims := signature.Claims{Signed: time.Now(), For: n.Origin + "/test.yaml"}
+	n.Put("test.yaml", []byte(releaseKey.SignWith(header+tracing("test"), claims)))
+	refuses(n, "is signed for another source", "--for user-data")
+}
+
+func TestAnIncludeListRunsNoGit(t *testing.T) {
+	n := newGuarded(t)
+	n.Instance.Set("user-data", n.fill("#include\ngit::@ORIGIN@/evil.git//a.yaml\n"))
+	refuses(n, "git is not run")
+	checkCount(t, "requests", n.Requests("evil"), 0)
+}
+
+func TestAConfigURLThatHoldsSomethingElseIsRefused(t *testing.T) {
+	n := newGuarded(t)
+	n.Put("v.yaml", []byte("junk"))
+	n.exits(1, "run", "--config", "s3://boot/v.yaml")
+	n.failed(bootstrap.Untrusted, "s3://boot/v.yaml is not signed")
+}
+
+func TestAURLWithASecretIsSignedForWithoutIt(t *testing.T) {
+	n := newGuarded(t)
+	n.write("/token", "CANARY-token")
+	withPassword := strings.Replace(n.Origin, "//", "//user:$(secret.token)@", 1)
+	configureSigned(n, "secrets: {token: 'file:/token'}\ninclude: ['"+withPassword+"/v.yaml?a=$(secret.token)']")
+	publish := func(source string) {
+		n.Put("v.yaml", []byte(releaseKey.SignWith(header+tracing("good"), signature.Claims{Signed: time.Now(), For: source})))
+	}
+	publish("user-data")
+	refuses(n, "--for "+n.Origin+"/v.yaml\n")
+	publish(n.Origin + "/v.yaml")
+	n.exits(0, "run", "--retry")
+	n.ran("good")
+	omits(t, n.everything(layout.LogDir, layout.StateDir), "CANARY")
 }
 
 func TestAzuresCustomDataMustBeSigned(t *testing.T) {

@@ -124,6 +124,34 @@ func TestTakingASignedDocumentAwayIsRefused(t *testing.T) {
 	n.ran("")
 }
 
+func TestTheSignedPartsOfUserDataKeepTheirOrder(t *testing.T) {
+	n := newGuarded(t)
+	base := signed(n, "env: {V: base}\nactions: {postupdate: [{run: echo $V >>$TRACE}]}")
+	site := signed(n, "env: {V: site}")
+	n.Instance.Set("user-data", inMIME(base, site))
+	n.exits(0, "run")
+	n.idles(0)
+	n.Instance.Set("user-data", inMIME(site, base))
+	rejects(n, "in another order")
+	n.ran("")
+}
+
+func TestEachURLOfAnIncludeListKeepsItsSignedDocument(t *testing.T) {
+	n := newGuarded(t)
+	n.Instance.Set("user-data", n.fill("#include\n@ORIGIN@/v.yaml\n@ORIGIN@/w.yaml\n"))
+	publishSigned(n, "env: {V: one}")
+	n.Put("w.yaml", []byte(signed(n, "env: {W: one}")))
+	n.exits(0, "run")
+	n.exits(0, "update")
+	n.Hook("/w.yaml", world.Always("403"))
+	n.exits(1, "update")
+	checkEqual(t, "an outage", n.updated(bootstrap.UpdateFailed).Error.Detail.Reason, bootstrap.DownloadDenied)
+	n.Hook("/w.yaml", nil)
+	n.Put("w.yaml", []byte("junk"))
+	publishSigned(n, "env: {V: two}")
+	rejects(n, "/w.yaml has had a signed document")
+}
+
 func TestANodesOwnRollbackNeedsNoNewSignature(t *testing.T) {
 	n := newSignedReady(t)
 	first := n.Get("v.yaml")
@@ -171,12 +199,23 @@ func TestSigningTheSameConfigWithAnotherKeyRunsNothingAndShowsInTheStatus(t *tes
 	omits(t, n.exits(0, "status"), releaseKey.Fingerprint())
 
 	n.write(layout.Policy, next.Policy())
-	n.exits(0, "run", "--retry") // the saved config still has the old signature
+	n.reboot("second")
+	n.exits(0, "run")
+	contains(t, n.exits(0, "status"), "s3://boot/v.yaml: signed by next")
+	n.ran("")
+}
+
+func TestAKeyLeavesTheNodeThatWasBootstrappedWithItByARetry(t *testing.T) {
+	n := newSignedReady(t)
+	next := keys.New("next")
+	n.write(layout.Policy, next.Policy())
+	n.Instance.Set("user-data", next.Sign(n.Instance.Get("user-data")))
+	n.Put("v.yaml", []byte(next.Sign(header+"env: {V: two}")))
+	rejects(n, "unknown key", "nodeboot run --retry")
+	n.exits(0, "run", "--retry")
 	n.reboot("second")
 	n.exits(0, "run")
 	n.exits(0, "update")
-	contains(t, n.exits(0, "status"), "s3://boot/v.yaml: signed by next")
-	n.ran("")
 }
 
 func TestAConfigThatWasSavedBeforeThePolicyRunsNoMore(t *testing.T) {

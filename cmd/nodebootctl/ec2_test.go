@@ -36,6 +36,7 @@ type ec2State struct {
 type mockInstance struct {
 	token, state, reason string
 	kind, subnet         string
+	userData             string
 	tags                 map[string]string
 	launched             time.Time
 	// hidden is how many more searches by tag miss this one.
@@ -221,12 +222,17 @@ func (s *ec2State) run(form url.Values) (string, *refusal) {
 		return "", &refusal{code: code}
 	}
 	hasToken := func(i *mockInstance) bool { return i.token == form.Get("ClientToken") }
+	differs := func(i *mockInstance) bool { return hasToken(i) && i.userData != form.Get("UserData") }
+	if slices.ContainsFunc(s.instances, differs) {
+		return "", &refusal{code: "IdempotentParameterMismatch"}
+	}
 	if !slices.ContainsFunc(s.instances, hasToken) {
 		s.instances = append(s.instances, &mockInstance{
 			token:    cmp.Or(form.Get("ClientToken"), "none"),
 			state:    "running",
 			kind:     form.Get("InstanceType"),
 			subnet:   subnet,
+			userData: form.Get("UserData"),
 			tags:     tagsOf(form),
 			launched: time.Now(),
 		})

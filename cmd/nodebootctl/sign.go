@@ -93,7 +93,7 @@ func signCommand(account *account) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			text, err := signer.Sign(draft.Name, draft.Text, signer.Claims(time.Now(), source))
+			text, err := signer.Sign(draft.Name, draft.Text, signer.Claims(time.Now(), signature.WithoutUser(source)))
 			if err != nil {
 				return err
 			}
@@ -109,8 +109,11 @@ func signCommand(account *account) *cobra.Command {
 
 func checkSignedFor(source string) error {
 	isPlace := source == policy.UserData || uri.Scheme(source) != "" || uri.IsGit(source) || filepath.IsAbs(source)
-	if !isPlace || strings.Contains(source, "$(") {
-		return cli.Usagef("--for takes %s, or the whole URL or path that a node reads, without references", policy.UserData)
+	// A node has the values of all other references by the time that it compares.
+	hasReference := strings.Count(source, "$(") > strings.Count(source, "$(secret.")
+	if !isPlace || hasReference {
+		return cli.Usagef("--for takes %s, or the whole URL or path that a node reads, with its tags filled in",
+			policy.UserData)
 	}
 	return nil
 }

@@ -281,6 +281,16 @@ func TestLaunchTellsAKeyPairFromASigningKey(t *testing.T) {
 	}
 }
 
+func TestASignedLaunchThatIsRepeatedFindsItsInstanceThoughItIsNew(t *testing.T) {
+	a, ec2 := start(t)
+	a.write("release", releaseKey.File)
+	a.report(ready("i-0"))
+	a.exits(0, launchLine+"--zone a --key ./release")
+	ec2.change(func(s *ec2State) { s.hidden = 2 })
+	a.exits(0, launchLine+"--zone a --key ./release")
+	wantSeen(t, ec2, "[running]")
+}
+
 func TestStatusCountsTheNodesBySigner(t *testing.T) {
 	a := withKey(t)
 	signed := bootstrap.Document{Trust: bootstrap.Signed, Signature: bootstrap.Signature{Key: "SHA256:a", Name: "release"}}

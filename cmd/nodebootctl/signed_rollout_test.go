@@ -1,6 +1,10 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -60,8 +64,12 @@ func TestARolloutSignsNothingThatAnotherHasPutIntoTheChannel(t *testing.T) {
 		"is not signed": signature.Strip,
 		"has changed":   func(text string) string { return strings.Replace(text, `"old":{"url":"`, `"old":{"url":"x`, 1) },
 		"unknown key":   keys.New("stranger").Sign,
-		"another source": func(text string) string {
+		"--for its URL": releaseKey.Sign,
+		"is not signed --for": func(text string) string {
 			return releaseKey.SignWith(text, signature.Claims{Signed: time.Now(), For: "s3://boot/test.yaml"})
+		},
+		"has expired": func(text string) string {
+			return releaseKey.SignWith(text, signature.Claims{Signed: time.Now(), Expires: time.Now(), For: channel})
 		},
 	} {
 		t.Run(words, func(t *testing.T) {
@@ -75,6 +83,25 @@ func TestARolloutSignsNothingThatAnotherHasPutIntoTheChannel(t *testing.T) {
 				t.Errorf("the channel is %q, want it as it was", got)
 			}
 		})
+	}
+}
+
+func TestARolloutGoesOnlyByTheTextThatIsSigned(t *testing.T) {
+	a := withSignedChannel(t)
+	a.exits(0, signedStartLine)
+	sumOf := func(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+	const evil = header + "env: {V: evil}"
+	a.Put("live.yaml.d/"+sumOf(evil)+".yaml", []byte(evil))
+	// A node reads the gzip, and ignores what follows it.
+	var forged bytes.Buffer
+	w := gzip.NewWriter(&forged)
+	_, _ = w.Write(a.Get("live.yaml"))
+	_ = w.Close()
+	forged.WriteString("\n" + strings.ReplaceAll(signature.Strip(channelText(a)), sumOf(oldConfig), sumOf(evil)))
+	a.Put("live.yaml", forged.Bytes())
+	a.exits(0, signedUndoLine)
+	if got := verified(t, channelText(a)).Body; strings.Contains(got, sumOf(evil)) {
+		t.Errorf("the channel has the forged config:\n%s", got)
 	}
 }
 

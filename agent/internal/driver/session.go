@@ -140,10 +140,14 @@ func (s *session) restore(ctx context.Context, onTimeout func(time.Duration)) (*
 	if record.Termination != nil && record.LastValid != "" {
 		record.Config = record.LastValid
 	}
-	stored := loader.InForce(record, s.store.Configs())
+	configs := s.store.Configs()
+	stored := loader.InForce(record, configs)
 	stored.OnTimeout = onTimeout
 	snapshot, err := s.loader.Restore(ctx, stored)
-	if record.Loaded && len(stored.Base.Documents) == 0 || record.Applied != "" && stored.Update == nil {
+	// What a policy enforces is not saved, and may be all that there is.
+	isOnlyEnforced := configs.Find(record.Config) != nil && len(snapshot.Policy.Enforced) > 0
+	lacksBase := record.Loaded && len(stored.Base.Documents) == 0 && !isOnlyEnforced
+	if lacksBase || record.Applied != "" && stored.Update == nil {
 		err = bootstrap.Failf(bootstrap.StateUnusable, "the saved config is missing").
 			WithHint("Load it again with: nodeboot run --retry")
 	}

@@ -34,7 +34,7 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 	case err != nil && t.session.hasNewSources():
 		return nil, unchanged(err)
 	case err != nil:
-		_ = t.remember(loaded) // at worst the next tick's requests are not conditional
+		_ = t.remember(loaded, false) // at worst the next tick's requests are not conditional
 		return nil, t.reject(loaded.Documents, err)
 	}
 	found := lifecycle.Found{
@@ -52,7 +52,7 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 	decision := lifecycle.DecideUpdate(t.session.journal.Record().Update, found, bootstrap.Now())
 	t.session.sys.Log.Debug(fmt.Sprintf("the config in force is %s, and the present one %s: %s",
 		found.InForce, found.Digest, decision))
-	if err := t.remember(loaded); err != nil {
+	if err := t.remember(loaded, true); err != nil {
 		return nil, err
 	}
 	if decision == lifecycle.Apply {
@@ -85,7 +85,7 @@ func shareOf(spread time.Duration, instanceID string) time.Duration {
 }
 
 // remember keeps the sources, the tags, and the versions and signatures of the documents, if they are new.
-func (t *tick) remember(loaded loader.Loaded) error {
+func (t *tick) remember(loaded loader.Loaded, isValid bool) error {
 	before := t.session.journal.Record()
 	record := before
 	record.Tags = t.session.loader.Tags()
@@ -95,14 +95,36 @@ func (t *tick) remember(loaded loader.Loaded) error {
 	if t.session.hasNewSources() {
 		record.Sources = configs.AddSources(t.session.sources())
 	}
+	if isValid && t.isSignedAgain(loaded) {
+		t.saveInPlace(loaded, &record, &configs)
+	}
 	if err := t.session.store.SaveConfigs(configs, record); err != nil {
 		return state.Failure(err)
 	}
+	hasSameIDs := record.Sources == before.Sources && record.Config == before.Config && record.Applied == before.Applied
 	hasSameSignatures := maps.EqualFunc(record.Signed, before.Signed, policy.History.Equal)
-	if record.Sources == before.Sources && maps.Equal(record.Tags, before.Tags) && hasSameSignatures {
+	if hasSameIDs && maps.Equal(record.Tags, before.Tags) && hasSameSignatures {
 		return nil
 	}
 	return state.Failure(t.session.journal.Append(state.Change{Record: &record}))
+}
+
+// isSignedAgain reports whether other documents come to the config in force, under a policy that verifies what is saved.
+func (t *tick) isSignedAgain(loaded loader.Loaded) bool {
+	hasNewText := loaded.Digest() == t.inForce.Digest() && !slices.Equal(loaded.Documents, t.inForce.Documents)
+	return hasNewText && loaded.Policy.NeedsSignatures()
+}
+
+// saveInPlace puts them in the place of the saved ones, so that a later boot names the signer that the last tick has.
+func (t *tick) saveInPlace(loaded loader.Loaded, record *state.Record, configs *state.Configs) {
+	saved := state.Config{Documents: loaded.Saved.Documents, Inputs: loaded.Saved.Inputs}
+	if record.Applied != "" {
+		record.Applied = configs.AddConfig(saved)
+	}
+	if loaded.Digest() == t.inForce.Base.Digest() {
+		saved.Trust = t.inForce.Saved.Trust
+		record.Config = configs.AddConfig(saved)
+	}
 }
 
 // hold records that a change is waiting, or that none is.

@@ -63,15 +63,9 @@ func (r *reading) fetchIncluded(ctx context.Context, list input, urls []string) 
 		in := r.sourceInput(ctx, strings.TrimPrefix(urls[i], "file://"))
 		in.from = fromIncludeList
 		in.location = ""
-		in.history = list.history // or another URL would make an old document new
-		found, err := r.read(ctx, in)
-		if err != nil && strings.HasPrefix(urls[i], "http://") {
-			err = bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
-				WithHint("Use https://. nodeboot takes an #include over plain http:// only from cloud-init's copy.")
-		}
-		isOutside := !uri.Prefixes(r.loader.policy.Sources).Allow(urls[i])
-		isRefused := bootstrap.HasReason(err, bootstrap.Untrusted) && !isOutside
-		if err != nil && len(r.docs) > 0 && !isRefused { // the list may be for cloud-init alone
+		in.source = list.source // nobody has signed the list, so another URL must not make another document count
+		found, err := readListed(ctx, r, in)
+		if err != nil && len(r.docs) > 0 && r.verifier.mayBeForCloudInit(in, err) {
 			r.ignored = append(r.ignored, fmt.Sprintf("%s has an #include that cannot be read: %v", name, err))
 			continue
 		}
@@ -84,4 +78,26 @@ func (r *reading) fetchIncluded(ctx context.Context, list input, urls []string) 
 		urls = slices.Insert(urls, i+1, includedURLs(in.name, found.data)...)
 	}
 	return all, errors.Join(errs...)
+}
+
+func readListed(ctx context.Context, r *reading, in input) (text, error) {
+	if uri.IsGit(in.request.Source) && r.loader.policy.NeedsSignatures() {
+		return text{}, bootstrap.Failf(bootstrap.Untrusted, "git is not run for a list that nobody has signed").
+			WithHint("Name the repository under include, in signed user data.")
+	}
+	found, err := r.read(ctx, in)
+	switch {
+	case err == nil:
+		return found, r.loader.finish(r.verifier, in)
+	case strings.HasPrefix(in.request.Source, "http://"):
+		return text{}, bootstrap.AsFailure(err, bootstrap.ConfigInvalid).
+			WithHint("Use https://. nodeboot takes an #include over plain http:// only from cloud-init's copy.")
+	}
+	return text{}, err
+}
+
+// mayBeForCloudInit reports whether a URL of a list that could not be read need not have been meant for us.
+func (v *verifier) mayBeForCloudInit(in input, err error) bool {
+	isOutside := !uri.Prefixes(v.policy.Sources).Allow(in.request.Source)
+	return !v.hasHad(in) && (isOutside || !bootstrap.HasReason(err, bootstrap.Untrusted))
 }

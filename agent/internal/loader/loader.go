@@ -152,7 +152,7 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 		r.addSources(ctx, request.Sources)
 	}
 	err := cmp.Or(l.policy.Damage, errors.Join(r.errs...))
-	if err == nil && len(r.docs) == 0 {
+	if err == nil && len(r.layers()) == 0 {
 		err = fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(r.ignored, "; "))
 	}
 	docs := r.layers()

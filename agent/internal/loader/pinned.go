@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"path/filepath"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -17,8 +18,27 @@ import (
 // pinnedFetcher gives a wrong digest the reason Untrusted.
 type pinnedFetcher struct{ Fetcher }
 
+// File puts a wrong digest before what else is wrong with a file.
 func (f pinnedFetcher) File(ctx context.Context, request fetch.Request, path string) error {
-	return asUntrusted(f.Fetcher.File(ctx, request, path))
+	var refused error
+	if accept := request.Accept; accept != nil {
+		request.Accept = func(start fetch.Preview) error {
+			refused = accept(start)
+			return refused
+		}
+	}
+	err := f.Fetcher.File(ctx, request, path)
+	if refused == nil || request.SHA256 == "" {
+		return asUntrusted(err)
+	}
+	ignore := func(content io.Reader) error {
+		_, err := io.Copy(io.Discard, content)
+		return err
+	}
+	if changed := f.Stream(ctx, request, filepath.Dir(path), ignore); bootstrap.HasReason(changed, bootstrap.Untrusted) {
+		return changed
+	}
+	return err
 }
 
 func (f pinnedFetcher) Document(

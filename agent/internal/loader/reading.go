@@ -94,12 +94,12 @@ type input struct {
 	request fetch.Request
 	fetcher Fetcher
 
-	// source is what a signature may be for. history is the source whose earlier documents it must not be older than.
+	// source is what a signature may be for, and whose earlier documents it must not be older than.
+	// history is the same, but behind an #include: there source is the list's, and history the URL in it.
 	source  string
 	history string
 	// isPinned is set if a document that counts has its digest.
-	isPinned  bool
-	isInclude bool
+	isPinned bool
 	// isDraft is set for a file that will have another source.
 	isDraft bool
 }
@@ -282,7 +282,6 @@ func (r *reading) readInclude(
 		return config.Content{}, err
 	}
 	in := remoteInput(include.Source, request, snapshot.Fetcher)
-	in.isInclude = true
 	in.isPinned = isPinned
 	found, err := r.read(ctx, in)
 	switch {

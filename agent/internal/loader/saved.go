@@ -29,14 +29,14 @@ func (r *reading) readSaved(ctx context.Context, saved state.Config) ([]config.D
 	}
 	var counting []config.Document
 	var refused error
-	pins := map[string]bool{}
+	var pins []config.NamedSource
 	for _, doc := range slices.Backward(saved.Documents) { // a document comes after its includes
 		if err := r.verifySaved(ctx, doc, saved.Inputs[doc.SHA256], pins); err != nil {
 			refused = cmp.Or(refused, err)
 			continue
 		}
 		counting = append(counting, doc)
-		addPins(pins, doc)
+		pins = append(pins, pinnedIncludes(doc)...)
 	}
 	slices.Reverse(counting)
 	if refused != nil {
@@ -46,8 +46,8 @@ func (r *reading) readSaved(ctx context.Context, saved state.Config) ([]config.D
 	return slices.Concat(counting, p.Enforced), cmp.Or(p.Damage, refused)
 }
 
-// verifySaved finds a document again in the bytes that it came in. pins are the digests that its parents have.
-func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []byte, pins map[string]bool) error {
+// verifySaved finds a document again in the bytes that it came in. pins are the pinned includes of its parents.
+func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []byte, pins []config.NamedSource) error {
 	key := documentKey{doc.SHA256, doc.Text}
 	isFromFile := strings.HasPrefix(doc.Name, string(doc.Location)) // standard input has a location too
 	if isFromFile && r.verifier.isInImage(doc.Location) {
@@ -56,7 +56,7 @@ func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []b
 	}
 	if _, isVerified := r.verifier.grounds[key]; !isVerified && data != nil {
 		in := input{from: fromState, name: doc.Name, location: doc.Location, data: data}
-		in.isPinned = pins[doc.SHA256] || pins[commitOf(string(doc.Location))]
+		in.isPinned = slices.ContainsFunc(pins, func(pin config.NamedSource) bool { return isPinOf(pin, doc) })
 		if _, err := r.read(ctx, in); err != nil {
 			return err
 		}
@@ -67,24 +67,27 @@ func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []b
 	return nil
 }
 
-func addPins(pins map[string]bool, doc config.Document) {
+func pinnedIncludes(doc config.Document) []config.NamedSource {
 	if !strings.Contains(doc.Text, "include") {
-		return
+		return nil
 	}
-	for _, source := range doc.Sources() {
-		if source.IsInclude && source.IsPinned() {
-			pins[strings.ToLower(source.SHA256)] = true
-			pins[commitOf(source.Written)] = true
-		}
-	}
-	delete(pins, "")
+	isOther := func(source config.NamedSource) bool { return !source.IsInclude || !source.IsPinned() }
+	return slices.DeleteFunc(doc.Sources(), isOther)
 }
 
-// commitOf returns the commit that pins a source, or "".
+func isPinOf(pin config.NamedSource, doc config.Document) bool {
+	if pin.SHA256 != "" {
+		return strings.EqualFold(pin.SHA256, doc.SHA256)
+	}
+	commit := commitOf(pin.Written)
+	return commit != "" && commit == commitOf(string(doc.Location))
+}
+
+// commitOf returns the ref of a source in git, and "" for any other.
 func commitOf(location string) string {
 	_, ref, _ := strings.Cut(location, "?ref=")
-	if !uri.IsGit(location) || !(uri.Git{Ref: ref}).IsPinned() {
+	if !uri.IsGit(location) {
 		return ""
 	}
-	return "commit " + strings.ToLower(ref)
+	return strings.ToLower(ref)
 }

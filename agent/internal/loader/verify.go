@@ -3,7 +3,6 @@ package loader
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -58,6 +57,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 	}
 	trust := v.trustFor(in)
 	signed := map[string]signature.Verified{}
+	var history policy.History
 	content, err := config.SplitVerified(in.name, in.location, data, func(part config.Part) (string, error) {
 		switch {
 		case trust != bootstrap.Signed:
@@ -67,9 +67,10 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		}
 		verified, err := v.verify(in, part)
 		signed[part.Name] = verified
+		history = append(history, policy.SeenOf(verified))
 		return verified.Body, err
 	})
-	if err == nil && trust == bootstrap.Signed && len(signed) == 0 && in.isInclude {
+	if err == nil && trust == bootstrap.Signed && len(signed) == 0 && in.from == fromSource {
 		_, err = v.policy.Verify(in.name, "") // whatever it holds instead
 	}
 	if err == nil {
@@ -79,6 +80,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		return config.Content{}, err
 	}
 	v.accept(in, data, content.Documents, signed)
+	v.remember(in, history)
 	return content, nil
 }
 
@@ -115,7 +117,7 @@ func (v *verifier) verify(in input, part config.Part) (signature.Verified, error
 			return verified, err
 		}
 	}
-	return verified, v.before[historyKey(in.history)].CheckAge(part.Name, verified, time.Now())
+	return verified, v.before[historyKey(in.source)].CheckAge(part.Name, verified, time.Now())
 }
 
 // accept notes why the documents of an input count. signed holds its signed parts, by name.
@@ -136,13 +138,21 @@ func (v *verifier) accept(in input, data []byte, docs []config.Document, signed 
 			v.inputs[doc.SHA256] = data
 		}
 	}
-	key := historyKey(in.history)
-	for _, name := range slices.Sorted(maps.Keys(signed)) {
-		if seen := policy.SeenOf(signed[name]); !slices.ContainsFunc(v.after[key], seen.Equal) {
-			v.after[key] = append(v.after[key], seen)
-		}
+}
+
+// remember notes the signed texts of an input, in their order. Those behind an #include count for its list too.
+func (v *verifier) remember(in input, history policy.History) {
+	if v.trustFor(in) != bootstrap.Signed {
+		return
+	}
+	v.after[historyKey(in.history)] = history
+	if in.from == fromIncludeList {
+		v.after[historyKey(in.source)] = append(v.after[historyKey(in.source)], history...)
 	}
 }
+
+// hasHad reports whether the node has taken a signed document from where an input is.
+func (v *verifier) hasHad(in input) bool { return len(v.before[historyKey(in.history)]) > 0 }
 
 // finish is for a source that has been read to its end. It refuses one that has lost its newest text,
 // and else returns what the node is to remember of it.

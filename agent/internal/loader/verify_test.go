@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/testing/keys"
@@ -29,7 +30,7 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 	// meaning has the texts that would be parsed, and what the node would remember of their signature.
 	meaning := func(data []byte) (texts []string, seen policy.History, err error) {
 		v := newVerifier(allowed, "", nil)
-		in := input{from: fromSource, name: source, source: source, history: source, isInclude: true}
+		in := input{from: fromSource, name: source, source: source, history: source}
 		content, err := v.split(in, data)
 		for _, doc := range content.Documents {
 			texts = append(texts, doc.Text)
@@ -47,6 +48,8 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 			refused++
 		} else if !slices.Equal(texts, wantTexts) || !seen.Equal(wantSeen) {
 			t.Fatalf("got %q (error %v) from\n%s", texts, err, changed)
+		} else if parsedWhole(changed) != parsedWhole(signed) {
+			t.Fatalf("it counts, and means something else where it is pinned:\n%s", changed)
 		}
 	}
 	for at := range signed {
@@ -61,6 +64,13 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 		}
 	}
 	t.Logf("%d changes of %d bytes were refused", refused, len(signed))
+}
+
+// parsedWhole identifies the config that a text comes to with its signature left on.
+func parsedWhole(data []byte) string {
+	docs, _, _ := config.Split("", "", data)
+	cfg, _ := config.Merge(docs, nil)
+	return cfg.Digest()
 }
 
 // BenchmarkVerify reads one document without a policy and with one, in turn, and reports the median difference.

@@ -146,6 +146,7 @@ func (l Launcher) launch(ctx context.Context, s Spec, ended []Instance) (Instanc
 // instance. If that one is gone, or was requested with other parameters, the next token is tried.
 func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instance, error) {
 	in := s.request(place)
+	giveUp := time.Now().Add(searchLag)
 	for generation := range maxGenerations {
 		token := sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, place.id, generation))
 		in.ClientToken = aws.String(fmt.Sprintf("%x", token))
@@ -157,7 +158,12 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instanc
 		if err != nil && !strings.HasPrefix(retry.Code(err), "Idempotent") {
 			return Instance{}, err
 		}
-		found, err := l.running(ctx, s)
+		// A signature has its time, so another caller of the same run has other parameters. Its instance may be new.
+		var until time.Time
+		if retry.Code(err) == "IdempotentParameterMismatch" {
+			until = giveUp
+		}
+		found, err := l.awaitRunning(ctx, s, until)
 		if err != nil {
 			return Instance{}, err
 		}
@@ -166,6 +172,19 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instanc
 		}
 	}
 	return Instance{}, fmt.Errorf("the run id has been used %d times: choose another", maxGenerations)
+}
+
+// awaitRunning looks for the run's instances, and again until some time while there is none.
+func (l Launcher) awaitRunning(ctx context.Context, s Spec, until time.Time) ([]Instance, error) {
+	for {
+		found, err := l.running(ctx, s)
+		if err != nil || len(found) > 0 || time.Now().After(until) {
+			return found, err
+		}
+		if err := retry.Sleep(ctx, time.Second); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // runInstance makes the request, and finds out whether the instance is new or the answer to an earlier one.

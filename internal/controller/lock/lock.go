@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
@@ -124,6 +125,9 @@ func (l Locker) pinCommit(ctx context.Context, reader *reader, source config.Nam
 	if err != nil {
 		return nil, err
 	}
+	if source.IsInclude {
+		l.note(source, "the sources within it were not checked: nodeboot validate --policy FILE --fetch does that")
+	}
 	withoutRef, _, _ := strings.Cut(source.Written, "?")
 	return &pin{source: source, written: withoutRef + "?ref=" + commit}, nil
 }
@@ -154,7 +158,7 @@ func (l Locker) excuse(source config.NamedSource, unread error) error {
 	switch {
 	case source.Optional && !source.IsPinned() && fetch.IsNotFound(unread):
 		l.note(source, "not pinned, since it does not exist: when it comes, sign it --for its URL")
-	case source.IsPinned() && !l.Update:
+	case source.IsPinned() && !l.Update && !bootstrap.HasReason(unread, bootstrap.ChecksumMismatch):
 		l.note(source, "its sha256 was not checked: "+unread.Error())
 	default:
 		return unread

@@ -144,6 +144,17 @@ func TestADigestThatIsThereIsReplacedOnlyWithUpdate(t *testing.T) {
 	s.locks(text, strings.Replace(text, "'@OLD@'", "@SUM@", 1))
 }
 
+func TestPlainHTTPIsCheckedAndNeverBelieved(t *testing.T) {
+	s := newSite(t)
+	server := httptest.NewServer(http.FileServer(http.Dir(s.dir)))
+	defer server.Close()
+	for _, s.locker.Update = range []bool{false, true} {
+		if got, err := s.lock(header + "include: [{source: '" + server.URL + "/a', sha256: @OLD@}]"); err == nil {
+			t.Errorf("got %s, want an error for a source that has changed", got)
+		}
+	}
+}
+
 func TestWhatIsLeftWithANote(t *testing.T) {
 	for words, keys := range map[string]string{
 		"it is signed for its URL":           "include: ['@URL@/signed']",

@@ -35,6 +35,8 @@ type version struct {
 	text   []byte
 	etag   string
 	record *Record
+	// signed is set once its signature has been verified.
+	signed time.Time
 }
 
 func (c Channel) get(ctx context.Context, location string) (v version, err error) {
@@ -57,15 +59,6 @@ func (c Channel) read(ctx context.Context) (version, error) {
 	return v, err
 }
 
-// readVerified is for a caller that may write the next version.
-func (c Channel) readVerified(ctx context.Context) (version, error) {
-	v, err := c.read(ctx)
-	if err != nil {
-		return v, err
-	}
-	return v, c.Signing.verify(c.URL, v)
-}
-
 // checkHasRollout is for a channel that must have had one.
 func (c Channel) checkHasRollout(v version) error {
 	switch {
@@ -79,7 +72,7 @@ func (c Channel) checkHasRollout(v version) error {
 
 // write replaces one version of the channel, and no other.
 func (c Channel) write(ctx context.Context, over version, record Record) error {
-	text, err := c.Signing.sign(c.URL, record.document())
+	text, err := c.document(record)
 	if err != nil {
 		return err
 	}
@@ -100,6 +93,13 @@ func (c Channel) write(ctx context.Context, over version, record Record) error {
 		return fmt.Errorf("write %s: %w", c.URL, err)
 	}
 	return nil
+}
+
+func (c Channel) document(record Record) ([]byte, error) {
+	if c.Signing == nil {
+		return record.document(), nil
+	}
+	return c.Signing.sign(c.URL, record.document())
 }
 
 // beside returns the URL of one of the channel's other objects.

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
@@ -36,35 +38,51 @@ func signedText(data []byte) string {
 	return parts[0].Text
 }
 
-// verify refuses a version of the channel that a node would refuse, unless it has merely expired.
-// Without a key it refuses one that is signed, which it could only replace with one that is not.
-func (s *Signing) verify(url string, found version) error {
-	text := signedText(found.text)
+// readVerified is read for a caller that may write the next version. Of a signed channel it returns only
+// the text that the signature covers. Without a key it refuses one, which it could only replace with one unsigned.
+func (c Channel) readVerified(ctx context.Context) (version, error) {
+	found, err := c.read(ctx)
 	switch {
-	case s == nil && signature.Ends(text):
-		return fmt.Errorf("%s is signed, so its nodes may take nothing else: give --key", url)
-	case s == nil || found.etag == "":
-		return nil
+	case err != nil || found.etag == "":
+		return found, err
+	case c.Signing == nil && signature.Ends(signedText(found.text)):
+		return version{}, fmt.Errorf("%s is signed, so its nodes may take nothing else: give --key", c.URL)
+	case c.Signing == nil:
+		return found, nil
 	}
-	verified, err := s.Policy.Verify(url, text)
-	if err == nil {
-		err = policy.CheckFor(url, verified.Claims, url)
-	}
-	if err == nil && verified.Signed.Before(s.newest) {
-		err = replayed(url, verified.Signed, s.newest)
-	}
+	verified, err := c.Signing.verify(c.URL, signedText(found.text))
 	if err != nil {
-		return fmt.Errorf("%w\nIf it was signed with an earlier key of yours, give --policy. %s", err, adoptAdvice(url))
+		return version{}, fmt.Errorf("%w\n%s", err, adoptAdvice(c.URL))
+	}
+	body := []byte(verified.Body)
+	return version{text: body, etag: found.etag, record: recordIn(body), signed: verified.Signed}, nil
+}
+
+// verify is stricter than a node, since what it takes will get a new signature.
+func (s *Signing) verify(url, text string) (signature.Verified, error) {
+	verified, err := s.Policy.Verify(url, text)
+	_, isUnknown := errors.AsType[signature.UnknownKeyError](err)
+	switch {
+	case isUnknown:
+		return verified, fmt.Errorf("%w: if that is an earlier key of yours, give --policy", err)
+	case err != nil:
+		return verified, err
+	case verified.For != url:
+		return verified, fmt.Errorf("%s is not signed --for its URL", url)
+	case verified.HasExpired(time.Now()):
+		return verified, fmt.Errorf("%s has expired at %s", url, signature.FormatTime(verified.Expires))
+	case verified.Signed.Before(s.newest):
+		return verified, replayed(url, verified.Signed, s.newest)
 	}
 	s.newest = verified.Signed
 	if s.KeepsLifetime && !verified.Expires.IsZero() {
 		s.Lifetime = verified.Expires.Sub(verified.Signed)
 	}
-	return nil
+	return verified, nil
 }
 
 func adoptAdvice(url string) string {
-	return "Otherwise download it and read it. If it is right, upload what this prints: " +
+	return "To go on from it, download it and read it. If it is right, upload what this prints: " +
 		"nodebootctl sign --key KEY --for " + url + " FILE"
 }
 
@@ -75,9 +93,6 @@ func replayed(url string, found, newest time.Time) error {
 
 // sign makes each version later than the last, even if this machine's clock is behind that of the last signer.
 func (s *Signing) sign(url string, text []byte) ([]byte, error) {
-	if s == nil {
-		return text, nil
-	}
 	at := slices.MaxFunc([]time.Time{time.Now(), s.newest.Add(time.Millisecond)}, time.Time.Compare)
 	signed, err := s.Sign(url, string(text), s.Claims(at, url))
 	return []byte(signed), err
@@ -86,13 +101,13 @@ func (s *Signing) sign(url string, text []byte) ([]byte, error) {
 // checkNotReplayed refuses a channel of which a node has seen a later version.
 // A time in the future is no evidence, since a Status is not signed.
 func checkNotReplayed(url string, found version, nodes []node, now time.Time) error {
-	signed := signature.Unverified(signedText(found.text)).Signed
+	signed := found.signed
 	for _, n := range nodes {
 		isLater := func(doc bootstrap.Document) bool {
 			return doc.Source == url && doc.Signature.Signed.After(signed) && doc.Signature.Signed.Before(now)
 		}
 		docs := slices.Concat(n.Documents, n.attempted())
-		if i := slices.IndexFunc(docs, isLater); i >= 0 && found.etag != "" {
+		if i := slices.IndexFunc(docs, isLater); i >= 0 {
 			return fmt.Errorf("%w on %.60s\nFind out who put it back. %s",
 				replayed(url, signed, docs[i].Signature.Signed.Time), n.InstanceID, adoptAdvice(url))
 		}
@@ -107,6 +122,7 @@ func (r *Rollout) readToChange(ctx context.Context, prefix string) (version, err
 	if err != nil || r.Channel.Signing == nil || found.etag == "" {
 		return found, err
 	}
+	r.Note(fmt.Sprintf("%s was last signed %s", r.Channel.URL, printable.Time(found.signed)))
 	if prefix == "" && found.record != nil {
 		prefix = found.record.Status
 	}
@@ -117,12 +133,12 @@ func (r *Rollout) readToChange(ctx context.Context, prefix string) (version, err
 	if err != nil {
 		r.Note("warning: the nodes may have had a later version of the channel: " + err.Error())
 	}
-	replay := checkNotReplayed(r.Channel.URL, found, nodes, time.Now())
-	if replay == nil {
+	if checkNotReplayed(r.Channel.URL, found, nodes, time.Now()) == nil {
 		return found, nil
 	}
-	if again, _ := r.Channel.read(ctx); again.etag != found.etag { // a wave has passed meanwhile
-		return r.Channel.readVerified(ctx)
+	again, err := r.Channel.readVerified(ctx) // a wave may have passed meanwhile
+	if err != nil {
+		return again, err
 	}
-	return found, replay
+	return again, checkNotReplayed(r.Channel.URL, again, nodes, time.Now())
 }

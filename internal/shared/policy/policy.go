@@ -5,6 +5,7 @@
 package policy
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -56,7 +57,8 @@ func Read(files Files, root layout.Root) Policy {
 		return damaged(path, fmt.Errorf("%s is a link that leads nowhere", path))
 	}
 	for _, misnamed := range []string{"policy.yml", "policy.json"} {
-		if slices.Contains(names, misnamed) {
+		data, _ := files.Read(filepath.Join(filepath.Dir(path), misnamed)) // it may well be missing, or another program's
+		if bytes.Contains(data, []byte(config.APIVersion)) && bytes.Contains(data, []byte("Policy")) {
 			return damaged(path, fmt.Errorf("%s must be named %s", misnamed, path))
 		}
 	}

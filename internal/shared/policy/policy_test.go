@@ -97,6 +97,9 @@ func TestCheckNext(t *testing.T) {
 		"none any more":          {historyOf(older), nil, "has none now"},
 		"without its newer part": {historyOf(older, newer), historyOf(older), "is older"},
 		"without its older part": {historyOf(older, newer), historyOf(newer), "has lost"},
+		"in another order":       {historyOf(older, newer), historyOf(newer, older), "another order"},
+		"one of them twice":      {historyOf(older, newer), historyOf(older, newer, older), "another order"},
+		"the same":               {historyOf(older, newer), historyOf(older, newer), ""},
 		"signed anew as one":     {historyOf(older, newer), historyOf(text("c", 1)), ""},
 		"one part signed anew":   {historyOf(older, newer), historyOf(text("c", 1), newer), ""},
 	} {

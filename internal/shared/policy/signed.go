@@ -51,7 +51,7 @@ func CheckFor(name string, claims signature.Claims, source string) error {
 		return nil
 	}
 	return refusal("%s is signed for another source, %s", name, redact.URL(claims.For)).
-		WithHint("If it belongs here, sign it again: " + signCommand + " --for " + redact.URL(source))
+		WithHint("If it belongs here, sign it again: " + signCommand + " --for " + signature.Place(source))
 }
 
 // Seen is a signed text that a node has taken.
@@ -76,6 +76,8 @@ type History []Seen
 // Equal reports whether both hold the same texts.
 func (h History) Equal(other History) bool { return slices.EqualFunc(h, other, Seen.Equal) }
 
+func (h History) lacks(seen Seen) bool { return !slices.ContainsFunc(h, seen.Equal) }
+
 func (h History) newest() (newest time.Time) {
 	for _, seen := range h {
 		if seen.Signed.After(newest) {
@@ -88,7 +90,7 @@ func (h History) newest() (newest time.Time) {
 // CheckAge refuses a text that is new to the node, and has expired or is older than what it has.
 func (h History) CheckAge(name string, v signature.Verified, now time.Time) error {
 	switch {
-	case slices.ContainsFunc(h, SeenOf(v).Equal):
+	case !h.lacks(SeenOf(v)):
 		return nil
 	case v.HasExpired(now):
 		return refusal("%s has expired at %s", name, signature.FormatTime(v.Expires)).
@@ -99,7 +101,7 @@ func (h History) CheckAge(name string, v signature.Verified, now time.Time) erro
 	return nil
 }
 
-// CheckNext refuses what a source holds now, if a text has been taken out of it, and none is newer.
+// CheckNext refuses what a source holds now, if its texts have been taken out or moved, and none is new.
 func (h History) CheckNext(name string, next History) error {
 	switch {
 	case len(h) > 0 && len(next) == 0:
@@ -107,9 +109,9 @@ func (h History) CheckNext(name string, next History) error {
 			WithHint("To take its keys away, put a document with only apiVersion there, and sign that: " + signCommand)
 	case next.newest().Before(h.newest()):
 		return h.older(name, next.newest())
-	case len(next) < len(h) && next.newest().Equal(h.newest()):
-		return refusal("%s has lost one of its signed documents", name).
-			WithHint("Find out who took it away. If that was intended, sign the rest again: " + signCommand)
+	case !slices.ContainsFunc(next, h.lacks) && !next.Equal(h):
+		return refusal("%s has lost one of its signed documents, or has them in another order", name).
+			WithHint("Find out who changed it. If the change was intended, sign one of them again: " + signCommand)
 	}
 	return nil
 }

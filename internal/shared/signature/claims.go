@@ -26,10 +26,25 @@ type Claims struct {
 // HasExpired reports whether the document is no longer to be taken.
 func (c Claims) HasExpired(now time.Time) bool { return !c.Expires.IsZero() && !now.Before(c.Expires) }
 
-// IsFor reports whether the document may come from a source. A query counts only if For has one.
+// IsFor reports whether the document may come from a source. A query counts only if For has one, and a user never.
 func (c Claims) IsFor(source string) bool {
-	withoutQuery, _, _ := strings.Cut(source, "?")
-	return c.For == "" || c.For == source || c.For == withoutQuery
+	return c.For == "" || WithoutUser(c.For) == WithoutUser(source) || WithoutUser(c.For) == Place(source)
+}
+
+// Place returns a source without its user and its query, which may hold credentials.
+func Place(source string) string {
+	place, _, _ := strings.Cut(WithoutUser(source), "?")
+	return place
+}
+
+// WithoutUser returns a URL without its user and password.
+func WithoutUser(source string) string {
+	scheme, rest, _ := strings.Cut(source, "://")
+	host, _, _ := strings.Cut(rest, "/")
+	if at := strings.LastIndexByte(host, '@'); at >= 0 {
+		return scheme + "://" + rest[at+1:]
+	}
+	return source
 }
 
 // FormatTime writes a time as the claims have it.

@@ -95,7 +95,7 @@ func Verify(text string, signers []Signer) (Verified, error) {
 		return Verified{}, UnknownKeyError{fingerprint}
 	case parsed.Namespace != Namespace:
 		return Verified{}, fmt.Errorf("%w: its namespace is %.40q, and not %s", ErrDamaged, parsed.Namespace, Namespace)
-	case strings.TrimSpace(rest) != "":
+	case !isBlank(rest):
 		return Verified{}, fmt.Errorf("%w: text follows the signature", ErrChanged)
 	}
 	if sshsig.Verify(strings.NewReader(covered), parsed, signers[i].Key, parsed.HashAlgorithm, Namespace) != nil {
@@ -118,7 +118,7 @@ func Has(text string) bool {
 // Ends reports whether a signature is the end of a text, as against one that a script quotes.
 func Ends(text string) bool {
 	_, _, rest, found := cutArmour(text)
-	return found && strings.TrimSpace(rest) == ""
+	return found && isBlank(rest)
 }
 
 // Strip returns a text without its signature and claims. What follows them stays.
@@ -128,7 +128,7 @@ func Strip(text string) string {
 		return text
 	}
 	body, _ := cutClaims(covered)
-	if strings.TrimSpace(rest) == "" {
+	if isBlank(rest) {
 		return body
 	}
 	return body + rest
@@ -170,8 +170,25 @@ func parseArmour(armour string) (*sshsig.Signature, error) {
 	}
 	bare := strings.ReplaceAll("\n"+armour, "\n"+commentMark, "\n")
 	parsed, err := sshsig.Unarmor([]byte(bare))
-	if err != nil {
+	if err != nil || !isOnlyBase64(armour) {
 		return nil, errors.New("it is not as ssh-keygen -Y sign writes it") // the library's error quotes the input
 	}
 	return parsed, nil
 }
+
+// isOnlyBase64 is stricter than PEM, which allows headers. Nothing signs those, and YAML could read one as a key.
+func isOnlyBase64(armour string) bool {
+	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
+	for line := range strings.Lines(armour) {
+		line = strings.TrimRight(line, blanks)
+		if line != beginLine && line != endLine && strings.Trim(strings.TrimPrefix(line, commentMark), alphabet) != "" {
+			return false
+		}
+	}
+	return true
+}
+
+// blanks leaves out those of Unicode, some of which YAML takes for text.
+const blanks = " \t\n"
+
+func isBlank(text string) bool { return strings.Trim(text, blanks) == "" }

@@ -65,6 +65,8 @@ func TestVerifyRefuses(t *testing.T) {
 		"a comment below":      {good + "# hello\n", "text follows"},
 		"a document below":     {good + "---\n" + body, "text follows"},
 		"a key in the armour":  {strings.Replace(good, "# -----END", "a: b\n# -----END", 1), "cut short"},
+		"a header of PEM":      {strings.Replace(good, "# U1NI", "# A: b\u2028env: {}\n# U1NI", 1), "not as ssh-keygen"},
+		"a wide blank below":   {good + "\u00a0\n", "text follows"},
 		"a cut armour":         {good[:len(good)-40], "cut short"},
 		"a huge armour":        {strings.Replace(good, "# -----END", strings.Repeat("# A\n", 9000)+"# -----END", 1), "long"},
 		"no base64":            {strings.Replace(good, "# U1NI", "# ****", 1), "not as ssh-keygen"},
@@ -111,6 +113,9 @@ func TestIsFor(t *testing.T) {
 		{"s3://b/k", "s3://b/k?versionId=1", true},
 		{"s3://b/k", "s3://b/k2", false},
 		{"s3://b/k", "user-data", false},
+		{"https://h/c", "https://u:$(secret.a)@h/c?token=a", true},
+		{"https://h/c@d", "https://h/c@d", true},
+		{"https://d", "https://h/c@d", false},
 		{"https://h/c?pool=a", "https://h/c?pool=a", true},
 		{"https://h/c?pool=a", "https://h/c?pool=b", false},
 	} {
