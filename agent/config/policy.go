@@ -31,7 +31,7 @@ func (*anyTree) decodeNode(d *decoder, n *node, f field) { d.expect(n, mapping, 
 
 // ParsePolicy is strict, since a part that it passed over would be a part that is not in force. The error is Findings.
 func ParsePolicy(path string, data []byte) (Policy, error) {
-	text := strings.ReplaceAll(string(userdata.ToUTF8(data)), "\r\n", "\n")
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(userdata.ToUTF8(data)))
 	var docs []Document
 	for line, text := range yamlDocuments(text) {
 		if !isBlank(text) {

@@ -14,6 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/cloud"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/policy"
 )
 
 func main() { os.Exit(cli.Execute(rootCommand())) }
@@ -79,5 +80,5 @@ func withExitCode(err error) error {
 	case errors.Is(err, agent.ErrNoStatus), errors.Is(err, agent.ErrUnfinished):
 		return cli.WithCode(err, cli.Unfinished)
 	}
-	return err
+	return policy.WithAdvice(err)
 }

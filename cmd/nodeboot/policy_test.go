@@ -5,9 +5,11 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/layout"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
 )
 
 const policyHeader = header + "kind: Policy\n"
@@ -208,6 +210,10 @@ func TestValidateChecksWhatANodeUnderAPolicyWould(t *testing.T) {
 	contains(t, validate(1, signed(n, "network: {trust: ['s3://boot/a']}")), "a.yaml:2:", "nodebootctl lock")
 	contains(t, validate(1, signed(n, "include: ['s3://other/a']")), "outside the sources")
 	contains(t, validate(1, signed(n, hostFiles("{path: "+layout.Policy+", content: x}"))), "may not change")
+	wrongClock := signature.Claims{Signed: time.Now().AddDate(1, 0, 0), Expires: time.Now().Add(time.Hour)}
+	contains(t, validate(0, releaseKey.SignWith(header, wrongClock)), "check the signer's clock", "a.yaml expires")
+	n.write(layout.ConfigDir+"/a.yaml", header)
+	validate(0, signed(n, ""), "--layers", n.root.Path(layout.ConfigDir+"/a.yaml"))
 	n.publish("")
 	contains(t, validate(0, signed(n, "include: [s3://boot/v.yaml]")), "v.yaml was not checked")
 	contains(t, validate(1, signed(n, "include: [s3://boot/v.yaml]"), "--fetch"), "s3://boot/v.yaml is not signed")

@@ -93,6 +93,8 @@ var wrappings = map[string]func(string) string{
 	"base64 in MIME":    func(text string) string { return gzipped(inMIME(inBase64(text))) },
 	"an indent":         func(text string) string { return "    " + strings.ReplaceAll(text, "\n", "\n    ") },
 	"the CDK's shebang": func(text string) string { return "#!/bin/bash\n" + text },
+	"blank lines above": func(text string) string { return "\n \n" + text },
+	"a Markdown fence":  func(text string) string { return "```yaml\n" + text + "```\n" },
 	"UTF-16": func(text string) string {
 		encoded, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(withCRLF(text))
 		return encoded
@@ -109,7 +111,7 @@ func TestUserDataCountsInEachWrappingOnlyAsItWasSigned(t *testing.T) {
 			n := newGuarded(t)
 			good := signed(n, tracing("good"))
 			n.Instance.Set("user-data", wrap(header+tracing("evil")))
-			refuses(n, "user-data", "is not signed", "nodebootctl sign --key KEY CONFIG")
+			refuses(n, "user-data", "is not signed", "nodebootctl userdata --key KEY CONFIG")
 			n.Instance.Set("user-data", wrap(strings.Replace(good, "good", "evil", 1)))
 			n.exits(1, "run", "--retry")
 			n.failed(bootstrap.Untrusted, "has changed since it was signed")
@@ -153,7 +155,7 @@ func TestEachRefusalNamesTheDocumentTheFaultAndTheFix(t *testing.T) {
 			n := newGuarded(t)
 			configureSigned(n, "include: [s3://boot/v.yaml]\n"+tracing("parent"))
 			n.Put("v.yaml", []byte(tc.text))
-			refuses(n, append(tc.words, "s3://boot/v.yaml", "nodebootctl sign")...)
+			refuses(n, append(tc.words, "s3://boot/v.yaml", "sign --key KEY CONFIG --for s3://boot/v.yaml")...)
 		})
 	}
 }
@@ -270,6 +272,15 @@ func TestAConfigFromTheCommandLineMustBeSigned(t *testing.T) {
 	n.failed(bootstrap.Untrusted, "stdin is not signed")
 	pipe(signed(n, tracing("good")), 0)
 	contains(t, n.exits(1, "update", "--force", "--config", "s3://boot/v.yaml"), "is not signed")
+	n.ran("good")
+}
+
+func TestSignedUserDataMayBeTriedFromAFileAndNotFromAURL(t *testing.T) {
+	n := newGuarded(t)
+	text := releaseKey.SignWith(header+tracing("good"), signature.Claims{Signed: time.Now(), For: "user-data"})
+	n.Put("v.yaml", []byte(text))
+	contains(t, n.exits(1, "run", "--dry-run", "--config", "s3://boot/v.yaml"), "another source", "--for s3://boot/v.yaml")
+	n.exits(0, "run", "--config", n.write("user-data", text))
 	n.ran("good")
 }
 

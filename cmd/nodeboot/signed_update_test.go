@@ -177,6 +177,7 @@ func TestWhatANodeHasDoesNotExpire(t *testing.T) {
 		_ = n.start("update").Wait()
 	}
 	time.Sleep(time.Until(claims.Expires))
+	contains(t, n.exits(0, "status"), "has expired", "new nodes refuse it")
 	n.idles(0)
 	n.reboot("second")
 	n.exits(0, "run")
@@ -226,6 +227,7 @@ func TestAConfigThatWasSavedBeforeThePolicyRunsNoMore(t *testing.T) {
 	n.exits(0, "run")
 	n.write(layout.Policy, releaseKey.Policy())
 	rejects(n, "the saved config does not count", "nodeboot run --retry")
+	contains(t, n.exits(1, "doctor"), "the saved config does not count")
 	n.exits(1, "teardown")
 	n.reboot("second")
 	n.exits(1, "run")

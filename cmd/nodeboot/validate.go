@@ -18,7 +18,7 @@ import (
 
 func validateCommand(options *agent.Options) *cobra.Command {
 	var fetch, layers bool
-	var policy string
+	var policyPath string
 	cmd := &cobra.Command{
 		Use:   "validate SRC...",
 		Short: "Print every mistake in a config or in user data, with its place",
@@ -37,13 +37,13 @@ With --policy it also checks signatures, pins and sources, as a node would. With
 			check := func(group []string) error {
 				options.Config = group
 				if cmd.Flags().Changed("policy") {
-					return agent.ValidateUnderPolicy(cmd.Context(), options, policy, fetch)
+					return agent.ValidateUnderPolicy(cmd.Context(), options, policyPath, fetch)
 				}
 				return agent.Validate(cmd.Context(), options, fetch)
 			}
 			switch {
 			case len(sources) == 0:
-				return printVerdict(cmd, policy, check(nil))
+				return printVerdict(cmd, policyPath, check(nil))
 			case layers:
 				return printVerdict(cmd, strings.Join(sources, " + "), check(sources))
 			}
@@ -60,7 +60,7 @@ With --policy it also checks signatures, pins and sources, as a node would. With
 	}
 	cmd.Flags().BoolVar(&fetch, "fetch", false, "also fetch and check remote includes")
 	cmd.Flags().BoolVar(&layers, "layers", false, "merge the sources, as run does with several --config")
-	cmd.Flags().StringVar(&policy, "policy", "", "check them as a node whose image has the policy in `FILE`")
+	cmd.Flags().StringVar(&policyPath, "policy", "", "check them as a node whose image has the policy in `FILE`")
 	return cmd
 }
 

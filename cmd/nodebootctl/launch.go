@@ -116,18 +116,23 @@ func (f *launchFlags) check() (err error) {
 	case s.KMSKey != "" && max(s.RootGiB, s.DataGiB, s.SwapGiB) == 0:
 		return cli.Usagef("--kms-key needs --root-volume, --data-volume or --swap-volume")
 	}
-	if f.userdata.key.name == "" && isSigningKey(s.Key) {
-		f.userdata.key.name = s.Key
-		s.Key = ""
-	}
+	f.sortOutKey()
 	s.Tags, err = pairs("tag", f.tags)
 	return err
 }
 
-// isSigningKey tells the two meanings of --key apart. A file that is named like a key pair is common, and is not one.
-func isSigningKey(name string) bool {
-	_, err := os.Stat(name)
-	return signing.IsKMS(name) || strings.Contains(name, "/") && err == nil
+// sortOutKey tells the two meanings of --key apart. A file that is named like a key pair is common, and is not one.
+func (f *launchFlags) sortOutKey() {
+	name := f.spec.Key
+	_, noFile := os.Stat(name)
+	switch {
+	case f.userdata.key.name != "":
+	case signing.IsKMS(name) || noFile == nil && strings.Contains(name, "/"):
+		f.userdata.key.name = name
+		f.spec.Key = ""
+	case noFile == nil:
+		note(fmt.Sprintf("--key %s names an EC2 key pair. To sign with the file, write ./%[1]s", name))
+	}
 }
 
 func isPrice(text string) bool {

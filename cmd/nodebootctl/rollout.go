@@ -16,8 +16,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/console"
-	"github.com/nodeboot/nodeboot/internal/shared/policy"
-	"github.com/nodeboot/nodeboot/internal/shared/signature"
 )
 
 func rolloutCommand(account *account) *cobra.Command {
@@ -44,45 +42,6 @@ func newRollout(ctx context.Context, account *account, channel string) (*rollout
 		Fetcher: fetch.New(fetch.Options{AWS: account.cloud().AWS}),
 		Note:    note,
 	}, err
-}
-
-// channelKeyFlags are those of the commands that write a channel.
-type channelKeyFlags struct {
-	keyFlags
-	policy string
-}
-
-func (f *channelKeyFlags) add(cmd *cobra.Command) {
-	f.keyFlags.add(cmd, "key")
-	cmd.Flags().Lookup("expires").Usage += " (default: as long as the channel's last signature)"
-	cmd.Flags().StringVar(&f.policy, "policy", "",
-		"the nodes' policy `FILE`: any of its keys may have signed the channel, and its sources are checked")
-}
-
-// signing returns nil without --key.
-func (f *channelKeyFlags) signing(cmd *cobra.Command, account *account) (*rollout.Signing, error) {
-	if err := f.check(cmd, "policy"); err != nil || f.name == "" {
-		return nil, err
-	}
-	signer, err := f.open(cmd.Context(), account)
-	if err != nil {
-		return nil, err
-	}
-	s := &rollout.Signing{Signer: signer, KeepsLifetime: !cmd.Flags().Changed("expires")}
-	s.Policy.Signers = []signature.Signer{signer.Public}
-	if !cmd.Flags().Changed("policy") {
-		return s, nil
-	}
-	data, err := os.ReadFile(f.policy)
-	if err != nil {
-		return nil, err
-	}
-	s.Policy = policy.Parse(f.policy, data)
-	isOurs := func(other signature.Signer) bool { return other.Fingerprint() == signer.Public.Fingerprint() }
-	if s.Policy.Damage == nil && !slices.ContainsFunc(s.Policy.Signers, isOurs) {
-		return nil, fmt.Errorf("the key %s is not among the signers of %s", signer.Public.Fingerprint(), f.policy)
-	}
-	return s, s.Policy.Damage
 }
 
 func checkSettings(settings *rollout.Settings) error {
@@ -127,7 +86,7 @@ CHANNEL is the s3:// URL that the nodes include. If this command is cut off
 			if err != nil {
 				return err
 			}
-			if r.Channel.Signing, err = key.signing(cmd, account); err != nil {
+			if r.Channel.Signing, err = key.signing(cmd, account, args[0]); err != nil {
 				return err
 			}
 			view := &rolloutView{out: os.Stderr}
@@ -210,7 +169,7 @@ func rolloutUndoCommand(account *account) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if r.Channel.Signing, err = key.signing(cmd, account); err != nil {
+			if r.Channel.Signing, err = key.signing(cmd, account, args[0]); err != nil {
 				return err
 			}
 			old, err := r.Undo(cmd.Context())

@@ -142,6 +142,17 @@ func TestWhatIsRefusedLeavesTheChannelAsItWas(t *testing.T) {
 	}
 }
 
+func TestARolloutWarnsOfAFileThatWasOverwritten(t *testing.T) {
+	a := withChannel(t)
+	withScript := func(digit string) string {
+		return header + "actions: {postupdate: [{script: 's3://boot/a.sh', sha256: " + strings.Repeat(digit, 64) + "}]}"
+	}
+	a.Put("live.yaml", []byte(withScript("a")))
+	a.write("next.yaml", withScript("b"))
+	onWrite(a, func() { a.Put("live.yaml", []byte(oldConfig)) }) // which ends it
+	a.exits(1, startLine, "s3://boot/a.sh has another sha256 in the old config")
+}
+
 func TestAStoreThatCannotBeReached(t *testing.T) {
 	a := withChannel(t)
 	a.env = []string{"AWS_ENDPOINT_URL_S3=http://127.0.0.1:1"}

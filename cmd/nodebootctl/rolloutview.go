@@ -100,6 +100,9 @@ func printRollout(w io.Writer, report rollout.Report) {
 		state += ": " + report.Why
 	}
 	fmt.Fprintf(w, "Rollout  %s\nStarted  %s\n", cell(state), printable.Time(report.Started.Time))
+	if !report.Expires.IsZero() {
+		fmt.Fprintf(w, "Expiry   the channel %s\n", console.Expiry(report.Expires))
+	}
 	nodesOn := func(digest string) string { return printable.Count(report.Digests[digest], "node") }
 	fmt.Fprintf(w, "New      %s on %s\n", cell(shortDigest(report.New.SHA256)), nodesOn(report.New.Digest()))
 	if report.Old.SHA256 != "" {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"path/filepath"
 	"strings"
@@ -72,6 +71,8 @@ func signCommand(account *account) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sign --key KEY CONFIG",
 		Short: "Print a config with a signature, in place of any that it had",
+		Long: `Print a config with a signature, in place of any that it had.
+The new one keeps the --for and the lifetime of the old one, unless you give those flags.`,
 		Example: "  nodebootctl lock base.yaml | nodebootctl sign --key release --for s3://acme-boot/base.yaml - |\n" +
 			"    aws s3 cp - s3://acme-boot/base.yaml",
 		Args: cli.Args(1, 1),
@@ -86,6 +87,7 @@ func signCommand(account *account) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			keepClaims(cmd, signature.Unverified(draft.Text), &source, &key.lifetime)
 			if err := checkForSigning(cmd, draft, source); err != nil {
 				return err
 			}
@@ -102,13 +104,31 @@ func signCommand(account *account) *cobra.Command {
 		},
 	}
 	key.add(cmd, "key")
-	cmd.Flags().StringVar(&source, "for", "", "let it count only from this `URL` or path, or only as user-data")
+	cmd.Flags().StringVar(&source, "for", "", "let it count only from this `URL` or path, only as user-data, or anywhere")
 	_ = cmd.MarkFlagRequired("key")
 	return cmd
 }
 
+// anywhere is the --for of a signature that names no source.
+const anywhere = "anywhere"
+
+// keepClaims need not verify the earlier signature, since a claim only ever makes a document count for less.
+func keepClaims(cmd *cobra.Command, before signature.Claims, source *string, lasts *lifetime) {
+	if *source == anywhere {
+		*source = ""
+	} else if *source == "" && before.For != "" {
+		*source = before.For
+		note("keeping --for " + redact.URL(before.For))
+	}
+	if !cmd.Flags().Changed("expires") && before.Expires.After(before.Signed) {
+		*lasts = lifetime(before.Expires.Sub(before.Signed))
+		note("keeping --expires " + lasts.String())
+	}
+}
+
 func checkSignedFor(source string) error {
-	isPlace := source == policy.UserData || uri.Scheme(source) != "" || uri.IsGit(source) || filepath.IsAbs(source)
+	isName := source == policy.UserData || source == anywhere
+	isPlace := isName || uri.Scheme(source) != "" || uri.IsGit(source) || filepath.IsAbs(source)
 	// A node has the values of all other references by the time that it compares.
 	hasReference := strings.Count(source, "$(") > strings.Count(source, "$(secret.")
 	if !isPlace || hasReference {
@@ -118,7 +138,7 @@ func checkSignedFor(source string) error {
 	return nil
 }
 
-// checkForSigning refuses what every node would, and warns of claims that the new signature drops.
+// checkForSigning refuses what every node would.
 func checkForSigning(cmd *cobra.Command, draft signing.Draft, source string) error {
 	if err := draft.Check(cmd.Context()); err != nil {
 		return err
@@ -132,13 +152,6 @@ func checkForSigning(cmd *cobra.Command, draft signing.Draft, source string) err
 	}
 	if source == "" && policy.CheckPins(policy.AsUploaded(sources)) != nil {
 		note("warning: a relative source needs a sha256 if this document is fetched from a URL: run nodebootctl lock")
-	}
-	before := signature.Unverified(draft.Text)
-	if before.For != "" && source == "" {
-		note(fmt.Sprintf("warning: it was signed --for %s, and now counts from anywhere", redact.URL(before.For)))
-	}
-	if !before.Expires.IsZero() && !cmd.Flags().Changed("expires") {
-		note("warning: it was signed with --expires, and now never expires")
 	}
 	return nil
 }

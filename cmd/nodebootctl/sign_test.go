@@ -173,7 +173,7 @@ func TestTheThreeCommandsOfTheManualMakeANodeReady(t *testing.T) {
 	boots(a.exits(0, "userdata large.yaml --spill s3://boot/configs --key release"))
 }
 
-func TestSignWritesTheClaimsAndWarnsOfThoseThatItDrops(t *testing.T) {
+func TestSignWritesTheClaimsAndKeepsThemTheNextTime(t *testing.T) {
 	a := withKey(t)
 	text := a.exits(0, "sign --key release --expires 30d --for s3://boot/a.yaml node.yaml")
 	got := verified(t, text)
@@ -181,9 +181,13 @@ func TestSignWritesTheClaimsAndWarnsOfThoseThatItDrops(t *testing.T) {
 		t.Errorf("got %+v, want it for s3://boot/a.yaml and 30 days", got.Claims)
 	}
 	a.write("signed.yaml", "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n"))
-	again := verified(t, a.exits(0, "sign --key release signed.yaml", "now counts from anywhere", "now never expires"))
-	if again.Body != got.Body || again.For != "" || !again.Expires.IsZero() {
-		t.Errorf("got %+v, want the same body without those claims", again)
+	again := verified(t, a.exits(0, "sign --key release signed.yaml", "keeping --for", "keeping --expires"))
+	if again.Body != got.Body || again.For != got.For || again.Expires.Sub(again.Signed) != 30*24*time.Hour {
+		t.Errorf("got %+v, want the same body, source and lifetime", again)
+	}
+	again = verified(t, a.exits(0, "sign --key release signed.yaml --for anywhere --expires never"))
+	if again.For != "" || !again.Expires.IsZero() {
+		t.Errorf("got %+v, want no source and no expiry", again.Claims)
 	}
 }
 
@@ -193,6 +197,8 @@ func TestWhatIsNotSigned(t *testing.T) {
 	a.write("unpinned.yaml", header+"actions: {preinstall: [{script: 's3://boot/a.sh'}]}")
 	a.write("relative.yaml", header+"actions: {preinstall: [{script: a.sh}]}")
 	a.write("emoji.json", `{"apiVersion": "nodeboot/v1", "env": {"A": "\ud83d\ude00"}}`)
+	a.write("block.yaml", header+"env:\n  A: |\n    a")
+	a.write("policy.yaml", releaseKey.Policy())
 	a.write("other.yaml", "#cloud-config\n{}")
 	a.write("whole.mime", a.exits(0, "userdata node.yaml"))
 	shell(a, "ssh-keygen -q -N '' -f weak -t rsa -b 1024")
@@ -200,8 +206,10 @@ func TestWhatIsNotSigned(t *testing.T) {
 		"sign --key release invalid.yaml":                      `unknown key "evn"`,
 		"sign --key release unpinned.yaml":                     "nodebootctl lock CONFIG",
 		"userdata --key release unpinned.yaml":                 "nodebootctl lock CONFIG",
-		"sign --key release relative.yaml --for s3://b/a.yaml": "a.sh is not pinned",
+		"sign --key release relative.yaml --for s3://b/a.yaml": "a.sh is not pinned: it has no sha256",
 		"sign --key release emoji.json":                        "no valid YAML",
+		"sign --key release block.yaml":                        "end the file with one",
+		"lock policy.yaml":                                     "is a policy",
 		"sign --key release other.yaml":                        "holds no document",
 		"sign --key release whole.mime":                        "has several parts",
 		"sign --key nonesuch node.yaml":                        "the key nonesuch: no such file",
@@ -252,6 +260,8 @@ func TestUserDataKeepsASignedConfigAsItIs(t *testing.T) {
 	}
 	a.write("elsewhere.yaml", a.exits(0, "sign --key release --for s3://boot/a.yaml node.yaml"))
 	a.exits(0, "userdata elsewhere.yaml", "is signed for s3://boot/a.yaml")
+	a.write("edited.yaml", "# edited\n"+signed)
+	a.exits(0, "userdata edited.yaml", "has changed since it was signed")
 }
 
 func TestLaunchTellsAKeyPairFromASigningKey(t *testing.T) {
@@ -294,6 +304,9 @@ func TestASignedLaunchThatIsRepeatedFindsItsInstanceThoughItIsNew(t *testing.T) 
 func TestStatusCountsTheNodesBySigner(t *testing.T) {
 	a := withKey(t)
 	signed := bootstrap.Document{Trust: bootstrap.Signed, Signature: bootstrap.Signature{Key: "SHA256:a", Name: "release"}}
+	signed.Source = "user-data"
+	signed.Signature.Signed.Time = time.Unix(1, 0)
+	signed.Signature.Expires.Time = time.Unix(1e9, 0)
 	a.report(ready("i-0"))
 	if out := a.exits(0, "status s3://boot/status --json"); strings.Contains(out, "signers") {
 		t.Errorf("got %s, want no signers", out)
@@ -301,5 +314,7 @@ func TestStatusCountsTheNodesBySigner(t *testing.T) {
 	status := ready("i-1")
 	status.Documents = []bootstrap.Document{signed, {Trust: bootstrap.Pinned}, signed}
 	a.report(status)
-	contains(t, a.exits(0, "status s3://boot/status"), "Signed   1 by release (SHA256:a)\n")
+	contains(t, a.exits(0, "status s3://boot/status"), "Signed   1 by release (SHA256:a), 1 by nobody\n",
+		"Expiry   user-data has expired 2001-09-09 01:46:40 UTC")
+	contains(t, singleSpaced(a.exits(0, "status s3://boot/status --list --json")), `"signers": [ "release (SHA256:a)" ]`)
 }

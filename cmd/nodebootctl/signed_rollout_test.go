@@ -51,6 +51,7 @@ func TestEachVersionOfAChannelIsSignedForItsURLAndLaterThanTheLast(t *testing.T)
 		last = got
 	}
 	contains(t, a.exits(0, "rollout status "+channel+" --json"), `"state": "undone"`)
+	contains(t, a.exits(0, "rollout status "+channel), "Expiry   the channel expires")
 	a.write("next.yaml", oldConfig)
 	a.exits(0, signedStartLine+" --expires never", "signed again")
 	if got := verified(t, channelText(a)).Expires; !got.IsZero() {
@@ -166,4 +167,5 @@ func TestAChannelChangesItsKeyUnderAPolicyWithBoth(t *testing.T) {
 	}
 	a.write("next.yaml", header+"network: {trust: [{source: 's3://other/a', sha256: "+strings.Repeat("a", 64)+"}]}")
 	a.exits(1, startLine+" --key next --policy policy.yaml", "outside the sources")
+	a.exits(1, "rollout undo s3://other/live.yaml --key next --policy policy.yaml", "must be within the sources")
 }

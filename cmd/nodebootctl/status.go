@@ -160,6 +160,14 @@ func counts[K ~string](counted map[K]int, name func(string) string) string {
 
 func asItIs(text string) string { return text }
 
+func signerCounts(s fleet.Summary) string {
+	text := counts(s.Signers, func(signer string) string { return "by " + signer })
+	if s.Unverified > 0 {
+		text += fmt.Sprintf(", %d by nobody", s.Unverified)
+	}
+	return text
+}
+
 func printSummary(w io.Writer, s fleet.Summary) {
 	fmt.Fprintf(w, "%s: %s\n", printable.Count(s.Nodes, "node"), counts(s.States, asItIs))
 	if s.Recovering > 0 {
@@ -168,12 +176,15 @@ func printSummary(w io.Writer, s fleet.Summary) {
 	for _, line := range [][2]string{
 		{"Updates", counts(s.Updates, asItIs)},
 		{"Configs", counts(s.Digests, func(digest string) string { return "on " + shortDigest(digest) })},
-		{"Signed", counts(s.Signers, func(signer string) string { return "by " + signer })},
+		{"Signed", signerCounts(s)},
 		{"Agents", counts(s.Versions, func(version string) string { return "on " + version })},
 	} {
 		if line[1] != "" {
 			fmt.Fprintf(w, "%-8s %s\n", line[0], line[1])
 		}
+	}
+	for _, source := range first(w, slices.Sorted(maps.Keys(s.Expiries)), maxCounts) {
+		fmt.Fprintf(w, "Expiry   %s %s\n", cell(source), console.Expiry(s.Expiries[source]))
 	}
 	printFailures(w, s.Failures)
 	if len(s.Quiet) > 0 {

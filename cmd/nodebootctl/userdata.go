@@ -58,7 +58,11 @@ func (f *userdataFlags) read(cmd *cobra.Command, account *account, configPath st
 	if err != nil {
 		return nil, err
 	}
-	return userData, userData.Sign(signer)
+	if err := userData.Sign(signer); err != nil {
+		return nil, err
+	}
+	note("signed with " + signer.Public.Fingerprint())
+	return userData, nil
 }
 
 func (a *account) upload(ctx context.Context, location, contentType string, body []byte) error {

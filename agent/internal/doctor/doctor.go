@@ -57,6 +57,7 @@ func Diagnose(ctx context.Context, node loader.Node, sources state.Sources) []Di
 	var downloadSize atomic.Int64
 	results = append(results, e.runAll(ctx, slices.Concat(
 		policyChecks(e.env),
+		e.savedConfigChecks(),
 		systemChecks(e.env),
 		recoveryChecks(e.env, e.store.Journal.Record().Boot == node.Root.BootID()),
 		accessChecks(e.env),

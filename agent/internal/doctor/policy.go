@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/nodeboot/nodeboot/agent/internal/loader"
 	"github.com/nodeboot/nodeboot/agent/internal/steps"
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/node/program"
@@ -45,6 +46,22 @@ func policyChecks(env *steps.Env) []steps.Check {
 		add("nodeadm", func() (string, error) { return "takes a NodeConfig from user data, which no signature covers", nil })
 	}
 	return checks
+}
+
+// savedConfigChecks find a node whose policy has changed under it, and whose next boot would fail.
+func (e *examination) savedConfigChecks() []steps.Check {
+	record := e.store.Journal.Record()
+	if !record.Loaded || len(e.env.Policy.Signers) == 0 {
+		return nil
+	}
+	run := func(ctx context.Context) (string, error) {
+		_, err := loader.New(e.node, e.facts, record).Restore(ctx, loader.InForce(record, e.store.Configs()))
+		if bootstrap.HasReason(err, bootstrap.Untrusted) {
+			return "", err
+		}
+		return "counts under the policy", nil
+	}
+	return []steps.Check{{Subject: "saved config", Reason: bootstrap.Untrusted, Run: run}}
 }
 
 func describePolicy(p policy.Policy) string {

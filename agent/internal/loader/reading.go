@@ -100,6 +100,8 @@ type input struct {
 	history string
 	// isPinned is set if a document that counts has its digest.
 	isPinned bool
+	// mayBeUserData is set for what root has given in place of the user data, on this machine.
+	mayBeUserData bool
 	// isDraft is set for a file that will have another source.
 	isDraft bool
 }
@@ -248,12 +250,21 @@ func (r *reading) addSources(ctx context.Context, sources state.Sources) {
 
 func (r *reading) addSource(ctx context.Context, source state.Source) {
 	if !source.Piped {
-		r.addFirst(ctx, r.sourceInput(ctx, source.Location))
+		in := r.sourceInput(ctx, source.Location)
+		in.mayBeUserData = in.location.IsLocal()
+		r.addFirst(ctx, in)
 		return
 	}
 	const name = "stdin"
-	location := config.Text(source.Location)
-	r.addFirst(ctx, input{from: fromPipe, name: name, location: location, data: source.Data, source: name, history: name})
+	r.addFirst(ctx, input{
+		from:          fromPipe,
+		name:          name,
+		location:      config.Text(source.Location),
+		data:          source.Data,
+		source:        name,
+		history:       name,
+		mayBeUserData: true,
+	})
 }
 
 // sourceInput has a remote source fetched over the network that the layers before it describe.

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,6 +47,9 @@ func (r *reading) readSaved(ctx context.Context, saved state.Config) ([]config.D
 	return slices.Concat(counting, p.Enforced), cmp.Or(p.Damage, refused)
 }
 
+// partNumbers end the name of a part. Reading its input again adds them again.
+var partNumbers = regexp.MustCompile(`(\[\d+\])+$`)
+
 // verifySaved finds a document again in the bytes that it came in. pins are the pinned includes of its parents.
 func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []byte, pins []config.NamedSource) error {
 	key := documentKey{doc.SHA256, doc.Text}
@@ -55,7 +59,7 @@ func (r *reading) verifySaved(ctx context.Context, doc config.Document, data []b
 		return nil
 	}
 	if _, isVerified := r.verifier.grounds[key]; !isVerified && data != nil {
-		in := input{from: fromState, name: doc.Name, location: doc.Location, data: data}
+		in := input{from: fromState, name: partNumbers.ReplaceAllString(doc.Name, ""), location: doc.Location, data: data}
 		in.isPinned = slices.ContainsFunc(pins, func(pin config.NamedSource) bool { return isPinOf(pin, doc) })
 		if _, err := r.read(ctx, in); err != nil {
 			return err

@@ -5,11 +5,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/agent/internal/state"
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
 // Validate returns all that is wrong with some sources under a policy, a line each.
@@ -47,6 +50,7 @@ func Validate(ctx context.Context, node Node, sources state.Sources, p policy.Po
 	logWarnings(node, cfg, docs)
 	if p.NeedsSignatures() {
 		warnOfRelativeSources(node, cfg, r.verifier)
+		warnOfDates(node, r.verifier.listDocuments(docs, node.Redactor.String))
 	}
 	if unread != nil && invalid != nil && strings.Contains(invalid.Error(), unread.Error()) {
 		unread = nil
@@ -74,6 +78,19 @@ func warnOfRelativeSources(node Node, cfg *config.Config, v *verifier) {
 	for _, source := range cfg.Sources() {
 		if source.IsRelative() && !source.IsPinned() && !source.IsInclude && !v.isInImage(config.Text(source.File)) {
 			node.Log.Warn(source.Finding("needs a sha256 if this document is fetched from a URL").String())
+		}
+	}
+}
+
+func warnOfDates(node Node, docs []bootstrap.Document) {
+	const soon = 7 * 24 * time.Hour
+	for _, doc := range docs {
+		signed, expires := doc.Signature.Signed.Time, doc.Signature.Expires.Time
+		if policy.IsFarAhead(signed, time.Now()) {
+			node.Log.Warn(doc.Source + " is dated " + printable.Time(signed) + ": check the signer's clock")
+		}
+		if !expires.IsZero() && time.Until(expires) < soon {
+			node.Log.Warn(doc.Source + " expires " + printable.Time(expires))
 		}
 	}
 }

@@ -71,7 +71,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		return verified.Body, err
 	})
 	if err == nil && trust == bootstrap.Signed && len(signed) == 0 && in.from == fromSource {
-		_, err = v.policy.Verify(in.name, "") // whatever it holds instead
+		_, err = v.policy.Verify(in.named(in.name), "") // whatever it holds instead
 	}
 	if err == nil {
 		err = policy.CheckPins(content.Sources)
@@ -104,20 +104,42 @@ func (v *verifier) isInImage(location config.Text) bool {
 
 // verify checks a part's signature, and for a part that has just been fetched also its claims.
 func (v *verifier) verify(in input, part config.Part) (signature.Verified, error) {
-	verified, err := v.policy.Verify(part.Name, part.Text)
-	if first, rest, _ := strings.Cut(part.Text, "\n"); err != nil && strings.HasPrefix(first, "#!") {
-		verified, err = v.policy.Verify(part.Name, rest) // the CDK puts such a line above any user data
-		verified.Body = "\n" + verified.Body
-	}
+	named := in.named(part.Name)
+	verified, err := v.verifyBelowTop(named, part.Text)
 	if err != nil || in.from == fromState {
 		return verified, err
 	}
-	if !in.isDraft {
-		if err := policy.CheckFor(part.Name, verified.Claims, in.source); err != nil {
-			return verified, err
-		}
+	isForHere := in.isDraft || in.mayBeUserData && verified.For == policy.UserData
+	if err := policy.CheckFor(named, verified.Claims); err != nil && !isForHere {
+		return verified, err
 	}
-	return verified, v.before[historyKey(in.source)].CheckAge(part.Name, verified, time.Now())
+	return verified, v.before[historyKey(in.source)].CheckAge(named, verified, time.Now())
+}
+
+// verifyBelowTop allows for lines that were put above a signed text: blank ones by a template, and #! by the CDK.
+// They are left blank, so that findings keep their line numbers.
+func (v *verifier) verifyBelowTop(named policy.Input, text string) (signature.Verified, error) {
+	const maxAdded = 4
+	verified, err := v.policy.Verify(named, text)
+	for added := 1; err != nil && added <= maxAdded; added++ {
+		first, rest, _ := strings.Cut(text, "\n")
+		if strings.Trim(first, " \t") != "" && !strings.HasPrefix(first, "#!") {
+			break
+		}
+		text = rest
+		verified, err = v.policy.Verify(named, text)
+		verified.Body = strings.Repeat("\n", added) + verified.Body
+	}
+	return verified, err
+}
+
+// named returns how the policy is to speak of an input, or of a part of it.
+func (in input) named(name string) policy.Input {
+	named := policy.Input{Name: name, IsUserData: in.from == fromUserData || in.from == fromCustomData}
+	if !in.isDraft && in.from != fromPipe {
+		named.Source = in.source
+	}
+	return named
 }
 
 // accept notes why the documents of an input count. signed holds its signed parts, by name.
@@ -161,7 +183,7 @@ func (v *verifier) finish(in input) (policy.History, error) {
 		return nil, nil
 	}
 	key := historyKey(in.history)
-	return v.after[key], v.before[key].CheckNext(in.name, v.after[key])
+	return v.after[key], v.before[key].CheckNext(in.named(in.name), v.after[key])
 }
 
 // historyKey is a hash, since a URL may hold a credential.

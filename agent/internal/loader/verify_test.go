@@ -33,7 +33,7 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 		in := input{from: fromSource, name: source, source: source, history: source}
 		content, err := v.split(in, data)
 		for _, doc := range content.Documents {
-			texts = append(texts, doc.Text)
+			texts = append(texts, strings.TrimLeft(doc.Text, "\n"))
 		}
 		return texts, v.after[historyKey(source)], err
 	}

@@ -25,10 +25,14 @@ type Summary struct {
 	Digests  map[string]int                `json:"config-digests"`
 	Versions map[string]int                `json:"agent-versions"`
 	// Signers counts the nodes by each key that has signed a document in force. It is left out if there is none.
-	Signers  map[string]int `json:"signers,omitempty"`
-	Failures []Failure      `json:"failures"`
-	Quiet    []Quiet        `json:"quiet"`
-	Steps    []StepTimes    `json:"steps"`
+	Signers map[string]int `json:"signers,omitempty"`
+	// Unverified counts the nodes without any such document, where others have one.
+	Unverified int `json:"unverified,omitempty"`
+	// Expiries holds when each source's signature expires, by the newest that a node has of it.
+	Expiries map[string]bootstrap.Time `json:"expiries,omitempty"`
+	Failures []Failure                 `json:"failures"`
+	Quiet    []Quiet                   `json:"quiet"`
+	Steps    []StepTimes               `json:"steps"`
 	// List has every node, if the Query asks for that.
 	List []Row `json:"list,omitzero"`
 	// Warnings name the objects that could not be read.
@@ -62,6 +66,7 @@ type Row struct {
 	Zone         string                `json:"zone,omitempty"`
 	Cohort       *int                  `json:"cohort,omitempty"`
 	ConfigDigest string                `json:"config-digest,omitempty"`
+	Signers      []string              `json:"signers,omitempty"`
 	AgentVersion string                `json:"agent-version"`
 	Updated      bootstrap.Time        `json:"updated"`
 	RetryAt      bootstrap.Time        `json:"retry-at,omitzero"`
@@ -90,6 +95,8 @@ type tally struct {
 	causes Causes
 	times  map[string][]int64
 	order  map[string]int
+	// signatures holds the newest of each source.
+	signatures map[string]bootstrap.Signature
 }
 
 // Summarize reads every Status under the prefix.
@@ -111,6 +118,8 @@ func (s Store) Summarize(ctx context.Context, query Query) (Summary, error) {
 		causes: Causes{},
 		times:  map[string][]int64{},
 		order:  map[string]int{},
+
+		signatures: map[string]bootstrap.Signature{},
 	}
 	if query.List {
 		t.List = []Row{}
@@ -146,9 +155,7 @@ func (t *tally) add(status bootstrap.Status) {
 	count(t.Updates, row.Update)
 	count(t.Digests, status.ConfigDigest)
 	count(t.Versions, status.AgentVersion)
-	for _, signer := range signersOf(status) {
-		count(t.Signers, signer)
-	}
+	t.addSignatures(status)
 	if cause := CauseOf(status); cause != nil {
 		t.causes.Add(*cause)
 		row.Reason = cause.Event.Detail.Reason
@@ -172,15 +179,6 @@ func (t *tally) add(status bootstrap.Status) {
 			t.order[key] = max(t.order[key], i)
 		}
 	}
-}
-
-func signersOf(status bootstrap.Status) []string {
-	var signers []string
-	for _, doc := range status.Documents {
-		signers = append(signers, doc.Signature.Signer())
-	}
-	slices.Sort(signers)
-	return slices.Compact(signers)
 }
 
 func count[K ~string](counts map[K]int, key K) {
@@ -219,6 +217,7 @@ func rowOf(status bootstrap.Status) Row {
 		Zone:         status.Zone,
 		Cohort:       status.Cohort,
 		ConfigDigest: status.ConfigDigest,
+		Signers:      signersOf(status),
 		AgentVersion: status.AgentVersion,
 		Updated:      status.Updated,
 		RetryAt:      status.RetryAt,
@@ -231,6 +230,7 @@ func rowOf(status bootstrap.Status) Row {
 
 func (t *tally) finish() Summary {
 	t.Failures = t.causes.Sorted()
+	t.finishSignatures()
 	slices.SortFunc(t.List, func(a, b Row) int { return cmp.Compare(a.InstanceID, b.InstanceID) })
 	slices.SortFunc(t.Quiet, func(a, b Quiet) int {
 		return cmp.Or(b.Updated.Compare(a.Updated.Time), cmp.Compare(a.InstanceID, b.InstanceID))

@@ -11,15 +11,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/bucket"
 	"github.com/nodeboot/nodeboot/internal/shared/nodeadm"
-	"github.com/nodeboot/nodeboot/internal/shared/policy"
-	"github.com/nodeboot/nodeboot/internal/shared/redact"
 	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
@@ -156,47 +153,6 @@ func joinDocuments(stream, doc string) string {
 		stream += "---\n"
 	}
 	return stream + strings.TrimSuffix(doc, "\n") + "\n"
-}
-
-// SignatureWarnings says what a node whose policy has signers would refuse, where any part is signed.
-func (u *UserData) SignatureWarnings(now time.Time) []string {
-	if !slices.ContainsFunc(u.ours, signature.Ends) {
-		return nil
-	}
-	var warnings []string
-	for _, text := range u.ours {
-		switch claims := signature.Unverified(text); {
-		case !signature.Ends(text):
-			warnings = append(warnings, "only some of the documents are signed")
-		case !claims.IsFor(policy.UserData):
-			warnings = append(warnings, "a document is signed for "+redact.URL(claims.For))
-		case claims.HasExpired(now):
-			warnings = append(warnings, "a document has expired at "+signature.FormatTime(claims.Expires))
-		}
-	}
-	return warnings
-}
-
-// Sign signs all documents as one text, in place of any signatures that they have.
-func (u *UserData) Sign(signer signing.Signer) error {
-	if err := policy.CheckPins(config.SourcesOf(u.docs)); err != nil {
-		return policy.WithAdvice(err)
-	}
-	var whole string
-	for _, text := range u.ours {
-		whole = joinDocuments(whole, signature.Strip(text))
-	}
-	u.signer = &signer
-	signed, err := u.signed(whole)
-	u.ours = []string{signed}
-	return err
-}
-
-func (u *UserData) signed(text string) (string, error) {
-	if u.signer == nil {
-		return text, nil
-	}
-	return u.signer.Sign("the config", text, u.signer.Claims(time.Now(), policy.UserData))
 }
 
 // ForNodeadm returns what the nodeadm of an image of EKS would make of the user data, for a config that it has led to.

@@ -151,7 +151,12 @@ func (e editor) editMapping(mapping, key, value *yaml.Node, p pin) []edit {
 	if key.Style == yaml.DoubleQuotedStyle { // as in JSON
 		name, digest = strconv.Quote(name), strconv.Quote(digest)
 	}
-	if _, old := entryOf(mapping, digestKey); old != nil {
+	oldKey, old := entryOf(mapping, digestKey)
+	if old != nil && old.Value == "" && old.Style == 0 { // a key that waits for its value
+		at := e.offset(oldKey) + len(name+":")
+		return []edit{{at, at, " " + digest}}
+	}
+	if old != nil {
 		return e.replace(old, digest)
 	}
 	before := e.text[e.lineStart(key):e.offset(key)]

@@ -58,7 +58,7 @@ func (l Locker) Lock(ctx context.Context, draft signing.Draft) (string, error) {
 	}
 	text, err := writePins(draft, pins)
 	if signature.Ends(text) {
-		l.Note(draft.Name + " has changed, and has lost its signature: sign it again")
+		l.Note(draft.Name + " has changed, and has lost its signature: sign it again, with its --for and --expires")
 		text = signature.Strip(text)
 	}
 	return text, err
@@ -149,6 +149,10 @@ func (l Locker) pinDigest(ctx context.Context, reader *reader, source config.Nam
 		return nil, fmt.Errorf("lock %s first, and upload the result: %w", redact.URL(source.Written), found.unpinned)
 	case isSame:
 		return nil, nil
+	case source.IsPinned():
+		l.note(source, "has a new sha256. A node that goes back to the earlier config can no longer fetch it")
+	case found.isSigned:
+		l.note(source, "is signed, and now pinned too. To leave it free to change, sign it --for its URL")
 	}
 	return &pin{source: source, sha256: found.sha256}, nil
 }

@@ -118,6 +118,7 @@ actions:
 `,
 		"several documents": header + "include: [«{source: »a«, sha256: @SUM@}»]\n---\n" +
 			header + "actions: {preinstall: [{script: ./a«, sha256: @SUM@»}]}\n",
+		"an empty key":    header + "include:\n  - source: a\n    sha256:« @SUM@»   # to come",
 		"for other nodes": header + "actions: {preinstall: [{script: a«, sha256: @SUM@», when: {tag.a: b}}]}",
 		"the config's own values": header + "node: {pool: a}\n" +
 			"actions: {preinstall: [{script: '@URL@/$(node.pool)'«, sha256: @SUM@»}]}",
@@ -180,6 +181,8 @@ func TestWhatCannotBeLocked(t *testing.T) {
 		"its URL has a secret":         script("'@URL@/a?$(secret.a)'") + "\nsecrets: {a: 'file:/a'}",
 		"its sha256 is a reference":    script("'@URL@/a', sha256: $(tag.sum)"),
 		"plain http:// needs a sha256": script("'http://127.0.0.1:1/a'"),
+		"signed for another source":    "include: ['@URL@/copy']",
+		"has changed since":            "include: ['@URL@/edited']",
 		"lock inner first":             "include: [inner]",
 		"holds no document":            "include: [script]",
 		"write sha256: @SUM@ yourself": "include: [!!str a]",
@@ -188,6 +191,9 @@ func TestWhatCannotBeLocked(t *testing.T) {
 		s := newSite(t)
 		s.write("inner", header+script("a"))
 		s.write("script", "#!/bin/sh")
+		signed := key.SignWith(header, signature.Claims{Signed: time.Now(), For: s.fill("@URL@/edited")})
+		s.write("copy", signed)
+		s.write("edited", "# edited\n"+signed)
 		if _, err := s.lock(header + keys); err == nil || !strings.Contains(err.Error(), s.fill(words)) {
 			t.Errorf("%s: got %v, want %q", keys, err, words)
 		}

@@ -1,6 +1,7 @@
 package lock
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -8,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -37,6 +37,7 @@ type content struct {
 	sha256 string
 	// whyItChanges is set for an include that is meant to, and counts by its own signature.
 	whyItChanges string
+	isSigned     bool
 	// unpinned is set for an include whose own sources are not all pinned.
 	unpinned error
 }
@@ -91,23 +92,34 @@ func (r *reader) readInclude(ctx context.Context, location config.Text, request 
 	if err == nil && len(docs) == 0 {
 		err = errors.New(name + " holds no document for nodeboot")
 	}
+	why, badSignature := whyItChanges(location, fetched.Body)
 	return content{
 		sha256:       fmt.Sprintf("%x", sha256.Sum256(fetched.Body)),
-		whyItChanges: whyItChanges(name, fetched.Body),
+		whyItChanges: why,
+		isSigned:     signature.Has(string(fetched.Body)),
 		unpinned:     policy.CheckPins(policy.AsUploaded(config.SourcesOf(docs))),
-	}, err
+	}, cmp.Or(err, badSignature)
 }
 
-func whyItChanges(name string, data []byte) string {
-	parts, _ := userdata.Parts(name, data) // Split has returned this error
-	isSignedForURL := func(part userdata.Part) bool { return signature.Unverified(part.Text).For != "" }
-	switch {
-	case slices.ContainsFunc(parts, isSignedForURL):
-		return "it is signed for its URL, and may change"
-	case rollout.IsChannel(data):
-		return "it is the channel of a rollout, which has to be signed: nodebootctl rollout start --key KEY"
+// whyItChanges is empty for an include that is to be pinned. The error is for a signature that no node would take.
+func whyItChanges(location config.Text, data []byte) (string, error) {
+	parts, _ := userdata.Parts("", data) // Split has returned this error
+	for _, part := range parts {
+		claims := signature.Unverified(part.Text)
+		switch err := signature.CheckIntact(part.Text); {
+		case claims.For == "":
+		case err != nil:
+			return "", fmt.Errorf("it %w", err)
+		case !claims.IsFor(location.String()) && !location.IsLocal(): // a file here has yet to be uploaded
+			return "", fmt.Errorf("it is signed for another source, %s", redact.URL(claims.For))
+		default:
+			return "it is signed for its URL, and may change", nil
+		}
 	}
-	return ""
+	if rollout.IsChannel(data) {
+		return "it is the channel of a rollout, which has to be signed: nodebootctl rollout start --key KEY", nil
+	}
+	return "", nil
 }
 
 func (r *reader) commitOf(ctx context.Context, location config.Text) (string, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
+	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
 // This file has what is checked before a rollout writes anything.
@@ -97,6 +98,23 @@ func (r *Rollout) checkNew(ctx context.Context, next Config) (merged, error) {
 		r.Note("warning: the config turns updates off, so only new nodes take it")
 	}
 	return m, nil
+}
+
+// warnOfOverwrittenSources names each URL that the two configs pin to different digests. It can have only one.
+func (r *Rollout) warnOfOverwrittenSources(old Config, next merged) {
+	docs, _, _ := config.Split(old.Name, config.Text(r.Channel.URL), old.Text)
+	before := config.SourcesOf(docs)
+	warned := map[config.Text]bool{}
+	for _, source := range config.SourcesOf(next.docs) {
+		conflicts := func(other config.NamedSource) bool {
+			return other.Location == source.Location && other.SHA256 != "" && !strings.EqualFold(other.SHA256, source.SHA256)
+		}
+		if source.Location != "" && !warned[source.Location] && slices.ContainsFunc(before, conflicts) {
+			warned[source.Location] = true
+			r.Note("warning: " + redact.URL(source.Written) + " has another sha256 in the old config, " +
+				"on which launches and rollbacks now fail. Give each version of a file a name of its own")
+		}
+	}
 }
 
 // sectionsForNewNodes returns the sections in which two configs differ in a way that an update may not apply.

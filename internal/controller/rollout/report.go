@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 )
 
@@ -30,6 +31,8 @@ type Report struct {
 	// Digests counts the living nodes by the config that they have from the channel.
 	Digests  map[string]int  `json:"digests"`
 	Failures []fleet.Failure `json:"failures"`
+	// Expires is what the channel's signature says, unverified.
+	Expires bootstrap.Time `json:"expires,omitzero"`
 	// Waiting says what a rollout that is running waits for.
 	Waiting string `json:"waiting,omitempty"`
 

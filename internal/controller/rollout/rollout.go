@@ -12,6 +12,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/controller/fleet"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/signature"
 )
 
 // pollPause is the time between two looks at the fleet. Each costs one LIST for every 1,000 objects.
@@ -117,6 +118,7 @@ func (r *Rollout) prepare(
 	if err != nil {
 		return record, err
 	}
+	r.warnOfOverwrittenSources(old, cfg)
 	record.NeedsNewNode = r.sectionsForNewNodes(ctx, old, cfg)
 	if record.Old, err = r.Channel.upload(ctx, old.Text); err != nil {
 		return record, err
@@ -237,6 +239,7 @@ func (r *Rollout) Status(ctx context.Context, prefix string) (Report, error) {
 		return Report{}, err
 	}
 	report, err := r.look(ctx, found, r.census(prefix), excused)
+	report.Expires.Time = signature.Unverified(signedText(found.text)).Expires
 	if err != nil || report.State != Running {
 		return report, err
 	}

@@ -60,7 +60,7 @@ func (c Channel) readVerified(ctx context.Context) (version, error) {
 
 // verify is stricter than a node, since what it takes will get a new signature.
 func (s *Signing) verify(url, text string) (signature.Verified, error) {
-	verified, err := s.Policy.Verify(url, text)
+	verified, err := s.Policy.Verify(policy.Input{Name: url}, text)
 	_, isUnknown := errors.AsType[signature.UnknownKeyError](err)
 	switch {
 	case isUnknown:
@@ -74,7 +74,9 @@ func (s *Signing) verify(url, text string) (signature.Verified, error) {
 	case verified.Signed.Before(s.newest):
 		return verified, replayed(url, verified.Signed, s.newest)
 	}
-	s.newest = verified.Signed
+	if !policy.IsFarAhead(verified.Signed, time.Now()) {
+		s.newest = verified.Signed
+	}
 	if s.KeepsLifetime && !verified.Expires.IsZero() {
 		s.Lifetime = verified.Expires.Sub(verified.Signed)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -32,6 +33,9 @@ func (s Signer) Claims(at time.Time, source string) signature.Claims {
 // Sign returns a text with a signature, in place of any that it had. name is for messages.
 func (s Signer) Sign(name, text string, claims signature.Claims) (string, error) {
 	body := strings.TrimSuffix(signature.Strip(text), "\n") + "\n"
+	if meaningOf(name, body) != meaningOf(name, signature.Strip(text)) {
+		return "", fmt.Errorf("%s ends in a value that a line break would change: end the file with one", name)
+	}
 	signed, err := signature.Sign(body, claims, s.Private)
 	if err != nil {
 		return "", fmt.Errorf("cannot sign %s: %w", name, err)
@@ -64,6 +68,8 @@ type Draft struct {
 	Documents []config.Document
 }
 
+var isPolicy = regexp.MustCompile(`(?m)^kind: *Policy\b`)
+
 // ReadDraft takes one text with documents for nodeboot. Relative sources are taken from location.
 func ReadDraft(name string, location config.Text, data []byte) (Draft, error) {
 	parts, err := userdata.Parts(name, data)
@@ -77,6 +83,10 @@ func ReadDraft(name string, location config.Text, data []byte) (Draft, error) {
 	draft := Draft{Name: name}
 	if len(parts) == 1 {
 		draft.Text = parts[0].Text
+	}
+	if isPolicy.MatchString(draft.Text) {
+		return Draft{}, fmt.Errorf("%s is a policy, which is baked in and not signed: "+
+			"write its digests yourself, and check it with nodeboot validate --policy", name)
 	}
 	draft.Documents, _, err = config.Split(name, location, []byte(draft.Text))
 	if err == nil && len(draft.Documents) == 0 {

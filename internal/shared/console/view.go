@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
@@ -100,10 +101,22 @@ func groundOf(doc bootstrap.Document) string {
 	case bootstrap.InImage:
 		return "in the image"
 	case bootstrap.Signed:
-		return "signed by " + doc.Signature.Signer() + ", " + timeText(doc.Signature.Signed)
+		ground := "signed by " + doc.Signature.Signer() + ", " + timeText(doc.Signature.Signed)
+		if doc.Signature.Expires.IsZero() {
+			return ground
+		}
+		return ground + "; " + Expiry(doc.Signature.Expires)
 	default:
 		return string(doc.Trust)
 	}
+}
+
+// Expiry says when a signature stops counting on a new node.
+func Expiry(at bootstrap.Time) string {
+	if time.Now().Before(at.Time) {
+		return "expires " + timeText(at)
+	}
+	return "has expired " + timeText(at) + ", so new nodes refuse it"
 }
 
 func writeWarnings(w io.Writer, view View) {
@@ -151,8 +164,7 @@ func writeUpdate(w io.Writer, update bootstrap.Update, view View) {
 	}
 	switch {
 	case update.Error == nil || view.State != bootstrap.Ready:
-	case update.Error.Detail.Reason == bootstrap.Untrusted && update.Attempts == 0:
-		fmt.Fprintln(w, "  The timer takes the config once it counts.")
+	case update.Error.Detail.Reason == bootstrap.Untrusted && update.Attempts == 0: // its hint says what to do
 	case update.State == bootstrap.UpdateFailed:
 		fmt.Fprintln(w, "  Then go on with: nodeboot update --force")
 	default:

@@ -28,6 +28,7 @@ func TestWhatDamagesAPolicy(t *testing.T) {
 	for text, words := range map[string]string{
 		key.Policy(): "",
 		"\ufeff" + strings.ReplaceAll(key.Policy(), "\n", "\r\n"):  "",
+		"# a\r" + strings.ReplaceAll(key.Policy(), "\n", "\r"):     "",
 		start + "sources: s3://a":                                  "",
 		start:                                                      "needs",
 		start + "signers:":                                         "signers: is empty",
@@ -80,9 +81,11 @@ func TestCheckAgeAtNoon(t *testing.T) {
 		"the one that it has, expired": {historyOf(text("a", -5)), text("a", -5), ""},
 		"a later one, expired":         {historyOf(text("a", -5)), text("b", -4), "has expired"},
 		"the older of its two parts":   {historyOf(text("a", -1), text("b", 0)), text("a", -1), ""},
+		"after one from the future":    {historyOf(text("a", 1)), text("b", 0), "is older"},
+		"after one from a wrong clock": {historyOf(text("a", 25)), text("b", 0), ""},
 		"one from the future":          {nil, text("a", 1), ""},
 	} {
-		check(t, name, tc.had.CheckAge("a.yaml", tc.found, noon), tc.words)
+		check(t, name, tc.had.CheckAge(Input{}, tc.found, noon), tc.words)
 	}
 }
 
@@ -95,7 +98,7 @@ func TestCheckNext(t *testing.T) {
 		"never any":              {nil, nil, ""},
 		"the first":              {nil, historyOf(older), ""},
 		"none any more":          {historyOf(older), nil, "has none now"},
-		"without its newer part": {historyOf(older, newer), historyOf(older), "is older"},
+		"without its newer part": {historyOf(older, newer), historyOf(older), "has lost"},
 		"without its older part": {historyOf(older, newer), historyOf(newer), "has lost"},
 		"in another order":       {historyOf(older, newer), historyOf(newer, older), "another order"},
 		"one of them twice":      {historyOf(older, newer), historyOf(older, newer, older), "another order"},
@@ -103,7 +106,7 @@ func TestCheckNext(t *testing.T) {
 		"signed anew as one":     {historyOf(older, newer), historyOf(text("c", 1)), ""},
 		"one part signed anew":   {historyOf(older, newer), historyOf(text("c", 1), newer), ""},
 	} {
-		check(t, name, tc.had.CheckNext("user-data", tc.next), tc.words)
+		check(t, name, tc.had.CheckNext(Input{}, tc.next), tc.words)
 	}
 }
 

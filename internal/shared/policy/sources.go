@@ -64,7 +64,7 @@ func CheckPins(sources []config.NamedSource) error {
 			why = "its sha256 is a reference"
 		case source.SHA256 != "":
 			continue // the config is invalid, and its finding says more
-		case config.Text(shownLocation(source)).IsLocal():
+		case !source.IsRemote:
 			why = "a reference could make it any file, and it has no sha256"
 		}
 		found = appendNew(found, source.Finding(redact.URL(source.Written)+" is not pinned: "+why))

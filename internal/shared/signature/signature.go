@@ -109,6 +109,17 @@ func Verify(text string, signers []Signer) (Verified, error) {
 	return Verified{Body: body, Claims: claims, Signer: signers[i]}, nil
 }
 
+// CheckIntact is Verify with the key that the text itself names. It finds a mistake, and no forgery.
+func CheckIntact(text string) error {
+	_, armour, _, _ := cutArmour(text)
+	var signers []Signer
+	if parsed, err := parseArmour(armour); err == nil {
+		signers = append(signers, Signer{Key: parsed.PublicKey})
+	}
+	_, err := Verify(text, signers)
+	return err
+}
+
 // Has reports whether a text has a signature, good or not.
 func Has(text string) bool {
 	_, _, _, found := cutArmour(text)
