@@ -325,7 +325,8 @@ func TestAURLWithASecretIsSignedForWithoutIt(t *testing.T) {
 	withPassword := strings.Replace(n.Origin, "//", "//user:$(secret.token)@", 1)
 	configureSigned(n, "secrets: {token: 'file:/token'}\ninclude: ['"+withPassword+"/v.yaml?a=$(secret.token)']")
 	publish := func(source string) {
-		n.Put("v.yaml", []byte(releaseKey.SignWith(header+tracing("good"), signature.Claims{Signed: time.Now(), For: source})))
+		claims := signature.Claims{Signed: time.Now(), For: source}
+		n.Put("v.yaml", []byte(releaseKey.SignWith(header+tracing("good"), claims)))
 	}
 	publish("user-data")
 	refuses(n, "--for "+n.Origin+"/v.yaml\n")

@@ -109,7 +109,7 @@ func (t *tick) remember(loaded loader.Loaded, isValid bool) error {
 	return state.Failure(t.session.journal.Append(state.Change{Record: &record}))
 }
 
-// isSignedAgain reports whether other documents come to the config in force, under a policy that verifies what is saved.
+// isSignedAgain reports whether other documents come to the config in force, under a policy with signers.
 func (t *tick) isSignedAgain(loaded loader.Loaded) bool {
 	hasNewText := loaded.Digest() == t.inForce.Digest() && !slices.Equal(loaded.Documents, t.inForce.Documents)
 	return hasNewText && loaded.Policy.NeedsSignatures()

@@ -44,11 +44,12 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 	refused := 0
 	check := func(changed []byte) {
 		texts, seen, err := meaning(changed)
-		if err != nil && texts == nil {
+		switch {
+		case err != nil && texts == nil:
 			refused++
-		} else if !slices.Equal(texts, wantTexts) || !seen.Equal(wantSeen) {
+		case !slices.Equal(texts, wantTexts) || !seen.Equal(wantSeen):
 			t.Fatalf("got %q (error %v) from\n%s", texts, err, changed)
-		} else if parsedWhole(changed) != parsedWhole(signed) {
+		case parsedWhole(changed) != parsedWhole(signed):
 			t.Fatalf("it counts, and means something else where it is pinned:\n%s", changed)
 		}
 	}
