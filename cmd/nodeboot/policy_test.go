@@ -210,8 +210,8 @@ func TestValidateChecksWhatANodeUnderAPolicyWould(t *testing.T) {
 	contains(t, validate(1, signed(n, "network: {trust: ['s3://boot/a']}")), "a.yaml:2:", "nodebootctl lock")
 	contains(t, validate(1, signed(n, "include: ['s3://other/a']")), "outside the sources")
 	contains(t, validate(1, signed(n, hostFiles("{path: "+layout.Policy+", content: x}"))), "may not change")
-	wrongClock := signature.Claims{Signed: time.Now().AddDate(1, 0, 0), Expires: time.Now().Add(time.Hour)}
-	contains(t, validate(0, releaseKey.SignWith(header, wrongClock)), "check the signer's clock", "a.yaml expires")
+	expiring := signature.Claims{Signed: time.Now(), Expires: time.Now().Add(time.Hour)}
+	contains(t, validate(0, releaseKey.SignWith(header, expiring)), "a.yaml expires")
 	n.write(layout.ConfigDir+"/a.yaml", header)
 	validate(0, signed(n, ""), "--layers", n.root.Path(layout.ConfigDir+"/a.yaml"))
 	n.publish("")

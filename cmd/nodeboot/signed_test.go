@@ -146,6 +146,10 @@ func TestEachRefusalNamesTheDocumentTheFaultAndTheFix(t *testing.T) {
 			releaseKey.SignWith(evil, signature.Claims{Signed: hourAgo, Expires: hourAgo.Add(time.Minute)}),
 			[]string{"has expired at", "--expires"},
 		},
+		"from a wrong clock": {
+			releaseKey.SignWith(evil, signature.Claims{Signed: time.Now().AddDate(1, 0, 0)}),
+			[]string{"is dated in the future", "clock"},
+		},
 		"for another URL": {
 			releaseKey.SignWith(evil, signature.Claims{Signed: hourAgo, For: "s3://boot/test.yaml"}),
 			[]string{"signed for another source, s3://boot/test.yaml", "--for s3://boot/v.yaml"},
@@ -297,12 +301,19 @@ func TestADocumentBehindCloudInitsIncludeMustBeSigned(t *testing.T) {
 	n.ran("good")
 }
 
-func TestAnIncludeListCannotBringWhatIsSignedForItsOwnURL(t *testing.T) {
+func TestADocumentBehindAnIncludeListIsSignedForItsURL(t *testing.T) {
 	n := newGuarded(t)
-	n.Instance.Set("user-data", n.fill("#include\n@ORIGIN@/test.yaml\n"))
-	claims := signature.Claims{Signed: time.Now(), For: n.Origin + "/test.yaml"}
-	n.Put("test.yaml", []byte(releaseKey.SignWith(header+tracing("test"), claims)))
-	refuses(n, "is signed for another source", "--for user-data")
+	list := n.write("user-data", "#include\n@ORIGIN@/v.yaml\n")
+	publish := func(source string) {
+		claims := signature.Claims{Signed: time.Now(), For: source}
+		n.Put("v.yaml", []byte(releaseKey.SignWith(header+tracing("good"), claims)))
+	}
+	publish("user-data")
+	n.exits(1, "run", "--config", list)
+	n.failed(bootstrap.Untrusted, "is signed for another source", "--for "+n.Origin+"/v.yaml")
+	publish(n.Origin + "/v.yaml")
+	n.exits(0, "run", "--retry")
+	n.ran("good")
 }
 
 func TestAnIncludeListRunsNoGit(t *testing.T) {

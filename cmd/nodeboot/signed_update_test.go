@@ -152,6 +152,36 @@ func TestEachURLOfAnIncludeListKeepsItsSignedDocument(t *testing.T) {
 	rejects(n, "/w.yaml has had a signed document")
 }
 
+func TestAnIncludeListDoesNotMakeAnOlderIncludeCount(t *testing.T) {
+	n := newSignedReady(t)
+	userData, first := n.Instance.Get("user-data"), n.Get("v.yaml")
+	publishSigned(n, "env: {V: two}")
+	n.exits(0, "update")
+	n.Put("v.yaml", first)
+	n.Instance.Set("user-data", "#include\ns3://boot/v.yaml\n")
+	rejects(n, "s3://boot/v.yaml is older")
+	n.Instance.Set("user-data", userData)
+	rejects(n, "s3://boot/v.yaml is older")
+	n.ran("two")
+}
+
+func TestTheDocumentsOfAnIncludeListMayBeUploadedInAnyOrder(t *testing.T) {
+	n := newGuarded(t)
+	n.Instance.Set("user-data", n.fill("#include\n@ORIGIN@/v.yaml\n@ORIGIN@/w.yaml\n"))
+	const postupdate = "actions: {postupdate: [{run: echo $V-$W >>$TRACE}]}\n"
+	upload := func(name, keys string, age time.Duration) {
+		n.Put(name, []byte(releaseKey.SignWith(header+keys, signature.Claims{Signed: time.Now().Add(-age)})))
+	}
+	upload("v.yaml", postupdate+"env: {V: one}", time.Hour)
+	upload("w.yaml", "env: {W: one}", time.Hour)
+	n.exits(0, "run")
+	upload("w.yaml", "env: {W: two}", 0)
+	n.exits(0, "update")
+	upload("v.yaml", postupdate+"env: {V: two}", time.Minute)
+	n.exits(0, "update")
+	n.ran("one-two two-two")
+}
+
 func TestANodesOwnRollbackNeedsNoNewSignature(t *testing.T) {
 	n := newSignedReady(t)
 	first := n.Get("v.yaml")

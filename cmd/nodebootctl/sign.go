@@ -11,6 +11,7 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 	"github.com/nodeboot/nodeboot/fetch"
 	"github.com/nodeboot/nodeboot/internal/controller/lock"
+	"github.com/nodeboot/nodeboot/internal/controller/rollout"
 	"github.com/nodeboot/nodeboot/internal/controller/signing"
 	"github.com/nodeboot/nodeboot/internal/shared/cli"
 	"github.com/nodeboot/nodeboot/internal/shared/policy"
@@ -95,7 +96,8 @@ The new one keeps the --for and the lifetime of the old one, unless you give tho
 			if err != nil {
 				return err
 			}
-			text, err := signer.Sign(draft.Name, draft.Text, signer.Claims(time.Now(), signature.WithoutUser(source)))
+			claims := signer.Claims(time.Now(), signature.WithoutUser(source))
+			text, err := signer.Sign(draft.Name, withoutForeignRecord(draft.Text, signer), claims)
 			if err != nil {
 				return err
 			}
@@ -107,6 +109,17 @@ The new one keeps the --for and the lifetime of the old one, unless you give tho
 	cmd.Flags().StringVar(&source, "for", "", "let it count only from this `URL` or path, only as user-data, or anywhere")
 	_ = cmd.MarkFlagRequired("key")
 	return cmd
+}
+
+// withoutForeignRecord takes the state of a rollout out of a channel, unless this key has signed it.
+// It names the config that an undo would sign, in a comment that nobody reads.
+func withoutForeignRecord(text string, signer signing.Signer) string {
+	without := rollout.WithoutRecord(text)
+	if _, err := signature.Verify(text, []signature.Signer{signer.Public}); err == nil || without == text {
+		return text
+	}
+	note("leaving out the state of its last rollout, which this key has not signed: that can no longer be undone")
+	return without
 }
 
 // anywhere is the --for of a signature that names no source.

@@ -149,8 +149,15 @@ func TestAChannelWithoutASignatureIsAdoptedByHand(t *testing.T) {
 	a.exits(0, startLine)
 	a.exits(1, signedStartLine, "is not signed")
 	a.write("live.yaml", channelText(a))
-	a.Put("live.yaml", []byte(shell(a, strings.ReplaceAll(recipe(t, "To begin with a channel"), "acme-boot", "boot"))))
-	a.exits(0, signedStartLine, "has this config already")
+	adopt := strings.TrimSpace(strings.ReplaceAll(recipe(t, "To begin with a channel"), "acme-boot", "boot"))
+	a.Put("live.yaml", []byte(a.exits(0, strings.TrimPrefix(adopt, "nodebootctl "), "can no longer be undone")))
+	a.exits(1, signedUndoLine, "has no rollout")
+	a.report(follower(oldConfig))
+	a.write("next.yaml", newConfig)
+	onWrite(a, func() { a.report(follower(newConfig)) })
+	a.exits(0, signedStartLine)
+	a.write("live.yaml", channelText(a))
+	contains(t, a.exits(0, "sign --key release live.yaml"), "# nodeboot-rollout: ")
 }
 
 func TestAChannelChangesItsKeyUnderAPolicyWithBoth(t *testing.T) {

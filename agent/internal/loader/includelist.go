@@ -63,7 +63,7 @@ func (r *reading) fetchIncluded(ctx context.Context, list input, urls []string) 
 		in := r.sourceInput(ctx, strings.TrimPrefix(urls[i], "file://"))
 		in.from = fromIncludeList
 		in.location = ""
-		in.source = list.source // nobody has signed the list, so another URL must not make another document count
+		in.list = list.source
 		found, err := readListed(ctx, r, in)
 		if err != nil && len(r.docs) > 0 && r.verifier.mayBeForCloudInit(in, err) {
 			r.ignored = append(r.ignored, fmt.Sprintf("%s has an #include that cannot be read: %v", name, err))

@@ -95,7 +95,7 @@ func (l *Loader) finish(v *verifier, in input) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.signed[historyKey(in.history)] = history
+	l.signed[historyKey(in.source)] = history
 	return nil
 }
 

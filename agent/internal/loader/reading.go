@@ -95,9 +95,9 @@ type input struct {
 	fetcher Fetcher
 
 	// source is what a signature may be for, and whose earlier documents it must not be older than.
-	// history is the same, but behind an #include: there source is the list's, and history the URL in it.
-	source  string
-	history string
+	source string
+	// list is the source of the #include list that names it, if one does.
+	list string
 	// isPinned is set if a document that counts has its digest.
 	isPinned bool
 	// mayBeUserData is set for what root has given in place of the user data, on this machine.
@@ -215,9 +215,9 @@ func (r *reading) addFirst(ctx context.Context, inputs ...input) {
 // without custom data, cloud-init keeps a copy of the user data in its place, which goes stale.
 func (r *reading) addUserData(ctx context.Context) {
 	const source = policy.UserData
-	inputs := []input{{from: fromUserData, name: source, source: source, history: source}}
+	inputs := []input{{from: fromUserData, name: source, source: source}}
 	if r.loader.node.Cloud == cloud.Azure {
-		inputs = append(inputs, input{from: fromCustomData, name: "custom-data", source: source, history: source})
+		inputs = append(inputs, input{from: fromCustomData, name: "custom-data", source: source})
 	}
 	r.addFirst(ctx, inputs...)
 }
@@ -262,7 +262,6 @@ func (r *reading) addSource(ctx context.Context, source state.Source) {
 		location:      config.Text(source.Location),
 		data:          source.Data,
 		source:        name,
-		history:       name,
 		mayBeUserData: true,
 	})
 }
@@ -315,6 +314,5 @@ func remoteInput(location config.Text, request fetch.Request, fetcher Fetcher) i
 		request:  request,
 		fetcher:  fetcher,
 		source:   location.String(),
-		history:  location.String(),
 	}
 }

@@ -50,7 +50,7 @@ func Validate(ctx context.Context, node Node, sources state.Sources, p policy.Po
 	logWarnings(node, cfg, docs)
 	if p.NeedsSignatures() {
 		warnOfRelativeSources(node, cfg, r.verifier)
-		warnOfDates(node, r.verifier.listDocuments(docs, node.Redactor.String))
+		warnOfExpiry(node, r.verifier.listDocuments(docs, node.Redactor.String))
 	}
 	if unread != nil && invalid != nil && strings.Contains(invalid.Error(), unread.Error()) {
 		unread = nil
@@ -82,13 +82,10 @@ func warnOfRelativeSources(node Node, cfg *config.Config, v *verifier) {
 	}
 }
 
-func warnOfDates(node Node, docs []bootstrap.Document) {
+func warnOfExpiry(node Node, docs []bootstrap.Document) {
 	const soon = 7 * 24 * time.Hour
 	for _, doc := range docs {
-		signed, expires := doc.Signature.Signed.Time, doc.Signature.Expires.Time
-		if policy.IsFarAhead(signed, time.Now()) {
-			node.Log.Warn(doc.Source + " is dated " + printable.Time(signed) + ": check the signer's clock")
-		}
+		expires := doc.Signature.Expires.Time
 		if !expires.IsZero() && time.Until(expires) < soon {
 			node.Log.Warn(doc.Source + " expires " + printable.Time(expires))
 		}

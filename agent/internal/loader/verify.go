@@ -70,7 +70,7 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 		history = append(history, policy.SeenOf(verified))
 		return verified.Body, err
 	})
-	if err == nil && trust == bootstrap.Signed && len(signed) == 0 && in.from == fromSource {
+	if err == nil && trust == bootstrap.Signed && len(signed) == 0 && mustHoldOurs(in, data) {
 		_, err = v.policy.Verify(in.named(in.name), "") // whatever it holds instead
 	}
 	if err == nil {
@@ -82,6 +82,12 @@ func (v *verifier) split(in input, data []byte) (config.Content, error) {
 	v.accept(in, data, content.Documents, signed)
 	v.remember(in, history)
 	return content, nil
+}
+
+// mustHoldOurs reports whether an input was named as a config. User data in a file may be an #include list.
+func mustHoldOurs(in input, data []byte) bool {
+	isList := in.mayBeUserData && len(includedURLs(in.name, data)) > 0
+	return in.from == fromSource && !isList
 }
 
 // trustFor returns the ground that an input must have.
@@ -113,7 +119,11 @@ func (v *verifier) verify(in input, part config.Part) (signature.Verified, error
 	if err := policy.CheckFor(named, verified.Claims); err != nil && !isForHere {
 		return verified, err
 	}
-	return verified, v.before[historyKey(in.source)].CheckAge(named, verified, time.Now())
+	had := v.before[historyKey(in.source)]
+	if len(had) == 0 && in.from == fromIncludeList {
+		had = v.before[historyKey(in.list)] // or another URL would make an old document new
+	}
+	return verified, had.CheckAge(named, verified, time.Now())
 }
 
 // verifyBelowTop allows for lines that were put above a signed text: blank ones by a template, and #! by the CDK.
@@ -167,14 +177,14 @@ func (v *verifier) remember(in input, history policy.History) {
 	if v.trustFor(in) != bootstrap.Signed {
 		return
 	}
-	v.after[historyKey(in.history)] = history
+	v.after[historyKey(in.source)] = history
 	if in.from == fromIncludeList {
-		v.after[historyKey(in.source)] = append(v.after[historyKey(in.source)], history...)
+		v.after[historyKey(in.list)] = append(v.after[historyKey(in.list)], history...)
 	}
 }
 
 // hasHad reports whether the node has taken a signed document from where an input is.
-func (v *verifier) hasHad(in input) bool { return len(v.before[historyKey(in.history)]) > 0 }
+func (v *verifier) hasHad(in input) bool { return len(v.before[historyKey(in.source)]) > 0 }
 
 // finish is for a source that has been read to its end. It refuses one that has lost its newest text,
 // and else returns what the node is to remember of it.
@@ -182,7 +192,7 @@ func (v *verifier) finish(in input) (policy.History, error) {
 	if !v.policy.NeedsSignatures() || v.trustFor(in) != bootstrap.Signed {
 		return nil, nil
 	}
-	key := historyKey(in.history)
+	key := historyKey(in.source)
 	return v.after[key], v.before[key].CheckNext(in.named(in.name), v.after[key])
 }
 

@@ -30,7 +30,7 @@ func TestADocumentWithAnyOneByteChangedIsRefusedOrMeansTheSame(t *testing.T) {
 	// meaning has the texts that would be parsed, and what the node would remember of their signature.
 	meaning := func(data []byte) (texts []string, seen policy.History, err error) {
 		v := newVerifier(allowed, "", nil)
-		in := input{from: fromSource, name: source, source: source, history: source}
+		in := input{from: fromSource, name: source, source: source}
 		content, err := v.split(in, data)
 		for _, doc := range content.Documents {
 			texts = append(texts, strings.TrimLeft(doc.Text, "\n"))

@@ -146,7 +146,7 @@ func (l Launcher) launch(ctx context.Context, s Spec, ended []Instance) (Instanc
 // instance. If that one is gone, or was requested with other parameters, the next token is tried.
 func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instance, error) {
 	in := s.request(place)
-	giveUp := time.Now().Add(searchLag)
+	var giveUp time.Time
 	for generation := range maxGenerations {
 		token := sha256.Sum256(fmt.Appendf(nil, "%q %q %s %d", s.Cluster, s.RunID, place.id, generation))
 		in.ClientToken = aws.String(fmt.Sprintf("%x", token))
@@ -159,11 +159,10 @@ func (l Launcher) launchInto(ctx context.Context, s Spec, place subnet) (Instanc
 			return Instance{}, err
 		}
 		// A signature has its time, so another caller of the same run has other parameters. Its instance may be new.
-		var until time.Time
-		if retry.Code(err) == "IdempotentParameterMismatch" {
-			until = giveUp
+		if retry.Code(err) == "IdempotentParameterMismatch" && giveUp.IsZero() {
+			giveUp = time.Now().Add(searchLag)
 		}
-		found, err := l.awaitRunning(ctx, s, until)
+		found, err := l.awaitRunning(ctx, s, giveUp)
 		if err != nil {
 			return Instance{}, err
 		}

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nodeboot/nodeboot/agent/config"
@@ -95,12 +96,15 @@ func (r Record) widened(now bootstrap.Time) Record {
 	return r
 }
 
-const recordPrefix = "# nodeboot-rollout: "
+const (
+	writtenBy    = "# Written by nodebootctl rollout.\n"
+	recordPrefix = "# nodeboot-rollout: "
+)
 
 // document returns the text of the channel.
 func (r Record) document() []byte {
 	record, _ := json.Marshal(r) // strings and numbers always encode
-	text := fmt.Appendf(nil, "# Written by nodebootctl rollout.\n%s%s\n", recordPrefix, record)
+	text := fmt.Appendf(nil, "%s%s%s\n", writtenBy, recordPrefix, record)
 	text = fmt.Appendf(text, "apiVersion: %s\ninclude:\n", config.APIVersion)
 	include := func(p Pinned, when string) {
 		text = fmt.Appendf(text, "  - {source: %s, sha256: %q%s}\n", strconv.Quote(p.URL), p.SHA256, when)
@@ -136,6 +140,17 @@ func recordIn(document []byte) *Record {
 		return nil
 	}
 	return &record
+}
+
+// WithoutRecord returns a channel as a config that a person has written.
+func WithoutRecord(document string) string {
+	var kept strings.Builder
+	for line := range strings.Lines(document) {
+		if line != writtenBy && !strings.HasPrefix(line, recordPrefix) {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
 }
 
 // IsChannel reports whether a rollout has written a document.

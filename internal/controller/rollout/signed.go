@@ -69,14 +69,14 @@ func (s *Signing) verify(url, text string) (signature.Verified, error) {
 		return verified, err
 	case verified.For != url:
 		return verified, fmt.Errorf("%s is not signed --for its URL", url)
-	case verified.HasExpired(time.Now()):
-		return verified, fmt.Errorf("%s has expired at %s", url, signature.FormatTime(verified.Expires))
 	case verified.Signed.Before(s.newest):
 		return verified, replayed(url, verified.Signed, s.newest)
 	}
-	if !policy.IsFarAhead(verified.Signed, time.Now()) {
-		s.newest = verified.Signed
+	var asNewNode policy.History
+	if err := asNewNode.CheckAge(policy.Input{Name: url}, verified, time.Now()); err != nil {
+		return verified, err
 	}
+	s.newest = verified.Signed
 	if s.KeepsLifetime && !verified.Expires.IsZero() {
 		s.Lifetime = verified.Expires.Sub(verified.Signed)
 	}

@@ -73,8 +73,12 @@ func openKMS(ctx context.Context, name string, access Access) (Key, error) {
 		ctx, cancel := context.WithTimeout(ctx, kmsTimeout)
 		defer cancel()
 		// The message has only a hash of the document, so it is far below KMS's limit of 4 KB.
-		request := kms.SignInput{KeyId: &id, Message: message, MessageType: types.MessageTypeRaw, SigningAlgorithm: algorithm}
-		signed, err := client.Sign(ctx, &request)
+		signed, err := client.Sign(ctx, &kms.SignInput{
+			KeyId:            found.KeyId, // an alias may come to name another key
+			Message:          message,
+			MessageType:      types.MessageTypeRaw,
+			SigningAlgorithm: algorithm,
+		})
 		if err != nil {
 			return nil, err
 		}

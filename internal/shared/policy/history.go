@@ -38,19 +38,19 @@ func (h History) Equal(other History) bool { return slices.EqualFunc(h, other, S
 
 func (h History) lacks(seen Seen) bool { return !slices.ContainsFunc(h, seen.Equal) }
 
-// IsFarAhead reports whether a time can only come from a wrong clock. Such a signature makes no other one old.
-func IsFarAhead(signed, now time.Time) bool { return signed.Sub(now) > 24*time.Hour }
-
-func (h History) newest(now time.Time) (newest time.Time) {
+func (h History) newest() (newest time.Time) {
 	for _, seen := range h {
-		if seen.Signed.After(newest) && !IsFarAhead(seen.Signed.Time, now) {
+		if seen.Signed.After(newest) {
 			newest = seen.Signed.Time
 		}
 	}
 	return newest
 }
 
-// CheckAge refuses a text that is new to the node, and has expired or is older than what it has.
+// maxAhead keeps one signature from a wrong clock from making all later ones look old.
+const maxAhead = 24 * time.Hour
+
+// CheckAge refuses a text that is new to the node, and has expired, is from the future, or is older than what it has.
 func (h History) CheckAge(in Input, v signature.Verified, now time.Time) error {
 	switch {
 	case !h.lacks(SeenOf(v)):
@@ -58,14 +58,16 @@ func (h History) CheckAge(in Input, v signature.Verified, now time.Time) error {
 	case v.HasExpired(now):
 		return refusal("%s has expired at %s", in.Name, signature.FormatTime(v.Expires)).
 			WithHint("Check this machine's clock. If that is right, sign it again: " + in.signCommand() + " --expires DURATION")
-	case v.Signed.Before(h.newest(now)):
-		return older(in, v.Signed, h.newest(now))
+	case v.Signed.Sub(now) > maxAhead:
+		return refusal("%s is dated in the future, at %s", in.Name, signature.FormatTime(v.Signed)).
+			WithHint("Check this machine's clock, and the signer's. Then sign it again: " + in.signCommand())
+	case v.Signed.Before(h.newest()):
+		return older(in, v.Signed, h.newest())
 	}
 	return nil
 }
 
-// CheckNext refuses what a source holds now, if its texts have been taken out or moved, and none is new.
-// Each of them has passed CheckAge.
+// CheckNext refuses what a source holds now, if it is older as a whole, or its texts have only been taken out or moved.
 func (h History) CheckNext(in Input, next History) error {
 	switch {
 	case len(h) > 0 && len(next) == 0:
@@ -74,6 +76,8 @@ func (h History) CheckNext(in Input, next History) error {
 	case !slices.ContainsFunc(next, h.lacks) && !next.Equal(h):
 		return refusal("%s has lost one of its signed documents, or has them in another order", in.Name).
 			WithHint("Find out who changed it. If the change was intended, sign it again: " + in.signCommand())
+	case next.newest().Before(h.newest()):
+		return older(in, next.newest(), h.newest())
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func TestCheckAgeAtNoon(t *testing.T) {
 		"a later one, expired":         {historyOf(text("a", -5)), text("b", -4), "has expired"},
 		"the older of its two parts":   {historyOf(text("a", -1), text("b", 0)), text("a", -1), ""},
 		"after one from the future":    {historyOf(text("a", 1)), text("b", 0), "is older"},
-		"after one from a wrong clock": {historyOf(text("a", 25)), text("b", 0), ""},
+		"one from a wrong clock":       {nil, text("a", 25), "in the future"},
 		"one from the future":          {nil, text("a", 1), ""},
 	} {
 		check(t, name, tc.had.CheckAge(Input{}, tc.found, noon), tc.words)
@@ -103,6 +103,7 @@ func TestCheckNext(t *testing.T) {
 		"in another order":       {historyOf(older, newer), historyOf(newer, older), "another order"},
 		"one of them twice":      {historyOf(older, newer), historyOf(older, newer, older), "another order"},
 		"the same":               {historyOf(older, newer), historyOf(older, newer), ""},
+		"another, and older":     {historyOf(newer), historyOf(older), "is older"},
 		"signed anew as one":     {historyOf(older, newer), historyOf(text("c", 1)), ""},
 		"one part signed anew":   {historyOf(older, newer), historyOf(text("c", 1), newer), ""},
 	} {

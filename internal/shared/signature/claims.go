@@ -40,7 +40,10 @@ func Place(source string) string {
 // WithoutUser returns a URL without its user and password.
 func WithoutUser(source string) string {
 	scheme, rest, _ := strings.Cut(source, "://")
-	host, _, _ := strings.Cut(rest, "/")
+	host := rest
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+		host = rest[:end]
+	}
 	if at := strings.LastIndexByte(host, '@'); at >= 0 {
 		return scheme + "://" + rest[at+1:]
 	}

@@ -116,6 +116,7 @@ func TestIsFor(t *testing.T) {
 		{"https://h/c", "https://u:$(secret.a)@h/c?token=a", true},
 		{"https://h/c@d", "https://h/c@d", true},
 		{"https://d", "https://h/c@d", false},
+		{"https://d/c", "https://h?@d/c", false},
 		{"https://h/c?pool=a", "https://h/c?pool=a", true},
 		{"https://h/c?pool=a", "https://h/c?pool=b", false},
 	} {
