@@ -74,9 +74,8 @@ func signCommand(account *account) *cobra.Command {
 		Short: "Print a config with a signature, in place of any that it had",
 		Long: `Print a config with a signature, in place of any that it had.
 The new one keeps the --for and the lifetime of the old one, unless you give those flags.`,
-		Example: "  nodebootctl lock base.yaml | nodebootctl sign --key release --for s3://acme-boot/base.yaml - |\n" +
-			"    aws s3 cp - s3://acme-boot/base.yaml",
-		Args: cli.Args(1, 1),
+		Example: "  nodebootctl lock a.yaml | nodebootctl sign --key release --for s3://acme-boot/a.yaml - >signed.yaml",
+		Args:    cli.Args(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := key.check(cmd); err != nil {
 				return err

@@ -186,7 +186,7 @@ func (v *verifier) remember(in input, history policy.History) {
 // hasHad reports whether the node has taken a signed document from where an input is.
 func (v *verifier) hasHad(in input) bool { return len(v.before[historyKey(in.source)]) > 0 }
 
-// finish is for a source that has been read to its end. It refuses one that has lost its newest text,
+// finish is for a source that has been read to its end. It refuses one that has lost a signed text,
 // and else returns what the node is to remember of it.
 func (v *verifier) finish(in input) (policy.History, error) {
 	if !v.policy.NeedsSignatures() || v.trustFor(in) != bootstrap.Signed {
