@@ -106,8 +106,14 @@ func TestAnObjectThatIsChangedInTheBucketRunsNothing(t *testing.T) {
 	fresh.Run("! nodeboot run --retry")
 	hears("a pinned source has changed", bootstrap.Status.Failure, fresh)
 	fresh.Run("! test -e /ran")
-	running.Run("! nodeboot update --force")
+	// While a tick of the timer has the lock, this does nothing and exits with 3.
+	running.Await("code=0; nodeboot update --force || code=$?; [ $code = 1 ]")
 	hears("a pinned source has changed", ofUpdate, running)
+	// A tick that tried it again would run the script, once that is put back.
+	lab.Eventually(t, "the last attempt", func() bool {
+		update := c.Latest(running.ID).Update
+		return update.State == bootstrap.UpdateFailed && update.Attempts == bootstrap.MaxUpdateAttempts
+	})
 
 	lab.Put(t, "signed/a.sh", script)
 	publish("two")
@@ -159,6 +165,7 @@ func TestCloudInitRunsUserDataUnlessTheImageSwitchesThatOff(t *testing.T) {
 
 		n.Copy(lab.Repo()+"/packaging/image/policy.sh", "/policy.sh")
 		n.Run("sh /policy.sh /policy.yaml ignore-user-data")
+		n.Run("systemctl stop nodeboot-update.timer nodeboot-update.service")
 		n.Run("rm /bootcmd /boothook /signed && nodeboot clean --yes && cloud-init clean")
 		n.Reboot()
 		c.outcomeAfter(first, bootstrap.Ready)
