@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -135,6 +136,21 @@ func TestGitFollowsNoRedirectUnderSources(t *testing.T) {
 	n := newTrial(t, hostFiles("{path: /a, source: 'git::@ORIGIN@/moved.git'}"))
 	serveRepository(n)
 	n.write(layout.Policy, policyHeader+"sources: ['@ORIGIN@']")
+	refuses(n, "it redirects or has a submodule")
+	checkCount(t, "requests", n.Requests("elsewhere"), 0)
+}
+
+func TestGitFetchesNoSubmoduleUnderSources(t *testing.T) {
+	const entry = "{path: /a, source: 'git::@ORIGIN@/site.git', " + withToken + "}"
+	n := newTrial(t, hostFiles(entry)+"secrets: {git: 'file:/token'}")
+	first, _ := serveRepository(n)
+	n.write("site.git/.gitmodules", "[submodule \"a\"]\npath = a\nurl = @ORIGIN@/elsewhere.git\n")
+	const addSubmodule = `git add .gitmodules; git update-index --add --cacheinfo "160000,$0,a"
+		git -c user.name=a -c user.email=a@b commit -qm three`
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", addSubmodule, first)
+	cmd.Dir = n.dir + "/site.git"
+	must(t, cmd.Run())
+	n.write(layout.Policy, policyHeader+"sources: ['@ORIGIN@/site.git']")
 	refuses(n, "it redirects or has a submodule")
 	checkCount(t, "requests", n.Requests("elsewhere"), 0)
 }

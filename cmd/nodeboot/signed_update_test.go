@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -83,6 +84,24 @@ func TestASignedDocumentMayLaterBePinned(t *testing.T) {
 	n.exits(0, "update")
 	n.idles(0)
 	n.ran("one")
+}
+
+func TestAnIncludeThatACommitPinsCountsAlsoOnALaterBoot(t *testing.T) {
+	n := newGuarded(t)
+	n.write("site/node.yaml", header+"actions: {preinstall: [{run: echo git >>$TRACE, every: boot}]}")
+	const commit = "git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm one; git rev-parse HEAD"
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", commit)
+	cmd.Dir = n.dir + "/site"
+	id, err := cmd.Output()
+	must(t, err)
+	const source = "git::file://@DIR@/site//node.yaml"
+	configureSigned(n, "include: ['"+source+"']")
+	refuses(n, "node.yaml is not signed")
+	configureSigned(n, "include: ['"+source+"?ref="+strings.TrimSpace(string(id))+"']")
+	n.exits(0, "run", "--retry")
+	n.reboot("second")
+	n.exits(0, "run")
+	n.ran("git git")
 }
 
 func TestAnOlderDocumentIsRefusedUntilItIsSignedAgain(t *testing.T) {
@@ -295,6 +314,16 @@ func TestADownloadThatAnEarlierRunHasLeftIsCheckedAgain(t *testing.T) {
 	changeState(n, "echo good", "echo evil")
 	n.reboot("second")
 	n.exits(0, "run")
+	n.ran("good")
+}
+
+func TestAForcedUpdateReplacesAKeptScriptThatHasChanged(t *testing.T) {
+	n := newGuarded(t)
+	configureSigned(n, "actions: {preterminate: [{script: "+pinned(n, "a.sh", "echo good >>$TRACE")+"}]}")
+	n.exits(0, "run")
+	changeState(n, "echo good", "echo evil")
+	n.exits(0, "update", "--force")
+	n.exits(0, "teardown")
 	n.ran("good")
 }
 
