@@ -3,7 +3,6 @@ package config
 import (
 	"path"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
@@ -111,7 +110,7 @@ func (s NamedSource) IsRelative() bool {
 func SourcesOf(docs []Document) []NamedSource {
 	var all []NamedSource
 	for _, doc := range docs {
-		all = slices.Concat(all, doc.Sources())
+		all = append(all, doc.Sources()...)
 	}
 	return all
 }

@@ -123,14 +123,17 @@ func (f *launchFlags) check() (err error) {
 
 // sortOutKey tells the two meanings of --key apart. A file that is named like a key pair is common, and is not one.
 func (f *launchFlags) sortOutKey() {
+	if f.userdata.key.name != "" {
+		return
+	}
 	name := f.spec.Key
-	_, noFile := os.Stat(name)
+	_, err := os.Stat(name)
+	isFile := err == nil
 	switch {
-	case f.userdata.key.name != "":
-	case signing.IsKMS(name) || noFile == nil && strings.Contains(name, "/"):
+	case signing.IsKMS(name) || isFile && strings.Contains(name, "/"):
 		f.userdata.key.name = name
 		f.spec.Key = ""
-	case noFile == nil:
+	case isFile:
 		note(fmt.Sprintf("--key %s names an EC2 key pair. To sign with the file, write ./%[1]s", name))
 	}
 }

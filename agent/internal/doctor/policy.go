@@ -97,7 +97,8 @@ func checkCloudInit(env *steps.Env) (string, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}
-		switch allowed, isSet := allowsUserData(data); {
+		allowed, isSet := allowsUserData(data)
+		switch {
 		case isSet && allowed:
 			return "", takesUserData(path + " has it run user data")
 		case isSet:

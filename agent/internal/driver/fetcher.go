@@ -37,7 +37,8 @@ func (f *fetcher) fetch(ctx context.Context, step *steps.Step, index int) error 
 		name += f.files.bootMark()
 	}
 	path := f.files.downloadPath(name)
-	if !f.present[name] || f.snapshot.CheckCopy(path, download.Source.SHA256) != nil {
+	isUsable := f.present[name] && f.snapshot.CheckCopy(path, download.Source.SHA256) == nil
+	if !isUsable {
 		return download.Save(ctx, f.snapshot, step, path, f.observer.Observe)
 	}
 	download.Path = path

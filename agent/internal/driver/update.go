@@ -56,8 +56,7 @@ func (t *tick) lookForChange(ctx context.Context) (*change, error) {
 		return nil, err
 	}
 	if decision == lifecycle.Apply {
-		saved := &state.Config{Documents: loaded.Saved.Documents, Inputs: loaded.Saved.Inputs}
-		return &change{found: found, saved: saved, inForce: t.inForce}, nil
+		return &change{found: found, saved: new(savedAsUpdate(loaded)), inForce: t.inForce}, nil
 	}
 	t.hold(decision, found)
 	return nil, t.failIfCutOff()
@@ -109,6 +108,11 @@ func (t *tick) remember(loaded loader.Loaded, isValid bool) error {
 	return state.Failure(t.session.journal.Append(state.Change{Record: &record}))
 }
 
+// savedAsUpdate leaves out the CAs, which only the bootstrap's config keeps.
+func savedAsUpdate(loaded loader.Loaded) state.Config {
+	return state.Config{Documents: loaded.Saved.Documents, Inputs: loaded.Saved.Inputs}
+}
+
 // isSignedAgain reports whether other documents come to the config in force, under a policy with signers.
 func (t *tick) isSignedAgain(loaded loader.Loaded) bool {
 	hasNewText := loaded.Digest() == t.inForce.Digest() && !slices.Equal(loaded.Documents, t.inForce.Documents)
@@ -117,7 +121,7 @@ func (t *tick) isSignedAgain(loaded loader.Loaded) bool {
 
 // saveInPlace puts them in the place of the saved ones, so that a later boot names the signer that the last tick has.
 func (t *tick) saveInPlace(loaded loader.Loaded, record *state.Record, configs *state.Configs) {
-	saved := state.Config{Documents: loaded.Saved.Documents, Inputs: loaded.Saved.Inputs}
+	saved := savedAsUpdate(loaded)
 	if record.Applied != "" {
 		record.Applied = configs.AddConfig(saved)
 	}

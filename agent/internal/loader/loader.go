@@ -152,10 +152,10 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 		r.addSources(ctx, request.Sources)
 	}
 	err := cmp.Or(l.policy.Damage, errors.Join(r.errs...))
-	if err == nil && len(r.layers()) == 0 {
+	docs := r.layers()
+	if err == nil && len(docs) == 0 {
 		err = fmt.Errorf("%w: %s", ErrUnconfigured, strings.Join(r.ignored, "; "))
 	}
-	docs := r.layers()
 	if err == nil || bootstrap.HasReason(err, bootstrap.Untrusted) { // an include may have a reporter
 		var unread error
 		docs, unread = config.ReadIncludes(ctx, docs, r.instance, r.readInclude)
@@ -167,7 +167,8 @@ func (l *Loader) Load(ctx context.Context, request Request) (Loaded, error) {
 	snapshot.Saved.Trust = r.trustOf(cfg)
 	snapshot.Documents = r.verifier.listDocuments(docs, l.node.Redactor.String)
 	loaded := Loaded{Snapshot: snapshot, Remote: r.fetched, Ignored: r.ignored}
-	firstErr := cmp.Or(err, invalid, l.checkPolicy(cfg), offline)
+	forbidden := l.checkPolicy(cfg)
+	firstErr := cmp.Or(err, invalid, forbidden, offline)
 	return loaded, asFailure(l.explainHiddenTags(firstErr))
 }
 
@@ -196,7 +197,8 @@ func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) 
 	if stored.Update != nil && invalid == nil {
 		var updateRefused error
 		docs, updateRefused = r.readSaved(ctx, *stored.Update)
-		refused = cmp.Or(refused, updateRefused, l.checkPolicy(base))
+		baseForbidden := l.checkPolicy(base)
+		refused = cmp.Or(refused, updateRefused, baseForbidden)
 		wanted, invalid = config.Merge(docs, r.instance)
 		l.registerSecrets(wanted)
 		inForce = base.UpdatedBy(wanted)
@@ -210,7 +212,8 @@ func (l *Loader) Restore(ctx context.Context, stored Stored) (*Snapshot, error) 
 	}
 	snapshot.Saved = stored.Base
 	snapshot.Saved.Trust = r.trustOf(inForce)
-	return snapshot, asFailure(cmp.Or(refused, invalid, l.checkPolicy(wanted), offline))
+	forbidden := l.checkPolicy(wanted)
+	return snapshot, asFailure(cmp.Or(refused, invalid, forbidden, offline))
 }
 
 // Local returns what can be known of the config without the network: enough for its timeout, and for some reporters.

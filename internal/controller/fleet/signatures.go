@@ -19,15 +19,14 @@ func signersOf(status bootstrap.Status) []string {
 	return slices.Compact(signers)
 }
 
-func (t *tally) addSignatures(status bootstrap.Status) {
-	signers := signersOf(status)
+func (t *tally) addSignatures(signers []string, docs []bootstrap.Document) {
 	for _, signer := range signers {
 		count(t.Signers, signer)
 	}
 	if len(signers) == 0 {
 		t.Unverified++
 	}
-	for _, doc := range status.Documents {
+	for _, doc := range docs {
 		if doc.Signature.Signed.After(t.signatures[doc.Source].Signed.Time) {
 			t.signatures[doc.Source] = doc.Signature
 		}

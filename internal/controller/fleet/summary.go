@@ -155,7 +155,7 @@ func (t *tally) add(status bootstrap.Status) {
 	count(t.Updates, row.Update)
 	count(t.Digests, status.ConfigDigest)
 	count(t.Versions, status.AgentVersion)
-	t.addSignatures(status)
+	t.addSignatures(row.Signers, status.Documents)
 	if cause := CauseOf(status); cause != nil {
 		t.causes.Add(*cause)
 		row.Reason = cause.Event.Detail.Reason

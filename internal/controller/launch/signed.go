@@ -20,7 +20,9 @@ func (u *UserData) SignatureWarnings(now time.Time) []string {
 	}
 	var warnings []string
 	for _, text := range u.ours {
-		switch claims, err := signature.Unverified(text), signature.CheckIntact(text); {
+		claims := signature.Unverified(text)
+		err := signature.CheckIntact(text)
+		switch {
 		case !signature.Has(text):
 			warnings = append(warnings, "only some of the documents are signed")
 		case err != nil:

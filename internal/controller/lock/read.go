@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -89,16 +88,22 @@ func (r *reader) readInclude(ctx context.Context, location config.Text, request 
 	}
 	name := redact.URL(location.String())
 	docs, _, err := config.Split(name, location, fetched.Body)
-	if err == nil && len(docs) == 0 {
-		err = errors.New(name + " holds no document for nodeboot")
+	if err != nil {
+		return content{}, err
 	}
-	why, badSignature := whyItChanges(location, fetched.Body)
+	if len(docs) == 0 {
+		return content{}, errors.New(name + " holds no document for nodeboot")
+	}
+	why, err := whyItChanges(location, fetched.Body)
+	if err != nil {
+		return content{}, err
+	}
 	return content{
 		sha256:       fmt.Sprintf("%x", sha256.Sum256(fetched.Body)),
 		whyItChanges: why,
 		isSigned:     signature.Has(string(fetched.Body)),
 		unpinned:     policy.CheckPins(policy.AsUploaded(config.SourcesOf(docs))),
-	}, cmp.Or(err, badSignature)
+	}, nil
 }
 
 // whyItChanges is empty for an include that is to be pinned. The error is for a signature that no node would take.
@@ -106,15 +111,16 @@ func whyItChanges(location config.Text, data []byte) (string, error) {
 	parts, _ := userdata.Parts("", data) // Split has returned this error
 	for _, part := range parts {
 		claims := signature.Unverified(part.Text)
-		switch err := signature.CheckIntact(part.Text); {
-		case claims.For == "":
-		case err != nil:
-			return "", fmt.Errorf("it %w", err)
-		case !claims.IsFor(location.String()) && !location.IsLocal(): // a file here has yet to be uploaded
-			return "", fmt.Errorf("it is signed for another source, %s", redact.URL(claims.For))
-		default:
-			return "it is signed for its URL, and may change", nil
+		if claims.For == "" {
+			continue
 		}
+		if err := signature.CheckIntact(part.Text); err != nil {
+			return "", fmt.Errorf("it %w", err)
+		}
+		if !claims.IsFor(location.String()) && !location.IsLocal() { // a file here has yet to be uploaded
+			return "", fmt.Errorf("it is signed for another source, %s", redact.URL(claims.For))
+		}
+		return "it is signed for its URL, and may change", nil
 	}
 	if rollout.IsChannel(data) {
 		return "it is the channel of a rollout, which has to be signed: nodebootctl rollout start --key KEY", nil

@@ -40,13 +40,17 @@ func (r *Rollout) census(prefix string) *census {
 
 // Start rolls a config out, or goes on with that, and returns when all have it.
 func (r *Rollout) Start(ctx context.Context, next Config, settings Settings) error {
-	found, err := r.readToChange(ctx, settings.Status)
+	found, err := r.Channel.readVerified(ctx)
+	if err != nil {
+		return err
+	}
+	nodes := r.census(settings.Status)
+	found, err = r.checkWithNodes(ctx, found, nodes)
 	if err != nil {
 		return err
 	}
 	last := found.record
 	isRunning := last != nil && last.State == Running
-	nodes := r.census(settings.Status)
 	switch {
 	case isRunning && last.New.SHA256 != sumOf(next.Text):
 		return fmt.Errorf("%s has a rollout of %.12s that has been running since %s. "+
@@ -258,10 +262,7 @@ func (r *Rollout) Status(ctx context.Context, prefix string) (Report, error) {
 // Undo gives all nodes the config before the last rollout, at once, and returns that.
 func (r *Rollout) Undo(ctx context.Context) (Pinned, error) {
 	for {
-		found, err := r.readToChange(ctx, "")
-		if err == nil {
-			err = r.Channel.checkHasRollout(found)
-		}
+		found, err := r.readToUndo(ctx)
 		if err != nil {
 			return Pinned{}, err
 		}

@@ -103,44 +103,51 @@ func (s *Signing) sign(url string, text []byte) ([]byte, error) {
 // checkNotReplayed refuses a channel of which a node has seen a later version.
 // A time in the future is no evidence, since a Status is not signed.
 func checkNotReplayed(url string, found version, nodes []node, now time.Time) error {
-	signed := found.signed
 	for _, n := range nodes {
 		isLater := func(doc bootstrap.Document) bool {
-			return doc.Source == url && doc.Signature.Signed.After(signed) && doc.Signature.Signed.Before(now)
+			return doc.Source == url && doc.Signature.Signed.After(found.signed) && doc.Signature.Signed.Before(now)
 		}
 		docs := slices.Concat(n.Documents, n.attempted())
 		if i := slices.IndexFunc(docs, isLater); i >= 0 {
 			return fmt.Errorf("%w on %.60s\nFind out who put it back. %s",
-				replayed(url, signed, docs[i].Signature.Signed.Time), n.InstanceID, adoptAdvice(url))
+				replayed(url, found.signed, docs[i].Signature.Signed.Time), n.InstanceID, adoptAdvice(url))
 		}
 	}
 	return nil
 }
 
-// readToChange returns the channel, once it is known to be what a signer has last left there.
+// checkWithNodes returns the channel, once the Statuses show no later version of it than a signer has left there.
 // Statuses that cannot be read do not hold up an undo.
-func (r *Rollout) readToChange(ctx context.Context, prefix string) (version, error) {
-	found, err := r.Channel.readVerified(ctx)
-	if err != nil || r.Channel.Signing == nil || found.etag == "" {
-		return found, err
-	}
-	r.Note(fmt.Sprintf("%s was last signed %s", r.Channel.URL, printable.Time(found.signed)))
-	if prefix == "" && found.record != nil {
-		prefix = found.record.Status
-	}
-	if prefix == "" {
+func (r *Rollout) checkWithNodes(ctx context.Context, found version, nodes *census) (version, error) {
+	if r.Channel.Signing == nil || found.etag == "" {
 		return found, nil
 	}
-	nodes, err := r.census(prefix).take(ctx)
+	r.Note(fmt.Sprintf("%s was last signed %s", r.Channel.URL, printable.Time(found.signed)))
+	all, err := nodes.take(ctx)
 	if err != nil {
 		r.Note("warning: the nodes may have had a later version of the channel: " + err.Error())
 	}
-	if checkNotReplayed(r.Channel.URL, found, nodes, time.Now()) == nil {
+	if checkNotReplayed(r.Channel.URL, found, all, time.Now()) == nil {
 		return found, nil
 	}
 	again, err := r.Channel.readVerified(ctx) // a wave may have passed meanwhile
 	if err != nil {
 		return again, err
 	}
-	return again, checkNotReplayed(r.Channel.URL, again, nodes, time.Now())
+	return again, checkNotReplayed(r.Channel.URL, again, all, time.Now())
+}
+
+// readToUndo returns a channel that has had a rollout.
+func (r *Rollout) readToUndo(ctx context.Context) (version, error) {
+	found, err := r.Channel.readVerified(ctx)
+	if err != nil {
+		return found, err
+	}
+	if found.record != nil {
+		found, err = r.checkWithNodes(ctx, found, r.census(found.record.Status))
+	}
+	if err != nil {
+		return found, err
+	}
+	return found, r.Channel.checkHasRollout(found)
 }

@@ -32,8 +32,10 @@ func (s Signer) Claims(at time.Time, source string) signature.Claims {
 
 // Sign returns a text with a signature, in place of any that it had. name is for messages.
 func (s Signer) Sign(name, text string, claims signature.Claims) (string, error) {
-	body := strings.TrimSuffix(signature.Strip(text), "\n") + "\n"
-	if meaningOf(name, body) != meaningOf(name, signature.Strip(text)) {
+	unsigned := signature.Strip(text)
+	meaning := meaningOf(name, unsigned)
+	body := strings.TrimSuffix(unsigned, "\n") + "\n"
+	if body != unsigned && meaningOf(name, body) != meaning {
 		return "", fmt.Errorf("%s ends in a value that a line break would change: end the file with one", name)
 	}
 	signed, err := signature.Sign(body, claims, s.Private)
@@ -41,7 +43,7 @@ func (s Signer) Sign(name, text string, claims signature.Claims) (string, error)
 		return "", fmt.Errorf("cannot sign %s: %w", name, err)
 	}
 	// An agent without a policy parses the signature too. JSON with comments is read as YAML.
-	if meaningOf(name, signed) != meaningOf(name, body) {
+	if meaningOf(name, signed) != meaning {
 		return "", fmt.Errorf("%s is JSON that is no valid YAML, so no comment can follow it: "+
 			"indent it with spaces, and take out its comments and its escaped emoji", name)
 	}

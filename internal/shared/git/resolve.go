@@ -34,8 +34,11 @@ func Resolve(ctx context.Context, req Request) (string, error) {
 	cmd.Dir = dir
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
+	if err != nil && ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
 	if err != nil {
-		return "", cmp.Or(context.Cause(ctx), classify(stderr.String()))
+		return "", classify(stderr.String())
 	}
 	return commitIn(string(out), ref)
 }
