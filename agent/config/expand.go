@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
@@ -39,6 +40,8 @@ type expander struct {
 	resolving []string
 	// produced counts the bytes of all expansions.
 	produced int
+	// cluster is set for a cluster file, which has other values than a node's config.
+	cluster *clusterScope
 }
 
 var (
@@ -56,6 +59,10 @@ func (x *expander) expandField(n *node, f field, allowSecrets bool) (value strin
 	}
 	if f.has(verbatim) {
 		return n.text, true, nil
+	}
+	if x.cluster != nil {
+		value, err = x.cluster.expandField(n, f)
+		return value, true, err
 	}
 	x.within = n.doc
 	value, known, err = x.expand(n.text, f.has(isURL) || f.has(isSource))
@@ -82,9 +89,11 @@ type placeholder struct {
 	closed       bool
 }
 
-func findPlaceholders(text string) []placeholder {
+func findPlaceholders(text string) []placeholder { return matchPlaceholders(reference(), text) }
+
+func matchPlaceholders(pattern *regexp.Regexp, text string) []placeholder {
 	var found []placeholder
-	for _, m := range reference().FindAllStringSubmatchIndex(text, -1) {
+	for _, m := range pattern.FindAllStringSubmatchIndex(text, -1) {
 		p := placeholder{start: m[0], end: m[1]}
 		if m[2] >= 0 {
 			p.prefix = text[m[2]:m[3]]

@@ -64,7 +64,7 @@ type PodCheck struct {
 	RuntimeClassName string            `key:"runtimeClassName" doc:"Its RuntimeClass, such as nvidia. Default: the runtime's own."`
 	Namespace        string            `key:"namespace" doc:"Default: default."`
 	Retries          int               `key:"retries" doc:"How many times to replace a pod that fails. Default: 0."`
-	Timeout          time.Duration     `key:"timeout" doc:"The time limit of each pod. Default: the rest of ready.timeout."`
+	Timeout          time.Duration     `key:"timeout" doc:"The time limit of each pod. Default: what is left for the checks."`
 	Pending          time.Duration     `key:"pending" doc:"How long a pod may be Pending before the check fails. Default: 2m."`
 }
 

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
 // Aliases can make a small document stand for an enormous one.
@@ -34,6 +36,22 @@ func (d *Document) parse() (*node, Findings) {
 		root = cmp.Or(root.get("enforce"), &node{position: root.position, kind: mapping})
 	}
 	return root, found
+}
+
+// parseOnlyDocument reads a file that is one document and nothing else, as a policy or a cluster is.
+func parseOnlyDocument(path string, data []byte) (*Document, *node, Findings) {
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(userdata.ToUTF8(data)))
+	var docs []Document
+	for line, text := range yamlDocuments(text) {
+		if !isBlank(text) {
+			docs = append(docs, Document{Name: path, Line: line, Location: Text(path), Text: text, HasOutputs: true})
+		}
+	}
+	if len(docs) != 1 {
+		return nil, nil, Findings{{File: path, Message: fmt.Sprintf("it must hold one document, and has %d", len(docs))}}
+	}
+	root, found := docs[0].parse()
+	return &docs[0], root, found
 }
 
 func (d *Document) parseText(text string, firstLine int) (*node, Findings) {

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/nodeboot/nodeboot/internal/shared/signature"
 	"github.com/nodeboot/nodeboot/internal/shared/uri"
-	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
 // Policy is the file by which an image says which configs its nodes take.
@@ -31,17 +29,7 @@ func (*anyTree) decodeNode(d *decoder, n *node, f field) { d.expect(n, mapping, 
 
 // ParsePolicy is strict, since a part that it passed over would be a part that is not in force. The error is Findings.
 func ParsePolicy(path string, data []byte) (Policy, error) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(userdata.ToUTF8(data)))
-	var docs []Document
-	for line, text := range yamlDocuments(text) {
-		if !isBlank(text) {
-			docs = append(docs, Document{Name: path, Line: line, Location: Text(path), Text: text, HasOutputs: true})
-		}
-	}
-	if len(docs) != 1 {
-		return Policy{}, Findings{{File: path, Message: fmt.Sprintf("it must hold one document, and has %d", len(docs))}}
-	}
-	root, found := docs[0].parse()
+	doc, root, found := parseOnlyDocument(path, data)
 	if len(found) > 0 {
 		return Policy{}, found
 	}
@@ -54,7 +42,7 @@ func ParsePolicy(path string, data []byte) (Policy, error) {
 	if root.get("enforce") == nil {
 		return policy, nil
 	}
-	policy.Layer = &docs[0]
+	policy.Layer = doc
 	policy.Layer.IsPolicy = true
 	policy.Layer.SHA256 = fmt.Sprintf("%x", sha256.Sum256(data))
 	if _, err := Merge([]Document{{Unread: true}, *policy.Layer}, nil); err != nil {

@@ -73,3 +73,5 @@ func parseRatio(text string) (float64, error) {
 	}
 	return n, nil
 }
+
+func notA(text, what string) error { return fmt.Errorf("%.80q is not %s", text, what) }
