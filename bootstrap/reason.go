@@ -1,6 +1,6 @@
 package bootstrap
 
-// Reason is a stable code for why a node failed. Later releases may add more.
+// Reason is a stable code for why a node, or a command for a cluster, failed. Later releases may add more.
 type Reason string
 
 // The reasons. Meaning and Remedy explain each.
@@ -38,6 +38,13 @@ const (
 	ManifestInvalid        Reason = "ManifestInvalid"
 	WorkloadFailed         Reason = "WorkloadFailed"
 	CheckFailed            Reason = "CheckFailed"
+	CloudDenied            Reason = "CloudDenied"
+	CloudRefused           Reason = "CloudRefused"
+	CloudUnreachable       Reason = "CloudUnreachable"
+	QuotaExceeded          Reason = "QuotaExceeded"
+	PoolFailed             Reason = "PoolFailed"
+	NotManaged             Reason = "NotManaged"
+	DeletionBlocked        Reason = "DeletionBlocked"
 )
 
 // IsTransient reports whether the reason is an outage or an interruption, and so says nothing of the config.
@@ -182,6 +189,34 @@ var explanations = []explanation{
 	{
 		CheckFailed, "A check of the ready phase did not pass.",
 		"Find out why the check does not pass, or raise ready.timeout.",
+	},
+	{
+		CloudDenied, "The cloud denies nodebootctl cluster a call.",
+		"Grant the permission that the message names, or use other credentials.",
+	},
+	{
+		CloudRefused, "The cloud does not accept what a cluster file asks for.",
+		"Fix in the cluster file what the message names.",
+	},
+	{
+		CloudUnreachable, "The cloud's API does not answer nodebootctl cluster, or keeps throttling it.",
+		"Check this machine's route, DNS and proxy, and run the command again.",
+	},
+	{
+		QuotaExceeded, "A cluster or a pool needs more than the account's quota allows.",
+		"Have the quota that the message names raised, or ask for less.",
+	},
+	{
+		PoolFailed, "The cloud reports a pool as failed or degraded, or the pool did not reach its size.",
+		"Fix the cause that the message gives.",
+	},
+	{
+		NotManaged, "A command would have to change or delete what up has not made.",
+		"Check the names in the cluster file. To use a cluster that exists, set attach: true.",
+	},
+	{
+		DeletionBlocked, "An object is being deleted, and does not go.",
+		"Check that the controller of each finalizer runs, and then run the command again.",
 	},
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
@@ -21,8 +22,11 @@ const crdKind = "CustomResourceDefinition"
 // Stage is objects that are applied together, and then awaited.
 type Stage struct {
 	Objects []Object
-	// Node is where DaemonSets must be ready.
+	// Node is where DaemonSets must be ready. Without it, they must be ready everywhere.
 	Node string
+	// Owner, if set, marks the objects that the stage creates, and gives them its Number.
+	Owner  Owner
+	Number int
 	// Note reports what is applied and what is skipped.
 	Note func(string)
 }
@@ -43,7 +47,7 @@ func (c *Client) Apply(ctx context.Context, stage Stage) error {
 	if err != nil {
 		return err
 	}
-	if err := checkPermissions(ctx, c, targets); err != nil {
+	if err := checkPermissions(ctx, c, targets, stage.Owner); err != nil {
 		return err
 	}
 	// The other objects may depend on the CRDs and Namespaces.
@@ -63,20 +67,47 @@ func (c *Client) Apply(ctx context.Context, stage Stage) error {
 
 // applyAndAwait applies the targets in order, and then waits for them in parallel.
 func applyAndAwait(ctx context.Context, c *Client, targets []target, stage Stage) error {
+	var waits []func(context.Context) error
+	cache := readinessCache{}
 	for _, t := range targets {
-		if err := t.apply(ctx, c); err != nil {
+		applied, err := applyOne(ctx, c, t, stage)
+		if err != nil {
 			return fmt.Errorf("apply %s: %w", t, err)
 		}
-		stage.Note("applied " + t.String())
+		if t.skipsWait() {
+			continue
+		}
+		if t.isWorkload() {
+			waits = append(waits, (&rollout{target: t, client: c, stage: stage}).wait)
+			continue
+		}
+		how, err := cache.of(ctx, c, t)
+		if err != nil {
+			return fmt.Errorf("%s: %w", t, err)
+		}
+		check := &readinessCheck{target: t, how: how, began: time.Now(), pulls: failingPulls{}}
+		waits = append(waits, func(ctx context.Context) error { return check.wait(ctx, c, applied, stage) })
 	}
 	group, waiting := errgroup.WithContext(ctx)
-	for _, t := range targets {
-		if t.isAwaited() {
-			r := &rollout{target: t, client: c, stage: stage}
-			group.Go(func() error { return r.wait(waiting) })
-		}
+	for _, wait := range waits {
+		group.Go(func() error { return wait(waiting) })
 	}
 	return group.Wait()
+}
+
+func applyOne(ctx context.Context, c *Client, t target, stage Stage) (*unstructured.Unstructured, error) {
+	if stage.Owner != "" {
+		return applyOwned(ctx, c, t, stage)
+	}
+	if t.isOnlyAName() {
+		// If we owned no field, the API server would count each repeated apply as a change.
+		t.SetAnnotations(map[string]string{"app.kubernetes.io/managed-by": "nodeboot"})
+	}
+	applied, err := t.apply(ctx, c, "")
+	if err == nil {
+		stage.Note("applied " + t.String())
+	}
+	return applied, err
 }
 
 // isOnlyAName reports whether an object sets nothing but its kind and name.
@@ -86,20 +117,17 @@ func (t target) isOnlyAName() bool {
 }
 
 // apply forces its fields, and all nodes are one field manager, so any number of them may do this at once.
-func (t target) apply(ctx context.Context, c *Client) error {
-	if t.isOnlyAName() {
-		// If we owned no field, the API server would count each repeated apply as a change.
-		t.SetAnnotations(map[string]string{"app.kubernetes.io/managed-by": "nodeboot"})
-	}
-	options := metav1.ApplyOptions{FieldManager: "nodeboot", Force: true}
+func (t target) apply(ctx context.Context, c *Client, owner Owner) (applied *unstructured.Unstructured, err error) {
+	options := metav1.ApplyOptions{FieldManager: owner.fieldManager(), Force: true}
 	began := time.Now()
-	return retry.Do(ctx, retry.DefaultTimeout, func() error {
-		err := c.call(ctx, func(ctx context.Context) error {
-			_, err := t.api(c).Apply(ctx, t.GetName(), &t.Unstructured, options)
+	err = retry.Do(ctx, retry.DefaultTimeout, func() error {
+		err := c.call(ctx, func(ctx context.Context) (err error) {
+			applied, err = t.api(c).Apply(ctx, t.GetName(), &t.Unstructured, options)
 			return err
 		})
+		mayBeLag := time.Since(began) < discoveryLag
 		switch status := retry.Status(err); {
-		case status == http.StatusConflict, status == http.StatusNotFound && time.Since(began) < discoveryLag:
+		case status == http.StatusConflict, mayBeLag && (status == http.StatusNotFound || lacksServiceAccount(err)):
 			return retry.Transient(err)
 		case status == http.StatusInternalServerError && strings.Contains(err.Error(), "typed patch object"):
 			return retry.Permanent(&bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}) // an unknown field
@@ -108,4 +136,10 @@ func (t target) apply(ctx context.Context, c *Client) error {
 		}
 		return err
 	})
+	return applied, err
+}
+
+// lacksServiceAccount recognises the refusal of a pod in a namespace that has only just been made.
+func lacksServiceAccount(err error) bool {
+	return retry.Status(err) == http.StatusForbidden && strings.Contains(err.Error(), "error looking up service account")
 }

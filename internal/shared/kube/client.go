@@ -86,6 +86,12 @@ func OpenInCluster() (*Client, error) {
 	return connect(cfg, nil)
 }
 
+// Connect returns a client for settings that are in memory.
+func Connect(cfg *rest.Config) (*Client, error) {
+	silence()
+	return connect(cfg, nil)
+}
+
 func connect(cfg *rest.Config, proxy func(*http.Request) (*url.URL, error)) (*Client, error) {
 	cfg.UserAgent = "nodeboot/" + version.String()
 	cfg.QPS = -1 // no client-side rate limit
@@ -145,6 +151,11 @@ func (c *Client) call(ctx context.Context, request func(context.Context) error) 
 	return c.explain(request(ctx))
 }
 
+// Call is call with retries, also for a request of a client that was made from RESTConfig.
+func Call(ctx context.Context, c *Client, request func(context.Context) error) error {
+	return retry.Do(ctx, retry.DefaultTimeout, func() error { return c.call(ctx, request) })
+}
+
 // get reads a path for which the dynamic client has no method.
 func (c *Client) get(ctx context.Context, path string) (body []byte, err error) {
 	err = c.call(ctx, func(ctx context.Context) error {
@@ -191,4 +202,15 @@ func decode[T any](object *unstructured.Unstructured) (value T, err error) {
 		return value, fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
 	}
 	return value, nil
+}
+
+func decodeAll[T any](list *unstructured.UnstructuredList) (all []T, err error) {
+	all = make([]T, len(list.Items))
+	for i, item := range list.Items {
+		all[i], err = decode[T](&item)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
 }

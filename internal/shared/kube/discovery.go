@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -23,34 +25,61 @@ type apiResource struct {
 	Namespaced bool
 }
 
+// discovered holds the resources of some kinds.
+type discovered map[schema.GroupKind]apiResource
+
+var errNoSuchKind = errors.New("the cluster has no kind")
+
 // locate finds each object's resource: at the server, or in a CRD of the same stage.
 func locate(ctx context.Context, c *Client, objects []Object) ([]target, error) {
 	known := customResources(objects)
 	targets := make([]target, len(objects))
 	for i, o := range objects {
-		kind := o.GroupVersionKind()
-		resource, ok := known[kind.GroupKind()]
-		if !ok {
-			var err error
-			resource, err = discover(ctx, c, kind)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", o, err)
-			}
-			known[kind.GroupKind()] = resource
+		var err error
+		targets[i], err = known.target(ctx, c, o, discoveryLag)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", o, err)
 		}
-		namespace := ""
-		if resource.Namespaced {
-			namespace = cmp.Or(o.GetNamespace(), "default")
-		}
-		o.SetNamespace(namespace)
-		targets[i] = target{Object: o, resource: kind.GroupVersion().WithResource(resource.Name)}
 	}
 	return targets, nil
 }
 
+// target waits for a kind that is missing for as long as lag.
+func (known discovered) target(ctx context.Context, c *Client, o Object, lag time.Duration) (target, error) {
+	kind := o.GroupVersionKind()
+	resource, ok := known[kind.GroupKind()]
+	if !ok {
+		var err error
+		resource, err = discover(ctx, c, kind, lag)
+		if err != nil {
+			return target{Object: o}, err
+		}
+		known[kind.GroupKind()] = resource
+	}
+	namespace := ""
+	if resource.Namespaced {
+		namespace = cmp.Or(o.GetNamespace(), "default")
+	}
+	o.SetNamespace(namespace)
+	return target{Object: o, resource: kind.GroupVersion().WithResource(resource.Name)}, nil
+}
+
+// find also returns what the cluster has under the object's name. That is nil if it lacks the object or its kind.
+func (known discovered) find(ctx context.Context, c *Client, o Object) (target, *unstructured.Unstructured, error) {
+	t, err := known.target(ctx, c, o, 0)
+	if errors.Is(err, errNoSuchKind) {
+		return t, nil, nil
+	}
+	if err != nil {
+		return t, nil, err
+	}
+	live, err := getObject(ctx, c, t.api(c), t.GetName())
+	return t, live, err
+}
+
 // customResources returns the resources that the CRDs among some objects define.
-func customResources(objects []Object) map[schema.GroupKind]apiResource {
-	defined := map[schema.GroupKind]apiResource{}
+func customResources(objects []Object) discovered {
+	defined := discovered{}
 	for _, o := range objects {
 		if o.GetKind() != crdKind {
 			continue
@@ -66,7 +95,7 @@ func customResources(objects []Object) map[schema.GroupKind]apiResource {
 	return defined
 }
 
-func discover(ctx context.Context, c *Client, kind schema.GroupVersionKind) (apiResource, error) {
+func discover(ctx context.Context, c *Client, kind schema.GroupVersionKind, lag time.Duration) (apiResource, error) {
 	path := "/apis/" + kind.GroupVersion().String()
 	if kind.Group == "" {
 		path = "/api/" + kind.Version
@@ -84,9 +113,8 @@ func discover(ctx context.Context, c *Client, kind schema.GroupVersionKind) (api
 				return resource, nil
 			}
 		}
-		err = bootstrap.Failf(bootstrap.ManifestInvalid,
-			"the cluster has no kind %s in %s", kind.Kind, kind.GroupVersion())
-		if time.Since(began) < discoveryLag {
+		err = bootstrap.Failf(bootstrap.ManifestInvalid, "%w %s in %s", errNoSuchKind, kind.Kind, kind.GroupVersion())
+		if time.Since(began) < lag {
 			err = retry.Transient(err)
 		}
 		return apiResource{}, err

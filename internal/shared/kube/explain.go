@@ -47,12 +47,15 @@ func logTail(ctx context.Context, c *Client, p pod) string {
 			"limitBytes": {"65536"},
 			"previous":   {fmt.Sprint(container.needsPreviousLog())},
 		}
-		path := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/log", p.Metadata.Namespace, p.Metadata.Name)
-		if log, err := c.get(ctx, path+"?"+query.Encode()); err == nil {
+		if log, err := c.get(ctx, logPath(p, query)); err == nil {
 			return string(log)
 		}
 	}
 	return ""
+}
+
+func logPath(p pod, query url.Values) string {
+	return fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/log?%s", p.Metadata.Namespace, p.Metadata.Name, query.Encode())
 }
 
 // needsPreviousLog reports whether the container's last crash was in a run before the current one.

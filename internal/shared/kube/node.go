@@ -83,12 +83,5 @@ func listNodes(ctx context.Context, c *Client, which metav1.ListOptions) ([]node
 	if err != nil {
 		return nil, err
 	}
-	found := make([]node, len(list.Items))
-	for i, item := range list.Items {
-		found[i], err = decode[node](&item)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return found, nil
+	return decodeAll[node](list)
 }

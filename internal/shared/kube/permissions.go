@@ -38,7 +38,7 @@ func (p permission) String() string {
 }
 
 // permissions lists what is needed to apply and await an object.
-func (t target) permissions() []permission {
+func (t target) permissions(owner Owner) []permission {
 	var needed []permission
 	add := func(resource schema.GroupVersionResource, name string, verbs ...string) {
 		for _, verb := range verbs {
@@ -48,21 +48,25 @@ func (t target) permissions() []permission {
 		}
 	}
 	add(t.resource, t.GetName(), "create", "patch")
-	if t.isAwaited() {
-		add(t.resource, t.GetName(), "list", "watch")
+	if owner != "" {
+		add(t.resource, t.GetName(), "get")
 	}
-	if t.isAwaited() && t.GetKind() != crdKind {
+	if !t.isWorkload() || t.skipsWait() {
+		return needed
+	}
+	add(t.resource, t.GetName(), "list", "watch")
+	if t.GetKind() != crdKind {
 		add(pods, "", "list", "watch")
 	}
 	return needed
 }
 
 // checkPermissions returns one error that names every missing permission.
-func checkPermissions(ctx context.Context, c *Client, targets []target) error {
+func checkPermissions(ctx context.Context, c *Client, targets []target, owner Owner) error {
 	reviewer := accessReviewer{client: c, answers: map[permission]bool{}}
 	var missing []string
 	for _, t := range targets {
-		for _, p := range t.permissions() {
+		for _, p := range t.permissions(owner) {
 			allowed, err := reviewer.allows(ctx, p)
 			if err != nil {
 				return err

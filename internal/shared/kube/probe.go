@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -18,24 +17,34 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/nodeboot/nodeboot/agent/config"
-	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 const (
-	defaultPending = 2 * time.Minute
+	sweepTimeout = 10 * time.Second
 	// probeLabel marks a node's probe pods, so that a later process finds one that a crash left.
 	probeLabel = "nodeboot-probe"
 )
 
-// Probe proves that a node can run a pod.
+// Probe proves that a node, or a cluster, can run a pod.
 type Probe struct {
 	config.PodCheck
 	Client *Client
 	Node   string
+	// Anywhere is set in place of Node.
+	Anywhere *Placement
 	// Note reports a pod that is replaced.
 	Note func(string)
+}
+
+// Placement says where a probe may run that is for no one node.
+type Placement struct {
+	// Owner keeps the probes of two cluster files apart.
+	Owner        Owner
+	NodeSelector map[string]string
+	// Tolerated are keys of taints. With all tolerated, the pod could be sent to a node that is down.
+	Tolerated []string
 }
 
 func (p Probe) namespace() string { return cmp.Or(p.Namespace, "default") }
@@ -46,28 +55,28 @@ func (p Probe) pods() dynamic.ResourceInterface {
 
 // nodeHash stands for the node's name, which may be too long for a label.
 func (p Probe) nodeHash() string {
-	sum := sha256.Sum256([]byte(p.Node))
+	name := p.Node
+	if p.Anywhere != nil {
+		name = p.Anywhere.Owner.fieldManager()
+	}
+	sum := sha256.Sum256([]byte(name))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
 // Run runs a pod to completion, and replaces one that fails as often as the check allows.
 func (p Probe) Run(ctx context.Context) error {
-	var backoff retry.Backoff
-	for left := p.Retries; ; left-- {
+	return withReplacements(ctx, p.Retries, p.Note, func() (bool, error) {
 		replace, err := p.runOne(ctx)
 		if sweepErr := p.Sweep(ctx); sweepErr != nil {
 			p.Note(fmt.Sprintf("cannot delete the pod: %v", sweepErr))
 		}
-		if !replace || left == 0 || backoff.Wait(ctx) != nil {
-			return err
-		}
-		p.Note(fmt.Sprintf("replacing the pod: %v", err))
-	}
+		return replace, err
+	})
 }
 
 // Sweep deletes this node's probe pods, even when ctx has ended.
 func (p Probe) Sweep(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sweepTimeout)
 	defer cancel()
 	return retry.Do(ctx, retry.DefaultTimeout, func() error {
 		return p.Client.call(ctx, func(ctx context.Context) error {
@@ -91,24 +100,38 @@ func (p Probe) Sweep(ctx context.Context) error {
 const restricted = `{"runAsNonRoot": true, "runAsUser": 65534, "runAsGroup": 65534, "allowPrivilegeEscalation": false,
 	"capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"}}`
 
-// manifest pins the pod by affinity. With nodeName, it would be rejected while a device plugin is still starting.
 func (p Probe) manifest(name, securityContext string) json.RawMessage {
 	return fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %q, "labels": {%q: %q}}, "spec": {
-		"restartPolicy": "Never", "automountServiceAccountToken": false, "tolerations": [{"operator": "Exists"}],
-		"runtimeClassName": %s,
-		"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms":
-			[{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [%s]}]}]}}},
+		"restartPolicy": "Never", "automountServiceAccountToken": false, "runtimeClassName": %s, %s,
 		"containers": [{"name": "probe", "image": %s, "command": %s, "resources": {"limits": %s},
 			"securityContext": %s}]}}`,
-		name, probeLabel, p.nodeHash(), encode(transport.Optional(p.RuntimeClassName)), encode(p.Node),
+		name, probeLabel, p.nodeHash(), encode(transport.Optional(p.RuntimeClassName)), p.placement(),
 		encode(p.Image), encode(p.Command), encode(p.Resources), securityContext)
+}
+
+// placement pins the pod by affinity. With nodeName, it would be rejected while a device plugin is still starting.
+func (p Probe) placement() string {
+	if p.Anywhere == nil {
+		return fmt.Sprintf(`"tolerations": [{"operator": "Exists"}],
+			"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms":
+			[{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [%s]}]}]}}}`, encode(p.Node))
+	}
+	var tolerations []map[string]string
+	for _, key := range p.Anywhere.Tolerated {
+		tolerations = append(tolerations, map[string]string{"key": key, "operator": "Exists"})
+	}
+	return fmt.Sprintf(`"tolerations": %s, "nodeSelector": %s`, encode(tolerations), encode(p.Anywhere.NodeSelector))
 }
 
 // start runs the pod as its image says, since a check may need root. Where a policy refuses that, it runs restricted.
 func (p Probe) start(ctx context.Context, name string) error {
+	began := time.Now()
 	createWith := func(securityContext string) error {
 		return retry.Do(ctx, retry.DefaultTimeout, func() error {
-			_, err := create(ctx, p.Client, p.pods(), p.manifest(name, securityContext))
+			err := p.create(ctx, p.manifest(name, securityContext))
+			if lacksServiceAccount(err) && time.Since(began) < discoveryLag {
+				return retry.Transient(err)
+			}
 			return ignoreStatus(http.StatusConflict, err) // our own earlier request
 		})
 	}
@@ -117,6 +140,23 @@ func (p Probe) start(ctx context.Context, name string) error {
 		return createWith(restricted)
 	}
 	return err
+}
+
+// create marks a cluster file's pod as its own, so that down finds one that a killed up has left.
+func (p Probe) create(ctx context.Context, manifest json.RawMessage) error {
+	var pod Object
+	if err := pod.UnmarshalJSON(manifest); err != nil {
+		return err
+	}
+	var options metav1.CreateOptions
+	if p.Anywhere != nil {
+		p.Anywhere.Owner.mark(pod, RunStage)
+		options.FieldManager = p.Anywhere.Owner.fieldManager()
+	}
+	return p.Client.call(ctx, func(ctx context.Context) error {
+		_, err := p.pods().Create(ctx, &pod.Unstructured, options)
+		return err
+	})
 }
 
 func isPolicyRefusal(err error) bool {
@@ -132,39 +172,5 @@ func (p Probe) runOne(ctx context.Context) (replace bool, err error) {
 	if err := p.start(ctx, name); err != nil {
 		return false, fmt.Errorf("create the pod: %w", err)
 	}
-	var last []pod
-	began := time.Now()
-	pulls := failingPulls{}
-	err = await(ctx, p.Client, p.pods(), named(name), func(found []pod) (err error) {
-		last = found
-		replace, err = p.checkPod(found, time.Since(began), pulls)
-		return err
-	})
-	if failure, ok := errors.AsType[*bootstrap.Failure](err); ok && failure.Reason == bootstrap.CheckFailed {
-		err = explainWorkload(ctx, p.Client, failure, p.namespace(), name, last)
-	}
-	return replace, err
-}
-
-// checkPod returns nil for a pod that has succeeded, notYet for one that still may,
-// and otherwise its failure and whether a new pod is worth trying.
-func (p Probe) checkPod(found []pod, elapsed time.Duration, pulls failingPulls) (replace bool, err error) {
-	if len(found) == 0 {
-		return true, bootstrap.Failf(bootstrap.CheckFailed, "the pod was deleted")
-	}
-	pendingTimeout := cmp.Or(p.Pending, defaultPending)
-	switch phase := found[0].Status.Phase; {
-	case phase == "Succeeded":
-		return false, nil
-	case phase == "Failed":
-		return true, bootstrap.Failf(bootstrap.CheckFailed, "the pod failed")
-	case phase == "Pending" && elapsed > pendingTimeout:
-		return false, bootstrap.Failf(bootstrap.CheckFailed, "the pod is still Pending after %v", pendingTimeout)
-	case p.Timeout > 0 && elapsed > p.Timeout:
-		return phase != "Pending", bootstrap.Failf(bootstrap.CheckFailed, "the pod did not finish within %v", p.Timeout)
-	}
-	if err := pulls.check(found[0]); err != nil {
-		return false, err
-	}
-	return false, notYet{bootstrap.Failf(bootstrap.CheckFailed, "the pod has not finished")}
+	return awaitPodEnd(ctx, p.Client, p.PodCheck, p.namespace(), name, func(pod) {})
 }

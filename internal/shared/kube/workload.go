@@ -21,7 +21,7 @@ const (
 	placementLag = 3 * time.Second
 )
 
-// workload has the fields of all the kinds that are awaited.
+// workload has the fields of the kinds that run pods, and of a CRD.
 type workload struct {
 	Metadata metadata
 	Spec     struct {
@@ -38,7 +38,8 @@ type workload struct {
 	Status struct {
 		ObservedGeneration                                          int64
 		Replicas, UpdatedReplicas, ReadyReplicas, AvailableReplicas int
-		DesiredNumberScheduled                                      int
+		DesiredNumberScheduled, UpdatedNumberScheduled              int
+		NumberReady, NumberAvailable                                int
 		Conditions                                                  conditions
 	}
 }
@@ -50,7 +51,7 @@ func (w workload) wantedReplicas() int {
 	return *w.Spec.Replicas
 }
 
-func (t target) isAwaited() bool {
+func (t target) isWorkload() bool {
 	return slices.Contains([]string{
 		"customresourcedefinitions.apiextensions.k8s.io",
 		"deployments.apps", "statefulsets.apps", "daemonsets.apps", "jobs.batch",
@@ -101,13 +102,26 @@ func (r *rollout) wait(ctx context.Context) error {
 	return explainWorkload(ctx, r.client, failure, r.GetNamespace(), r.GetName(), r.suspectPods())
 }
 
+// AwaitWorkload waits until a Deployment or a StatefulSet has the replicas that it is set to.
+func AwaitWorkload(ctx context.Context, c *Client, o Object) error {
+	targets, err := locate(ctx, c, []Object{o})
+	if err != nil {
+		return err
+	}
+	return (&rollout{target: targets[0], client: c}).wait(ctx)
+}
+
 // suspectPods returns the pods that are neither ready nor complete.
 func (r *rollout) suspectPods() []pod {
 	all := r.pods.Load()
 	if all == nil {
 		return nil
 	}
-	return slices.DeleteFunc(*all, func(p pod) bool { return p.ready() || p.Status.Phase == "Succeeded" })
+	return suspectsAmong(*all)
+}
+
+func suspectsAmong(all []pod) []pod {
+	return slices.DeleteFunc(all, func(p pod) bool { return p.ready() || p.Status.Phase == "Succeeded" })
 }
 
 // podFailure is a failure of a pod that ends the wait for its workload.
@@ -133,7 +147,7 @@ func (r *rollout) watchPods(ctx context.Context, w workload, stop context.Cancel
 // checkPod returns an error if a pod shows that the rollout cannot succeed.
 func (r *rollout) checkPod(w workload, p pod, pulls failingPulls) error {
 	beingReplaced := !w.Spec.Template.Spec.imagesAreIn(p.Spec)
-	onAnotherNode := r.GetKind() == "DaemonSet" && !p.isFor(r.stage.Node)
+	onAnotherNode := r.isForOneNode() && !p.isFor(r.stage.Node)
 	if beingReplaced || onAnotherNode {
 		return nil
 	}
@@ -146,8 +160,10 @@ func (r *rollout) checkPod(w workload, p pod, pulls failingPulls) error {
 	return nil
 }
 
+func (r *rollout) isForOneNode() bool { return r.GetKind() == "DaemonSet" && r.stage.Node != "" }
+
 func (r *rollout) watchOwnNode(ctx context.Context) {
-	if r.GetKind() != "DaemonSet" {
+	if !r.isForOneNode() {
 		return
 	}
 	// The error is ignored: without permission to see Nodes, only the check for the not-ready taint is lost.
@@ -158,8 +174,8 @@ func (r *rollout) watchOwnNode(ctx context.Context) {
 }
 
 // pending continues the wait, with the object's current state as the error for a timeout.
-func (r *rollout) pending(format string, args ...any) error {
-	return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s %s", r.target, fmt.Sprintf(format, args...))}
+func (t target) pending(format string, args ...any) error {
+	return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s %s", t, fmt.Sprintf(format, args...))}
 }
 
 // check returns nil if the object is up, notYet if it may still come up, and otherwise its failure.
@@ -199,8 +215,18 @@ func (r *rollout) checkJob(w workload) error {
 }
 
 func (r *rollout) checkDaemonSet(w workload) error {
-	if !r.readyHere(w) {
-		return r.pending("is not ready on %s", r.stage.Node)
+	if r.isForOneNode() {
+		if !r.readyHere(w) {
+			return r.pending("is not ready on %s", r.stage.Node)
+		}
+		return nil
+	}
+	done := w.Status.NumberAvailable
+	if w.Spec.UpdateStrategy.Type != "OnDelete" {
+		done = min(done, w.Status.UpdatedNumberScheduled)
+	}
+	if want := w.Status.DesiredNumberScheduled; done < want {
+		return r.pending("is up to date and available on %d of %d nodes", done, want)
 	}
 	return nil
 }
@@ -209,17 +235,21 @@ func (r *rollout) checkDeployment(w workload) error {
 	want := w.wantedReplicas()
 	done := min(w.Status.UpdatedReplicas, w.Status.AvailableReplicas)
 	oldReplicasRemain := w.Status.Replicas > w.Status.UpdatedReplicas
-	if done < want || oldReplicasRemain {
-		return r.pending("has %d of %d replicas up to date and available", done, want)
+	if done >= want && !oldReplicasRemain && w.Status.Replicas <= want {
+		return nil
 	}
-	return nil
+	const state = "has %d of %d replicas up to date and available"
+	if w.Status.Conditions.of("Progressing").Reason == "ProgressDeadlineExceeded" {
+		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s is past its progress deadline, and "+state, r.target, done, want)
+	}
+	return r.pending(state, done, want)
 }
 
 func (r *rollout) checkStatefulSet(w workload) error {
 	want := w.wantedReplicas()
 	strategy := w.Spec.UpdateStrategy
 	updated := strategy.Type == "OnDelete" || w.Status.UpdatedReplicas >= want-strategy.RollingUpdate.Partition
-	if w.Status.ReadyReplicas < want || !updated {
+	if w.Status.ReadyReplicas < want || w.Status.Replicas > want || !updated {
 		done := min(w.Status.UpdatedReplicas, w.Status.ReadyReplicas)
 		return r.pending("has %d of %d replicas up to date and ready", done, want)
 	}

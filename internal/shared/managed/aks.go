@@ -18,8 +18,8 @@ import (
 const (
 	management = "https://management.azure.com"
 	aksVersion = "?api-version=2024-09-01"
-	// aksServer is the application for which every AKS cluster with Entra ID takes tokens.
-	aksServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
+	// AKSServer is the application for which every AKS cluster with Entra ID takes tokens.
+	AKSServer = "6dae42f8-4368-4678-94ff-3960e28e3630"
 )
 
 type (
@@ -56,26 +56,37 @@ func (f Finder) aks(ctx context.Context, c config.AKSCluster) (*api.Config, erro
 	if len(credentials.Kubeconfigs) == 0 {
 		return nil, unusable(c.Name, "without credentials")
 	}
-	kubeconfig, err := clientcmd.Load(credentials.Kubeconfigs[0].Value)
+	user, err := f.user("aks")
 	if err != nil {
 		return nil, err
 	}
-	for name, user := range kubeconfig.AuthInfos {
-		// Such a user would call kubelogin, which asks for an interactive login.
-		if user.Exec != nil || user.AuthProvider != nil {
-			if kubeconfig.AuthInfos[name], err = f.user("aks"); err != nil {
-				return nil, err
-			}
+	return AKSKubeconfig(credentials.Kubeconfigs[0].Value, user)
+}
+
+// AKSKubeconfig reads one from AKS, and replaces a user that would call kubelogin, which asks for an interactive login.
+func AKSKubeconfig(text []byte, user *api.AuthInfo) (*api.Config, error) {
+	kubeconfig, err := clientcmd.Load(text)
+	if err != nil {
+		return nil, err
+	}
+	for name, given := range kubeconfig.AuthInfos {
+		if given.Exec != nil || given.AuthProvider != nil {
+			kubeconfig.AuthInfos[name] = user
 		}
 	}
 	return kubeconfig, nil
+}
+
+// AzureEndpoint is the address of Azure's management API.
+func AzureEndpoint() string {
+	return cmp.Or(os.Getenv("NODEBOOT_AZURE_MANAGEMENT_ENDPOINT"), management)
 }
 
 // aksResource returns the URL of a cluster in the management API.
 func (f Finder) aksResource(ctx context.Context, c config.AKSCluster) string {
 	facts, _ := f.Machine.Facts(ctx) // they were read when the run began
 	return fmt.Sprintf("%s/subscriptions/%s/resourceGroups/%s/providers/Microsoft.ContainerService/managedClusters/%s",
-		cmp.Or(os.Getenv("NODEBOOT_AZURE_MANAGEMENT_ENDPOINT"), management),
+		AzureEndpoint(),
 		url.PathEscape(cmp.Or(c.Subscription, facts.Account)),
 		url.PathEscape(cmp.Or(c.ResourceGroup, facts.Group)),
 		url.PathEscape(c.Name))

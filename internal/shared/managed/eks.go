@@ -47,9 +47,9 @@ func (f Finder) eks(ctx context.Context, c config.EKSCluster) (*api.Config, erro
 	return f.kubeconfig(c.Name, aws.ToString(cluster.Endpoint), ca, "eks", c.Name, cfg.Region)
 }
 
-// eksToken is a presigned call to STS, which the cluster makes to learn who we are.
+// EKSToken is a presigned call to STS, which the cluster makes to learn who we are.
 // It is valid for 15 minutes, whatever X-Amz-Expires says.
-func eksToken(ctx context.Context, machine *cloud.Machine, name, region string) (cloud.Token, error) {
+func EKSToken(ctx context.Context, machine *cloud.Machine, name, region string) (cloud.Token, error) {
 	cfg, err := machine.InRegion(region).RegionalAWS(ctx)
 	if err != nil {
 		return cloud.Token{}, err

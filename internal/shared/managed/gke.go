@@ -25,6 +25,11 @@ type gkeCluster struct {
 	}
 }
 
+// GKEEndpoint is the address of GKE's API.
+func GKEEndpoint() string {
+	return cmp.Or(os.Getenv("NODEBOOT_GKE_ENDPOINT"), "https://container.googleapis.com")
+}
+
 func (f Finder) gke(ctx context.Context, c config.GKECluster) (*api.Config, error) {
 	token, err := f.Machine.Token(ctx, cloud.GCE, "")
 	if err != nil {
@@ -33,7 +38,7 @@ func (f Finder) gke(ctx context.Context, c config.GKECluster) (*api.Config, erro
 	facts, _ := f.Machine.Facts(ctx) // they were read when the run began
 	get := func(location string) (gkeCluster, error) {
 		resource := fmt.Sprintf("%s/v1/projects/%s/locations/%s/clusters/%s",
-			cmp.Or(os.Getenv("NODEBOOT_GKE_ENDPOINT"), "https://container.googleapis.com"),
+			GKEEndpoint(),
 			url.PathEscape(cmp.Or(c.Project, facts.Account)), url.PathEscape(location), url.PathEscape(c.Name))
 		return call[gkeCluster](ctx, f, http.MethodGet, resource, token)
 	}
@@ -47,7 +52,7 @@ func (f Finder) gke(ctx context.Context, c config.GKECluster) (*api.Config, erro
 	if err := cluster.checkState(c.Name); err != nil {
 		return nil, err
 	}
-	host, ca := cluster.endpoint(c.Private)
+	host, ca := cluster.endpoints().Choose(c.Private)
 	if host == "" {
 		return nil, unusable(c.Name, "without such an endpoint")
 	}
@@ -65,14 +70,28 @@ func (c gkeCluster) checkState(name string) error {
 	return notYet(name, cmp.Or(c.Status, "STATUS_UNSPECIFIED"))
 }
 
-// endpoint returns the API server's host, or "" if it has none of that kind, and the CA to trust.
-func (c gkeCluster) endpoint(private bool) (host string, ca []byte) {
-	endpoints := c.ControlPlaneEndpointsConfig
+func (c gkeCluster) endpoints() GKEEndpoints {
+	return GKEEndpoints{
+		Main:    c.Endpoint,
+		Private: c.ControlPlaneEndpointsConfig.IPEndpointsConfig.PrivateEndpoint,
+		DNS:     c.ControlPlaneEndpointsConfig.DNSEndpointConfig.Endpoint,
+		CA:      c.MasterAuth.ClusterCACertificate,
+	}
+}
+
+// GKEEndpoints are the hosts of a cluster's API server.
+type GKEEndpoints struct {
+	Main, Private, DNS string
+	CA                 []byte
+}
+
+// Choose returns the API server's host, or "" if it has none of that kind, and the CA to trust.
+func (e GKEEndpoints) Choose(private bool) (host string, ca []byte) {
 	if private {
-		return endpoints.IPEndpointsConfig.PrivateEndpoint, c.MasterAuth.ClusterCACertificate
+		return e.Private, e.CA
 	}
-	if dns := endpoints.DNSEndpointConfig.Endpoint; c.Endpoint == "" || c.Endpoint == dns {
-		return dns, nil // the DNS endpoint has a public certificate
+	if e.Main == "" || e.Main == e.DNS {
+		return e.DNS, nil // the DNS endpoint has a public certificate
 	}
-	return c.Endpoint, c.MasterAuth.ClusterCACertificate
+	return e.Main, e.CA
 }

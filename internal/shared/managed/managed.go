@@ -78,21 +78,30 @@ func (f Finder) Kubeconfig(ctx context.Context, c config.Credentials) ([]byte, e
 
 // user authenticates by "nodeboot token ARGS".
 func (f Finder) user(args ...string) (*api.AuthInfo, error) {
+	return User(append([]string{"token", "--cloud", string(f.Machine.Kind), "--"}, args...)...)
+}
+
+// User authenticates by a call of this program, which prints an ExecCredential.
+func User(args ...string) (*api.AuthInfo, error) {
 	self, err := os.Executable()
 	return &api.AuthInfo{Exec: &api.ExecConfig{
-		APIVersion: execAPI, Command: self, InteractiveMode: api.NeverExecInteractiveMode,
-		Args: append([]string{"token", "--cloud", string(f.Machine.Kind), "--"}, args...),
+		APIVersion: execAPI, Command: self, Args: args, InteractiveMode: api.NeverExecInteractiveMode,
 	}}, err
 }
 
 func (f Finder) kubeconfig(name, server string, ca []byte, tokenArgs ...string) (*api.Config, error) {
 	user, err := f.user(tokenArgs...)
+	return NewKubeconfig(name, server, ca, user), err
+}
+
+// NewKubeconfig returns one with a single context.
+func NewKubeconfig(name, server string, ca []byte, user *api.AuthInfo) *api.Config {
 	return &api.Config{
 		Clusters:       map[string]*api.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
 		AuthInfos:      map[string]*api.AuthInfo{name: user},
 		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
-	}, err
+	}
 }
 
 // ExecCredential answers a kubeconfig's call, whose args are "eks NAME REGION", "gke" or "aks".
@@ -100,19 +109,24 @@ func ExecCredential(ctx context.Context, machine *cloud.Machine, args []string) 
 	token, err := retry.Value(ctx, 20*time.Second, func() (cloud.Token, error) {
 		switch {
 		case len(args) == 3 && args[0] == "eks":
-			return eksToken(ctx, machine, args[1], args[2])
+			return EKSToken(ctx, machine, args[1], args[2])
 		case len(args) == 1 && args[0] == "gke":
 			return machine.Token(ctx, cloud.GCE, "")
 		case len(args) == 1 && args[0] == "aks":
-			return machine.Token(ctx, cloud.Azure, aksServer)
+			return machine.Token(ctx, cloud.Azure, AKSServer)
 		}
 		return cloud.Token{}, errors.New("it takes eks NAME REGION, gke or aks")
 	})
+	return Encode(token), err
+}
+
+// Encode returns a token as an ExecCredential.
+func Encode(token cloud.Token) []byte {
 	status, _ := json.Marshal(map[string]string{
 		"token":               token.Value,
 		"expirationTimestamp": token.Expires.Add(-time.Minute).UTC().Format(time.RFC3339),
 	})
-	return fmt.Appendf(nil, `{"apiVersion":%q,"kind":"ExecCredential","status":%s}`+"\n", execAPI, status), err
+	return fmt.Appendf(nil, `{"apiVersion":%q,"kind":"ExecCredential","status":%s}`+"\n", execAPI, status)
 }
 
 // call makes one request to a cloud's management API, and decodes the reply.
