@@ -75,7 +75,7 @@ func (s Spec) readTag(key string) (string, error) {
 	if !isSet {
 		return "", fmt.Errorf("%w: give it with --tag", config.ErrNoTag)
 	}
-	if hidden := s.hiddenTag(); hidden != "" {
+	if hidden := s.hiddenTag(); hidden != "" && !s.ReadsTagsByAPI {
 		return "", fmt.Errorf("%w in its metadata, since EC2 shows none beside the key %q", config.ErrNoTag, hidden)
 	}
 	return value, nil

@@ -52,6 +52,9 @@ type Spec struct {
 	ZoneIsOptional bool
 	Dedicated, EFA bool
 
+	// ReadsTagsByAPI is set for an instance whose metadata shows no tags in any case.
+	ReadsTagsByAPI bool
+
 	// Edit, if set, changes each request before it is sent.
 	Edit func(*ec2.RunInstancesInput)
 }

@@ -1,0 +1,111 @@
+package provider
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+)
+
+// fixedFields are the settings that no pool can change.
+type fixedFields struct {
+	types          []string
+	spot           bool
+	diskGiB        int32
+	gpus           string
+	zones, subnets []string
+	role, revision string
+}
+
+func (f fixedFields) byKey() map[string]string {
+	sorted := func(list []string) string { return strings.Join(slices.Sorted(slices.Values(list)), ", ") }
+	fields := map[string]string{
+		"type":             sorted(f.types),
+		"spot":             strconv.FormatBool(f.spot),
+		"gpus":             f.gpus,
+		"zones":            sorted(f.zones),
+		"subnets":          sorted(f.subnets),
+		"role":             f.role,
+		"image and config": f.revision,
+	}
+	if f.diskGiB > 0 {
+		fields["disk"] = fmt.Sprint(f.diskGiB, "Gi")
+	}
+	maps.DeleteFunc(fields, func(_, value string) bool { return value == "" })
+	return fields
+}
+
+func taintOf(key, value, effect string) config.Taint {
+	if value != "" {
+		key += "=" + value
+	}
+	return config.Taint(key + ":" + effect)
+}
+
+// upperEffects are the names that EKS and GKE have for the effects of taints.
+var upperEffects = map[string]string{
+	"NoSchedule":       "NO_SCHEDULE",
+	"PreferNoSchedule": "PREFER_NO_SCHEDULE",
+	"NoExecute":        "NO_EXECUTE",
+}
+
+func effectOf(upper string) string {
+	for effect, name := range upperEffects {
+		if name == upper {
+			return effect
+		}
+	}
+	return upper
+}
+
+// cloudKeys are the starts of the keys of labels and taints that a cloud adds to a pool by itself.
+type cloudKeys []string
+
+func (k cloudKeys) has(key string) bool {
+	return slices.ContainsFunc(k, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// splitLabels returns the labels of the user, and those of the cloud.
+func (k cloudKeys) splitLabels(all map[string]string) (users, clouds map[string]string) {
+	users = map[string]string{}
+	clouds = map[string]string{}
+	for key, value := range all {
+		if k.has(key) {
+			clouds[key] = value
+		} else {
+			users[key] = value
+		}
+	}
+	return users, clouds
+}
+
+// splitTaints returns the taints of the user, which are sorted, and those of the cloud.
+func (k cloudKeys) splitTaints(all []config.Taint) (users, clouds []config.Taint) {
+	for _, taint := range all {
+		if k.has(string(taint)) {
+			clouds = append(clouds, taint)
+		} else {
+			users = append(users, taintOf(taint.Split()))
+		}
+	}
+	slices.Sort(users)
+	return users, clouds
+}
+
+func texts[T ~string](values []T) []string {
+	var all []string
+	for _, value := range values {
+		all = append(all, string(value))
+	}
+	return all
+}
+
+func optionalCount(count int) *int32 {
+	if count == 0 {
+		return nil
+	}
+	return new(int32(count))
+}
