@@ -1,0 +1,102 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+)
+
+// wave orders the deletion: the later stage first, and in a stage the custom resources before their controller.
+// CRDs and then Namespaces come last, once all that we have in them has gone.
+func (i Item) wave() int {
+	switch i.kind.GroupResource() {
+	case namespaces:
+		return -2
+	case crds:
+		return -1
+	}
+	stage, err := strconv.ParseUint(i.Annotations[kube.StageAnnotation], 10, 16)
+	if err != nil {
+		return math.MaxInt // a pod of cluster run
+	}
+	if kube.IsCustomGroup(i.kind.Group) {
+		return 2*int(stage) + 1
+	}
+	return 2 * int(stage)
+}
+
+// InOrder returns items in the order in which they are deleted.
+func InOrder(items []Item) []Item {
+	return slices.SortedStableFunc(slices.Values(items), func(a, b Item) int { return cmp.Compare(b.wave(), a.wave()) })
+}
+
+// Delete deletes items wave by wave, and waits until each has gone. It looks into each container again just before.
+// It returns why some have stayed.
+func (inv *Inventory) Delete(ctx context.Context, items []Item, note func(string)) (kept []string, err error) {
+	for rest := InOrder(items); len(rest) > 0; {
+		var deleted []Item
+		for wave := rest[0].wave(); len(rest) > 0 && rest[0].wave() == wave; rest = rest[1:] {
+			if why := inv.WhyKeep(ctx, rest[0], items); why != "" && ctx.Err() == nil {
+				kept = append(kept, fmt.Sprintf("%s stays: %s", rest[0], why))
+				continue
+			}
+			if err := inv.delete(ctx, rest[0]); err != nil {
+				return kept, fmt.Errorf("delete %s: %w", rest[0], err)
+			}
+			deleted = append(deleted, rest[0])
+		}
+		for _, item := range deleted {
+			if err := inv.awaitGone(ctx, item); err != nil {
+				return kept, err
+			}
+			note("deleted " + item.String())
+		}
+	}
+	return kept, nil
+}
+
+// delete goes by the UID, which spares an object that has taken the name since the list was shown.
+func (inv *Inventory) delete(ctx context.Context, item Item) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &item.UID}}
+	if !item.IsContainer() {
+		options.PropagationPolicy = new(metav1.DeletePropagationForeground) // so that its pods have gone when it has
+	}
+	err := kube.Call(ctx, inv.client, func(ctx context.Context) error {
+		return inv.meta.Resource(item.kind.GroupVersionResource).Namespace(item.Namespace).Delete(ctx, item.Name, options)
+	})
+	if status := retry.Status(err); status == http.StatusNotFound || status == http.StatusConflict {
+		return nil
+	}
+	return err
+}
+
+func (inv *Inventory) awaitGone(ctx context.Context, item Item) error {
+	return retry.Poll(ctx, func() error {
+		found, err := inv.get(ctx, item.kind, item.Namespace, item.Name)
+		if err != nil && ctx.Err() == nil {
+			return retry.Permanent(err)
+		}
+		if err != nil || len(found) == 0 || found[0].UID != item.UID {
+			return err
+		}
+		why := "what is in it has not gone"
+		if finalizers := found[0].Finalizers; len(finalizers) > 0 {
+			why = "it waits for the finalizer " + strings.Join(finalizers, ", ")
+		}
+		return bootstrap.Failf(bootstrap.DeletionBlocked, "%s has not gone: %s", item, why)
+	})
+}
