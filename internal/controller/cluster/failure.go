@@ -1,0 +1,31 @@
+package cluster
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/controller/provider"
+)
+
+// remedies replace those that speak of a node and its config.
+var remedies = map[bootstrap.Reason]string{
+	bootstrap.ConfigInvalid:          "Fix the file at the line shown. cluster up --dry-run checks it, and changes nothing.",
+	bootstrap.CredentialsUnavailable: "Sign in to the cloud, or set its credentials in the environment.",
+	bootstrap.ClusterUnavailable:     "See its status at the cloud. If it only needs longer, raise timeouts.cloud.",
+	bootstrap.CheckFailed:            "Fix the cause that the message and the pod's log give.",
+	bootstrap.ImagePullFailure:       "Check the image's name and tag, and the nodes' route to the registry and credentials for it.",
+}
+
+// Describe returns an error of this package as an event, with a reason and a remedy. It is not redacted.
+func Describe(err error) bootstrap.Event {
+	failure := bootstrap.AsFailure(err, bootstrap.APIServerUnreachable)
+	_, isFromNodes := errors.AsType[provider.NodeFailures](err)
+	if own := remedies[failure.Reason]; own != "" && !isFromNodes {
+		failure.Hint = strings.Replace(failure.Hint, failure.Reason.Remedy(), own, 1)
+	}
+	return bootstrap.Event{
+		Message: err.Error(),
+		Detail:  bootstrap.Detail{Reason: failure.Reason, Hint: failure.Hint, Error: failure.Cause},
+	}
+}

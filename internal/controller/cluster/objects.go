@@ -1,0 +1,120 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nodeboot/nodeboot/agent/config"
+	"github.com/nodeboot/nodeboot/internal/controller/inventory"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+	"github.com/nodeboot/nodeboot/internal/shared/printable"
+)
+
+// This file has the steps at the API server.
+
+func applyStage(c *Cluster, stages []stage, i int) work {
+	return func(ctx context.Context, note func(string)) error {
+		client, err := c.Client(ctx)
+		if err != nil {
+			return err
+		}
+		earlier := objectsOf(stages[:i])
+		objects, err := parseStage(c, stages[i].manifests, earlier, readReference(ctx, c, earlier))
+		if err != nil {
+			return err
+		}
+		return client.Apply(ctx, kube.Stage{Objects: objects, Owner: c.owner(), Number: i + 1, Note: note})
+	}
+}
+
+// cloudTaints are those that the clouds put on pools with GPUs, on spot pools and on Arm nodes.
+var cloudTaints = []string{"nvidia.com/gpu", "kubernetes.azure.com/scalesetpriority", "kubernetes.io/arch"}
+
+func probeOf(c *Cluster, client *kube.Client, check config.ClusterCheck, note func(string)) kube.Probe {
+	tolerated := slices.Concat(cloudTaints, check.Tolerate)
+	for _, pool := range c.file.Pools {
+		for _, taint := range pool.Taints {
+			key, _, _ := taint.Split()
+			tolerated = append(tolerated, key)
+		}
+	}
+	slices.Sort(tolerated)
+	placement := &kube.Placement{Owner: c.owner(), NodeSelector: check.NodeSelector, Tolerated: slices.Compact(tolerated)}
+	return kube.Probe{PodCheck: check.Pod, Client: client, Anywhere: placement, Note: note}
+}
+
+func runCheck(c *Cluster, check config.ClusterCheck) work {
+	return func(ctx context.Context, note func(string)) error {
+		client, err := c.Client(ctx)
+		if err != nil {
+			return err
+		}
+		return probeOf(c, client, check, note).Run(ctx)
+	}
+}
+
+// objectRemoval is the objects that down or --prune deletes.
+type objectRemoval struct {
+	inventory *inventory.Inventory
+	// items are in the order of their deletion.
+	items []inventory.Item
+	// warnings say what stays, or may.
+	warnings []string
+}
+
+// findRemoval chooses among the objects that up has made.
+func findRemoval(
+	ctx context.Context, c *Cluster, manifests func() ([]kube.Object, error), shouldGo func(inventory.Item) bool,
+) (objectRemoval, error) {
+	client, err := c.Client(ctx)
+	if err != nil {
+		return objectRemoval{}, err
+	}
+	inv, err := inventory.Open(ctx, client, c.owner())
+	if err != nil {
+		return objectRemoval{}, err
+	}
+	owned, err := inv.Owned(ctx, manifests)
+	if err != nil {
+		return objectRemoval{}, err
+	}
+	removal := objectRemoval{inventory: inv}
+	if count := len(owned.Unlisted); count > 0 {
+		removal.warnings = append(removal.warnings, fmt.Sprintf(
+			"%s cannot be listed in the whole cluster, such as %s: what has left the manifests may stay unseen",
+			printable.Count(count, "kind"), strings.Join(owned.Unlisted[:min(count, 3)], ", ")))
+	}
+	chosen := slices.DeleteFunc(owned.Items, func(item inventory.Item) bool { return !shouldGo(item) })
+	for _, item := range inventory.InOrder(chosen) {
+		if why := inv.WhyKeep(ctx, item, chosen); why != "" {
+			removal.warnings = append(removal.warnings, fmt.Sprintf("%s stays: %s", item, why))
+		} else {
+			removal.items = append(removal.items, item)
+		}
+	}
+	return removal, context.Cause(ctx)
+}
+
+func (r objectRemoval) lines() []string {
+	var lines []string
+	for _, item := range r.items {
+		lines = append(lines, item.String())
+	}
+	return lines
+}
+
+func (r objectRemoval) step(c *Cluster) work {
+	return func(ctx context.Context, note func(string)) error {
+		// The stages may have added kinds since the list was made, and with them objects that a Namespace holds.
+		if err := r.inventory.Refresh(ctx); err != nil {
+			return err
+		}
+		kept, err := r.inventory.Delete(ctx, r.items, note)
+		for _, why := range kept {
+			c.options.Log.Warn(why)
+		}
+		return err
+	}
+}

@@ -1,0 +1,223 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nodeboot/nodeboot/bootstrap"
+	"github.com/nodeboot/nodeboot/internal/controller/inventory"
+	"github.com/nodeboot/nodeboot/internal/controller/provider"
+	"github.com/nodeboot/nodeboot/internal/shared/kube"
+)
+
+// Plan is what a command is about to do. Making one changes nothing.
+type Plan struct {
+	// Deletions names all that the command will delete, in order.
+	Deletions []string
+	// Changes describes the rest of its work, for a dry run.
+	Changes  []string
+	Warnings []string
+
+	steps   steps
+	cluster *Cluster
+}
+
+// Run carries the plan out.
+func (p *Plan) Run(ctx context.Context) error { return p.steps.run(ctx, p.cluster.options.Log) }
+
+func newPlan(c *Cluster) *Plan { return &Plan{cluster: c, steps: steps{timeouts: c.file.Timeouts}} }
+
+// upPlanner holds what up has read and seen.
+type upPlanner struct {
+	*Plan
+	prune  bool
+	stages []stage
+	wanted provider.Plan
+	have   provider.Cluster
+	pools  []provider.Pool
+}
+
+// PlanUp finds every mistake that can be found without a change.
+func (c *Cluster) PlanUp(ctx context.Context, prune bool) (*Plan, error) {
+	p := upPlanner{Plan: newPlan(c), prune: prune}
+	var err error
+	p.stages, err = readStages(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.planCloud(ctx); err != nil {
+		return nil, err
+	}
+	for i, s := range p.stages {
+		p.steps.then()
+		p.steps.add(fmt.Sprint("manifests ", i+1), stageTimeout, applyStage(c, p.stages, i))
+		for _, o := range s.objects {
+			p.Changes = append(p.Changes, fmt.Sprintf("apply %s in stage %d", o, i+1))
+		}
+	}
+	if err := p.planPruningObjects(ctx); err != nil {
+		return nil, err
+	}
+	p.planPruningPools()
+	for i, check := range c.file.Checks {
+		title := strings.TrimSpace(fmt.Sprint("check ", i+1, " ", check.Name))
+		p.steps.then()
+		p.steps.add(title, stageTimeout, runCheck(c, check))
+		p.Changes = append(p.Changes, fmt.Sprintf("run %s, a pod of %s", title, check.Pod.Image))
+	}
+	return p.Plan, nil
+}
+
+func (p *upPlanner) planCloud(ctx context.Context) (err error) {
+	c := p.cluster
+	if c.cloud != nil {
+		p.wanted, err = c.cloud.Plan(ctx)
+		if err != nil {
+			return bootstrap.AsFailure(err, bootstrap.ConfigInvalid)
+		}
+		p.Warnings = append(p.Warnings, p.wanted.Warnings...)
+	}
+	p.have, err = c.look(ctx)
+	if err != nil || c.cloud == nil {
+		return err
+	}
+	if err := p.planCluster(); err != nil {
+		return err
+	}
+	p.pools, err = c.pools(ctx)
+	if err != nil {
+		return err
+	}
+	p.steps.then()
+	for _, planned := range p.wanted.Pools {
+		if err := p.planPool(ctx, planned); err != nil {
+			return err
+		}
+	}
+	p.steps.then()
+	for _, planned := range p.wanted.Pools {
+		p.steps.add("pool "+planned.Name, cloudTimeout, ensurePool(c, planned))
+	}
+	return nil
+}
+
+func (p *upPlanner) planCluster() error {
+	c := p.cluster
+	isMissing, err := shouldCreateCluster(c.file, p.have)
+	switch {
+	case isMissing:
+		p.Changes = append(p.Changes, "create the cluster "+c.name())
+	case provider.IsPending(err):
+		p.Changes = append(p.Changes, "wait for the cluster "+c.name())
+	case err != nil:
+		return err
+	}
+	if version := c.file.Cloud().Version; !isVersion(p.have.Version, version) {
+		p.Warnings = append(p.Warnings, fmt.Sprintf(
+			"the cluster has version %s, and the file asks for %s: up does not upgrade", p.have.Version, version))
+	}
+	if p.have.State == provider.Degraded {
+		p.Warnings = append(p.Warnings, "the cluster is "+p.have.Condition.String())
+	}
+	p.steps.add("cluster "+c.name(), cloudTimeout, ensureCluster(c, p.wanted.CreateCluster))
+	return nil
+}
+
+// isVersion reports whether a version such as 1.34.1-gke.2 is one such as 1.34. It is true if either is not known.
+func isVersion(have, want string) bool {
+	return have == "" || want == "" || have == want ||
+		strings.HasPrefix(have, want+".") || strings.HasPrefix(have, want+"-")
+}
+
+// planPool adds the step that makes way for a pool that is replaced.
+func (p *upPlanner) planPool(ctx context.Context, planned provider.PlannedPool) error {
+	have := provider.Pool{Condition: provider.Condition{State: provider.Missing}}
+	if i := slices.IndexFunc(p.pools, func(pool provider.Pool) bool { return pool.Name == planned.Name }); i >= 0 {
+		have = p.pools[i]
+	}
+	goal := goalOf(p.cluster, planned)
+	action, err := goal.decide(have)
+	switch {
+	case p.prune && goal.shouldReplace(have):
+		p.Deletions = append(p.Deletions, fmt.Sprintf("%s, which is %s, to create it anew", poolText(have), have.Status))
+		p.steps.add("delete pool "+have.Name, cloudTimeout, removePool(p.cluster, have.Name))
+		p.Changes = append(p.Changes, "create "+poolText(planned.Pool))
+	case provider.IsPending(err):
+		p.Changes = append(p.Changes, "wait for the pool "+have.Name)
+	case err != nil:
+		return withNodes(ctx, planned, have, err)
+	case action == createPool:
+		p.Changes = append(p.Changes, "create "+poolText(planned.Pool))
+	case action == updatePool:
+		what := strings.Join(changes(have, goal.targetFor(have)), ", ")
+		p.Changes = append(p.Changes, fmt.Sprintf("change the pool %s: %s", have.Name, what))
+	}
+	return nil
+}
+
+const pruneAdvice = " left the file, and only --prune deletes: "
+
+// planPruningObjects looks without --prune too, to say what has left the file.
+func (p *upPlanner) planPruningObjects(ctx context.Context) error {
+	c := p.cluster
+	if !c.usesAPI() || !p.have.IsUsable() {
+		return nil
+	}
+	objects := objectsOf(p.stages)
+	hasLeft := func(item inventory.Item) bool { return !item.IsRun() && !slices.ContainsFunc(objects, item.Is) }
+	removal, err := findRemoval(ctx, c, func() ([]kube.Object, error) { return objects, nil }, hasLeft)
+	switch {
+	case err != nil:
+		return err
+	case !p.prune && len(removal.items) > 0:
+		p.Warnings = append(p.Warnings, "objects have"+pruneAdvice+strings.Join(removal.lines(), ", "))
+	case p.prune:
+		p.Warnings = append(p.Warnings, removal.warnings...)
+		p.Deletions = append(p.Deletions, removal.lines()...)
+	}
+	if p.prune && len(removal.items) > 0 {
+		p.steps.then()
+		p.steps.add("delete objects", stageTimeout, removal.step(c))
+	}
+	return nil
+}
+
+func (p *upPlanner) planPruningPools() {
+	p.steps.then()
+	for _, pool := range leftovers(p.cluster.file, p.pools) {
+		if !p.prune {
+			p.Warnings = append(p.Warnings, "a pool has"+pruneAdvice+pool.Name)
+			continue
+		}
+		p.Deletions = append(p.Deletions, poolText(pool))
+		p.steps.add("delete pool "+pool.Name, cloudTimeout, removePool(p.cluster, pool.Name))
+	}
+}
+
+// Existing describes what the cloud has now, for a command that has not finished. It works after ctx has ended.
+func (c *Cluster) Existing(ctx context.Context) []string {
+	if c.cloud == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	have, err := c.cloud.Cluster(ctx)
+	var pools []provider.Pool
+	if err == nil {
+		pools, err = c.pools(ctx)
+	}
+	if err != nil {
+		return []string{"not known: " + err.Error()}
+	}
+	lines := []string{fmt.Sprintf("the cluster %s: %s", c.name(), have.Status)}
+	if have.State == provider.Missing {
+		lines[0] = "no cluster " + c.name()
+	}
+	for _, pool := range pools {
+		lines = append(lines, strings.TrimSuffix(poolText(pool)+": "+pool.Status, ": "))
+	}
+	return lines
+}
