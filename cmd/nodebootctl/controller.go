@@ -25,7 +25,7 @@ type controllerFlags struct {
 	metrics string
 }
 
-func controllerCommand() *cobra.Command {
+func controllerCommand(account *account) *cobra.Command {
 	var f controllerFlags
 	cmd := &cobra.Command{
 		Use:     "controller",
@@ -36,7 +36,7 @@ func controllerCommand() *cobra.Command {
 			if err := f.check(); err != nil {
 				return err
 			}
-			return f.run(cmd.Context())
+			return f.run(cmd.Context(), account)
 		},
 	}
 	flags := cmd.Flags()
@@ -45,7 +45,7 @@ func controllerCommand() *cobra.Command {
 	flags.StringVar(&f.options.Probe, "probe", "", "first run a pod of this `IMAGE` on the Node, which must exit with 0")
 	flags.StringVar(&f.options.Namespace, "namespace", "", "run the probes in this `NAMESPACE` (default: this pod's)")
 	flags.StringVar(&f.metrics, "metrics", "", "serve /metrics, /healthz and /readyz on this `ADDRESS`, such as :8080")
-	f.cluster.add(cmd, "reach the cluster")
+	f.cluster.add(cmd, "admit Nodes")
 	return cmd
 }
 
@@ -58,9 +58,9 @@ func (f *controllerFlags) check() (err error) {
 		return cli.Usagef("there is nothing to do: give --untaint, --label, or both")
 	}
 	if !f.cluster.given() && !kube.InPod() {
-		return cli.Usagef("outside a pod, give --kubeconfig")
+		return cli.Usagef("outside a pod, give --kubeconfig or --cluster")
 	}
-	f.cluster.inCluster = f.cluster.kubeconfig == ""
+	f.cluster.inCluster = f.cluster.inCluster || !f.cluster.given()
 	if f.options.Namespace == "" {
 		f.options.Namespace = f.ownNamespace()
 	}
@@ -75,8 +75,8 @@ func (f *controllerFlags) ownNamespace() string {
 	return cmp.Or(strings.TrimSpace(string(name)), "default")
 }
 
-func (f *controllerFlags) run(ctx context.Context) error {
-	client, err := f.cluster.open()
+func (f *controllerFlags) run(ctx context.Context, account *account) error {
+	client, err := f.cluster.open(ctx, account)
 	if err != nil {
 		return err
 	}

@@ -42,7 +42,8 @@ func main() {
 		showCommand(account),
 		bundleCommand(account),
 		rolloutCommand(account),
-		controllerCommand(),
+		controllerCommand(account),
+		clusterCommand(account),
 	)
 	os.Exit(cli.Execute(root))
 }

@@ -16,7 +16,7 @@ type targetFlags struct {
 
 func (f *targetFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.runID, "run-id", "", "the `ID` that launch was given, in place of an instance id")
-	cmd.Flags().StringVar(&f.cluster, "cluster", "", "the `NAME` that the config of that run has as cluster.name")
+	cmd.Flags().StringVar(&f.cluster, "cluster-name", "", "the `NAME` that the config of that run has as cluster.name")
 	cmd.Args = f.readArgs
 }
 
@@ -32,7 +32,7 @@ func (f *targetFlags) readArgs(_ *cobra.Command, args []string) error {
 	case f.instanceID != "" && f.runID != "":
 		return cli.Usagef("give an instance id or --run-id, not both")
 	case f.cluster != "" && f.runID == "":
-		return cli.Usagef("--cluster needs --run-id")
+		return cli.Usagef("--cluster-name needs --run-id")
 	}
 	return nil
 }

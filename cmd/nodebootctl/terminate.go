@@ -27,7 +27,7 @@ func terminateCommand(account *account) *cobra.Command {
 It prints the id of each, and succeeds for one that is terminated already.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			nodes, err := cluster.open()
+			nodes, err := cluster.open(ctx, account)
 			if err != nil {
 				return err
 			}

@@ -220,9 +220,9 @@ func TestTerminate(t *testing.T) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
-	a.exits(1, "terminate --run-id 43", `give --cluster "other"`)
+	a.exits(1, "terminate --run-id 43", `give --cluster-name "other"`)
 	wantSeen(t, ec2, "[terminated terminated running running]")
-	a.exits(0, "terminate --run-id 43 --cluster other")
+	a.exits(0, "terminate --run-id 43 --cluster-name other")
 	wantSeen(t, ec2, "[terminated terminated running terminated]")
 	a.exits(0, "terminate i-2")
 	wantSeen(t, ec2, "[terminated terminated terminated terminated]")

@@ -63,7 +63,7 @@ func (f *waitFlags) check(hasNode bool) (map[string]string, error) {
 	case f.status == "" && !f.cluster.given():
 		return nil, cli.Usagef("there is nothing to wait on: give --status, --kubeconfig, or both")
 	case admits && !f.cluster.given():
-		return nil, cli.Usagef("--label and --untaint need --kubeconfig")
+		return nil, cli.Usagef("--label and --untaint need --kubeconfig or --cluster")
 	case f.timeout <= 0:
 		return nil, cli.Usagef("--timeout must be longer than 0")
 	}
@@ -105,7 +105,7 @@ func (f *waitFlags) waiter(ctx context.Context, account *account, hasNode bool) 
 		}
 		w.Store = &fleet.Store{Client: client, Prefix: f.status}
 	}
-	w.Cluster, err = f.cluster.open()
+	w.Cluster, err = f.cluster.open(ctx, account)
 	return w, err
 }
 

@@ -157,9 +157,9 @@ func (l Launcher) inCluster(ctx context.Context, runID, cluster string) ([]Insta
 	case len(ours) > 0:
 		return ours, nil
 	case len(found) > 0 && found[0].cluster() == "":
-		return nil, fmt.Errorf("run %s is not in this cluster; for the one that has no cluster, leave out --cluster", runID)
+		return nil, fmt.Errorf("run %s is not in this cluster; for the one that has none, leave out --cluster-name", runID)
 	case len(found) > 0:
-		return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster %[2]q",
+		return nil, fmt.Errorf("run %s is not in this cluster; for the one in %q, give --cluster-name %[2]q",
 			runID, found[0].cluster())
 	}
 	return nil, retry.Transient(fmt.Errorf("no instance has the run id %s", runID))
