@@ -7,7 +7,9 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nodeboot
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed -e 's/^v//' -e 's/-\([0-9]*\)-g/+\1.g/' -e 's/-dirty/+dirty/' -e 's/\(+.*\)+/\1./' | grep . \
 	|| { git rev-parse -q --verify HEAD >/dev/null 2>&1 && echo "0.0.0+$$(git rev-list --count HEAD).g$$(git rev-parse --short=7 HEAD)"; } \
 	|| echo 0.0.0)
-BUILD := go build -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/shared/version.release=$(VERSION)'
+# gRPC's tracing page would keep the linker from dropping unused methods, which are 36 MB of nodebootctl.
+TAGS := grpcnotrace
+BUILD := go build -buildvcs=false -tags $(TAGS) -ldflags '-s -w -X $(MODULE)/internal/shared/version.release=$(VERSION)'
 
 # Every target compiles as a release does, so that all of them share one build of each package.
 export CGO_ENABLED := 0
@@ -107,7 +109,7 @@ clean: ## remove what was built
 share:
 	rm -rf bin/share
 	mkdir -p bin/share/man/man1 bin/share/nodeboot bin/share/bash-completion/completions bin/share/zsh/site-functions bin/share/fish/vendor_completions.d
-	$(BUILD) -tags man -o bin/tools/ ./cmd/...
+	$(BUILD) -tags man,$(TAGS) -o bin/tools/ ./cmd/...
 	set -e; for c in $(COMMANDS); do \
 		bin/tools/$$c man bin/share/man/man1; \
 		bin/tools/$$c completion bash >bin/share/bash-completion/completions/$$c; \

@@ -40,7 +40,9 @@ func TestImportsFlowOneWay(t *testing.T) {
 		"internal/shared/engine":  {module + "agent", "shared/cloud", "shared/kube", "k8s.io"},
 		"internal/shared/...":     {node, controller, forTests},
 		"internal/controller/...": {node, forTests},
-		"cmd/nodeboot":            {controller, forTests, "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes"},
+		"cmd/nodeboot": {
+			controller, forTests, "gofakes3", "service/ec2", "k8s.io/client-go/kubernetes", "cloud.google.com", "Azure/",
+		},
 	} {
 		deps := goList(t, "-deps", module+pkg)
 		for _, name := range forbidden {

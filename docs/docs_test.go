@@ -40,7 +40,11 @@ func pages() []string {
 
 func TestGeneratedTablesAreCurrent(t *testing.T) {
 	const marker = "<!-- Generated from the code by make docs. -->\n"
-	for page, table := range map[string]string{"reference.md": reference(t), "reasons.md": reasons()} {
+	for page, table := range map[string]string{
+		"reference.md": reference(t),
+		"reasons.md":   reasons(),
+		"cluster.md":   clusterKeys(t),
+	} {
 		before, old, _ := strings.Cut(read(t, page), marker)
 		if *update {
 			if err := os.WriteFile(page, []byte(before+marker+table), 0o644); err != nil {
@@ -111,14 +115,28 @@ func skipInclude(context.Context, *config.Config, config.Source) ([]byte, error)
 	return nil, config.ErrSkip
 }
 
+// isOtherKind checks an example that is no node's config.
+func isOtherKind(t *testing.T, name, text string) bool {
+	var err error
+	switch {
+	case strings.Contains(text, "\nkind: Policy\n"):
+		_, err = config.ParsePolicy(name, []byte(text))
+	case strings.Contains(text, "\nkind: Cluster\n"):
+		_, err = config.ParseCluster(name, []byte(text), func(string) (string, bool) { return "/value", true })
+	default:
+		return false
+	}
+	if err != nil {
+		t.Error(err)
+	}
+	return true
+}
+
 func TestEveryExampleIsValid(t *testing.T) {
 	schema := configSchema(t)
 	checked := 0
 	for name, text := range examples(t) {
-		if strings.Contains(text, "\nkind: Policy\n") {
-			if _, err := config.ParsePolicy(name, []byte(text)); err != nil {
-				t.Error(err)
-			}
+		if isOtherKind(t, name, text) {
 			continue
 		}
 		docs, _, err := config.Split(name, "", []byte(text))

@@ -9,11 +9,21 @@ import (
 	"testing"
 )
 
-type policy struct {
-	Statement []struct {
-		Sid    string
-		Action []string
+type statement struct {
+	Sid    string
+	Action []string
+}
+
+func statementsOf(t *testing.T, files []string) []statement {
+	var all []statement
+	for _, name := range files {
+		var policy struct{ Statement []statement }
+		if err := json.Unmarshal([]byte(read(t, "../examples/permissions/"+name+".json")), &policy); err != nil {
+			t.Fatal(err)
+		}
+		all = append(all, policy.Statement...)
 	}
+	return all
 }
 
 var (
@@ -50,18 +60,18 @@ func TestThePoliciesAllowEveryCall(t *testing.T) {
 	page := read(t, "permissions.md")
 	for name, tc := range map[string]struct {
 		command string
+		files   []string
 		// unneeded are in the command's code, and work without a permission or are never made.
 		unneeded []string
 	}{
-		"node":       {"cmd/nodeboot", []string{"cloudformation:DescribeStacks"}}, // doctor takes a denial for an answer
-		"controller": {"cmd/nodebootctl", []string{"ec2:DescribeTags", "ecr:GetAuthorizationToken"}},
+		// doctor takes a denial for an answer.
+		"node": {"cmd/nodeboot", []string{"node"}, []string{"cloudformation:DescribeStacks"}},
+		"controller": {
+			"cmd/nodebootctl", []string{"controller", "cluster"}, []string{"ec2:DescribeTags", "ecr:GetAuthorizationToken"},
+		},
 	} {
-		var p policy
-		if err := json.Unmarshal([]byte(read(t, "../examples/permissions/"+name+".json")), &p); err != nil {
-			t.Fatal(err)
-		}
 		allowed := tc.unneeded
-		for _, statement := range p.Statement {
+		for _, statement := range statementsOf(t, tc.files) {
 			allowed = append(allowed, statement.Action...)
 			if !strings.Contains(page, "`"+statement.Sid+"`") {
 				t.Errorf("permissions.md does not explain %s", statement.Sid)
@@ -73,7 +83,7 @@ func TestThePoliciesAllowEveryCall(t *testing.T) {
 		}
 		for _, action := range actions {
 			if !slices.Contains(allowed, action) {
-				t.Errorf("%s.json does not allow %s", name, action)
+				t.Errorf("the %s is not allowed %s", name, action)
 			}
 		}
 	}

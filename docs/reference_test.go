@@ -90,7 +90,7 @@ func structIn(t reflect.Type) reflect.Type {
 	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
 		t = t.Elem()
 	}
-	if t.Kind() != reflect.Struct {
+	if t.Kind() != reflect.Struct || len(keysOf(t)) == 0 {
 		return nil
 	}
 	return t
@@ -145,6 +145,8 @@ var typeNames = map[reflect.Type]string{
 	reflect.TypeFor[config.Secret](): "secret",
 	reflect.TypeFor[config.Taint]():  "taint",
 	reflect.TypeFor[config.Unit]():   "unit",
+	reflect.TypeFor[config.CIDR]():   "CIDR block",
+	reflect.TypeFor[config.Extra]():  "mapping",
 	reflect.TypeFor[*config.When]():  "condition",
 
 	reflect.TypeFor[[]config.Manifest]():    "stage",
@@ -175,16 +177,33 @@ const topLevel = "Top level"
 
 // referencePage collects the sections of the reference, one for each mapping.
 type referencePage struct {
-	t        *testing.T
+	t *testing.T
+	// level starts each heading.
+	level    string
 	sections strings.Builder
 	// sectionOf holds the heading under which the keys of each struct are listed.
 	sectionOf map[reflect.Type]string
+	updatable []string
+	// shared are left out of every section.
+	shared []key
 }
 
 func reference(t *testing.T) string {
-	page := &referencePage{t: t, sectionOf: map[reflect.Type]string{}}
+	page := &referencePage{t: t, level: "##", sectionOf: map[reflect.Type]string{}}
+	page.updatable = config.UpdatableKeys()
 	page.addSection(topLevel, topLevelKeys(t))
 	return strings.ReplaceAll(legend, "~", "`") + page.namedMappings() + notesLegend + page.sections.String()
+}
+
+// clusterKeys is the end of cluster.md. The keys that the three clouds share have one table.
+func clusterKeys(t *testing.T) string {
+	page := &referencePage{t: t, level: "###", sectionOf: map[reflect.Type]string{}}
+	page.shared = keysOf(reflect.TypeFor[config.CloudSettings]())
+	page.addSection(topLevel, keysOf(reflect.TypeFor[config.ClusterFile]()))
+	shared := page.shared
+	page.shared = nil
+	page.addSection("Under eks, gke and aks alike", shared)
+	return page.sections.String()
 }
 
 // namedMappings returns the legend's rows for the mappings that have a name.
@@ -219,7 +238,10 @@ func pathOf(heading string, k key) string {
 
 // addSection adds the table of a mapping, and then the sections of the mappings in it.
 func (p *referencePage) addSection(heading string, keys []key) {
-	fmt.Fprintf(&p.sections, "\n## %s\n\n| Key | Type | Notes | Meaning |\n|---|---|---|---|\n", heading)
+	fmt.Fprintf(&p.sections, "\n%s %s\n\n| Key | Type | Notes | Meaning |\n|---|---|---|---|\n", p.level, heading)
+	keys = slices.DeleteFunc(keys, func(k key) bool {
+		return slices.ContainsFunc(p.shared, func(shared key) bool { return shared.doc == k.doc })
+	})
 	for _, k := range keys {
 		p.addRow(pathOf(heading, k), k)
 	}
@@ -230,7 +252,7 @@ func (p *referencePage) addSection(heading string, keys []key) {
 		}
 		path := pathOf(heading, k)
 		if first, listed := p.sectionOf[inner]; listed {
-			fmt.Fprintf(&p.sections, "\n## %s\n\nThe same keys as %s.\n", path, link(first, first))
+			fmt.Fprintf(&p.sections, "\n%s %s\n\nThe same keys as %s.\n", p.level, path, link(first, first))
 			continue
 		}
 		p.sectionOf[inner] = path
@@ -250,7 +272,7 @@ func (p *referencePage) addRow(path string, k key) {
 	if k.has("short") {
 		notes = append(notes, "short form")
 	}
-	if slices.Contains(config.UpdatableKeys(), path) {
+	if slices.Contains(p.updatable, path) {
 		notes = append(notes, "updatable")
 	}
 	meaning := strings.ReplaceAll(k.doc, "$(", `\$(`)

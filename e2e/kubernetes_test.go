@@ -239,3 +239,17 @@ actions: {preinstall: [{run: cp $KUBECONFIG /trace}]}`)})
 	n.Run("cat >/c.yaml <<'E'\n" + missing + "E\n! nodeboot run --config /c.yaml")
 	c.failureAfter(first, bootstrap.ClusterUnavailable, "ResourceNotFoundException")
 }
+
+func TestANodesStageWaitsForAnAddressAndAReadyCondition(t *testing.T) {
+	c := newController(t)
+	p := attach(t, "head")
+	first := stage(t, "head-1.yaml", p.fill(ownCRD+ownNamespace))
+	second := stage(t, "head-2.yaml", p.fill(gadget+front))
+	keys := asAdmin + "  timeout: 5s\n  manifests:\n" + first + second
+	n := headNode(t, p.Cluster, c.config(joins(p.Cluster)+tainted+keys))
+	c.failure(bootstrap.WorkloadFailed, "head/")
+	p.kubectl(gadgetIsReady)
+	contains(t, n.Run("! nodeboot run --retry"), "Service head/front has no address")
+	p.kubectl(frontHasAddress)
+	n.Run("nodeboot run --retry")
+}

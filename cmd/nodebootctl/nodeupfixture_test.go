@@ -185,9 +185,9 @@ func systemPod(status string) string {
 		status + `}`
 }
 
-func equal(t *testing.T, what, got, want string) {
+func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
-		t.Errorf("%s: got %q, want %q", what, got, want)
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
 	}
 }

@@ -72,8 +72,9 @@ func (inv *Inventory) delete(ctx context.Context, item Item) error {
 		return context.Cause(ctx)
 	}
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &item.UID}}
-	if !item.IsContainer() {
-		options.PropagationPolicy = new(metav1.DeletePropagationForeground) // so that its pods have gone when it has
+	// A workload has gone only when its pods have. For a new custom kind, the collector would take half a minute.
+	if item.kind.Group == "apps" || item.kind.Group == "batch" {
+		options.PropagationPolicy = new(metav1.DeletePropagationForeground)
 	}
 	err := kube.Call(ctx, inv.client, func(ctx context.Context) error {
 		return inv.meta.Resource(item.kind.GroupVersionResource).Namespace(item.Namespace).Delete(ctx, item.Name, options)

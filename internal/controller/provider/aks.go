@@ -148,12 +148,18 @@ func (a *aksCloud) Cluster(ctx context.Context) (Cluster, error) {
 	}, nil
 }
 
+// PoolNames retries from the first page, since a pager that has failed keeps its error.
 func (a *aksCloud) PoolNames(ctx context.Context) ([]string, error) {
+	names, err := call(ctx, "list the pools", azureError, a.listPools)
+	return names, ignoreMissing(err)
+}
+
+func (a *aksCloud) listPools(ctx context.Context) ([]string, error) {
 	var names []string
 	for pages := a.pools.NewListPager(a.group, a.name, nil); pages.More(); {
-		page, err := call(ctx, "list the pools", azureError, pages.NextPage)
+		page, err := pages.NextPage(ctx)
 		if err != nil {
-			return nil, ignoreMissing(err)
+			return nil, err
 		}
 		for _, pool := range page.Value {
 			names = append(names, valueOf(pool.Name))

@@ -112,24 +112,33 @@ func eksCondition(status string, issues []string, tags map[string]string) Condit
 	}
 }
 
+// PoolNames has those of launch templates too, which can outlast their pool and their cluster.
 func (e *eksCloud) PoolNames(ctx context.Context) ([]string, error) {
-	var names []string
-	in := &eks.ListNodegroupsInput{ClusterName: &e.name}
-	for {
-		out, err := callAWS(ctx, e.eks.ListNodegroups, in)
-		if ignoreMissing(err) != nil {
-			return nil, err
-		}
-		names = append(names, out.Nodegroups...)
-		in.NextToken = out.NextToken
-		if aws.ToString(in.NextToken) == "" {
-			break
-		}
+	names, err := e.nodegroupNames(ctx)
+	if ignoreMissing(err) != nil {
+		return nil, err
 	}
 	templates, err := e.templates(ctx)
 	names = slices.AppendSeq(names, maps.Keys(templates))
 	slices.Sort(names)
 	return slices.Compact(names), err
+}
+
+func (e *eksCloud) nodegroupNames(ctx context.Context) ([]string, error) {
+	// For a cluster that is missing, moto answers the list with an internal error.
+	if _, err := e.describe(ctx); err != nil {
+		return nil, err
+	}
+	var names []string
+	in := &eks.ListNodegroupsInput{ClusterName: &e.name}
+	for {
+		out, err := callAWS(ctx, e.eks.ListNodegroups, in)
+		names = append(names, out.Nodegroups...)
+		in.NextToken = out.NextToken
+		if aws.ToString(in.NextToken) == "" {
+			return names, err
+		}
+	}
 }
 
 func (e *eksCloud) Pool(ctx context.Context, name string) (Pool, error) {

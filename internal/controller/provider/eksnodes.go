@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
@@ -23,8 +24,11 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/printable"
 )
 
-// maxConsoles is how many consoles are read at one look. The nodes of a pool mostly fail alike.
-const maxConsoles = 3
+const (
+	// maxConsoles is how many consoles are read at one look. The nodes of a pool mostly fail alike.
+	maxConsoles    = 3
+	consoleTimeout = 10 * time.Second
+)
 
 // checkNodes prefers the nodes' own errors, which say more than EKS's "failed to join" and come sooner.
 func (g *nodegroup) checkNodes(ctx context.Context, have Pool) error {
@@ -134,6 +138,8 @@ func (g *nodegroup) readStatuses(ctx context.Context, instances []string) (map[s
 
 // addConsoleFailures ignores a console that it may not read: that only loses the cause.
 func (g *nodegroup) addConsoleFailures(ctx context.Context, causes fleet.Causes, instances []string) {
+	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
+	defer cancel()
 	for _, id := range instances[:min(len(instances), maxConsoles)] {
 		in := &ec2.GetConsoleOutputInput{InstanceId: &id, Latest: new(true)}
 		out, _ := callAWS(ctx, g.cloud.ec2.GetConsoleOutput, in)

@@ -7,19 +7,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 )
 
-const (
-	// maxRestarts ends the wait for a crashing container, after about three minutes of the kubelet's back-off.
-	maxRestarts = 5
-	// placementLag is how long the DaemonSet controller is given to notice this node.
-	placementLag = 3 * time.Second
-)
+// maxRestarts ends the wait for a crashing container, after about three minutes of the kubelet's back-off.
+const maxRestarts = 5
 
 // workload has the fields of the kinds that run pods, and of a CRD.
 type workload struct {
@@ -65,9 +60,7 @@ type rollout struct {
 	stage  Stage
 	// pods is the last that was seen of the object's pods, and nil before that.
 	pods atomic.Pointer[[]pod]
-	// node is this node's Node, if there is one and the object is a DaemonSet.
-	node        atomic.Pointer[[]node]
-	absentSince time.Time
+	here daemonHere
 }
 
 // wait waits for the object, and in parallel watches its pods for the reason why it does not come up.
@@ -83,7 +76,9 @@ func (r *rollout) wait(ctx context.Context) error {
 		}
 		started.Do(func() {
 			watchers.Go(func() { r.watchPods(watching, found[0], stop) })
-			watchers.Go(func() { r.watchOwnNode(watching) })
+			if r.isForOneNode() {
+				watchers.Go(func() { r.here.watchNode(watching, r.client, r.stage.Node) })
+			}
 		})
 		return r.check(found[0])
 	})
@@ -162,17 +157,6 @@ func (r *rollout) checkPod(w workload, p pod, pulls failingPulls) error {
 
 func (r *rollout) isForOneNode() bool { return r.GetKind() == "DaemonSet" && r.stage.Node != "" }
 
-func (r *rollout) watchOwnNode(ctx context.Context) {
-	if !r.isForOneNode() {
-		return
-	}
-	// The error is ignored: without permission to see Nodes, only the check for the not-ready taint is lost.
-	_ = await(ctx, r.client, r.client.api.Resource(nodes), named(r.stage.Node), func(found []node) error {
-		r.node.Store(&found)
-		return notYet{context.Canceled}
-	})
-}
-
 // pending continues the wait, with the object's current state as the error for a timeout.
 func (t target) pending(format string, args ...any) error {
 	return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s %s", t, fmt.Sprintf(format, args...))}
@@ -216,7 +200,7 @@ func (r *rollout) checkJob(w workload) error {
 
 func (r *rollout) checkDaemonSet(w workload) error {
 	if r.isForOneNode() {
-		if !r.readyHere(w) {
+		if !r.here.isReady(r.target, w, r.pods.Load(), r.stage) {
 			return r.pending("is not ready on %s", r.stage.Node)
 		}
 		return nil
@@ -254,37 +238,4 @@ func (r *rollout) checkStatefulSet(w workload) error {
 		return r.pending("has %d of %d replicas up to date and ready", done, want)
 	}
 	return nil
-}
-
-// readyHere reports whether a DaemonSet's current pod is ready on this node, or whether none is meant to run here.
-func (r *rollout) readyHere(w workload) bool {
-	all := r.pods.Load()
-	if all == nil {
-		return false
-	}
-	if i := slices.IndexFunc(*all, func(p pod) bool { return p.isFor(r.stage.Node) }); i >= 0 {
-		p := (*all)[i]
-		generation := w.Metadata.Annotations["deprecated.daemonset.template.generation"]
-		current := p.Metadata.Labels["pod-template-generation"] == generation
-		r.absentSince = time.Time{}
-		return p.ready() && !p.ended() && (current || w.Spec.UpdateStrategy.Type == "OnDelete")
-	}
-	if r.nodeIsStarting() || len(*all) < w.Status.DesiredNumberScheduled || r.absentSince.IsZero() {
-		r.absentSince = time.Now()
-	}
-	if time.Since(r.absentSince) < placementLag {
-		return false
-	}
-	r.stage.Note(fmt.Sprintf("%s has no pod for %s, by its selector or tolerations", r.target, r.stage.Node))
-	return true
-}
-
-// nodeIsStarting reports whether this node has the not-ready taint, which keeps most DaemonSets off it for now.
-func (r *rollout) nodeIsStarting() bool {
-	own := r.node.Load()
-	if own == nil || len(*own) == 0 {
-		return false
-	}
-	taints := (*own)[0].Spec.Taints
-	return slices.ContainsFunc(taints, func(t taint) bool { return t.Key == "node.kubernetes.io/not-ready" })
 }

@@ -1,0 +1,130 @@
+package kube
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+func objectOf(t *testing.T, fields string) *unstructured.Unstructured {
+	t.Helper()
+	const start = `{"apiVersion": "v1", "kind": "Thing", "metadata": {"name": "a", "generation": 2}, `
+	return &parse[unstructured.Unstructured](t, start+fields+"}")[0]
+}
+
+func verdictText(err error) string {
+	switch {
+	case err == nil:
+		return "up"
+	case isNotYet(err):
+		return "wait: " + err.Error()
+	}
+	return "fail: " + err.Error()
+}
+
+func TestWhenAnObjectIsUp(t *testing.T) {
+	status := func(conditions string) string { return `"status": {"conditions": [` + conditions + `]}` }
+	const (
+		ready    = `{"type": "Ready", "status": "True"}`
+		notReady = `{"type": "Ready", "status": "False", "message": "no issuer"}`
+		none     = `"spec": {}`
+	)
+	for _, tc := range []struct {
+		how    readiness
+		isNew  bool
+		fields string
+		want   string
+	}{
+		{how: byReadyCondition, fields: none, want: "wait: Thing a has no Ready condition"},
+		{how: byReadyCondition, fields: status(ready), want: "up"},
+		{how: byAnyReadyCondition, isNew: true, fields: none, want: "wait: Thing a has no Ready condition"},
+		{how: byAnyReadyCondition, isNew: true, fields: status(`{"type": "Accepted"}`), want: "up"},
+		{how: byAnyReadyCondition, fields: none, want: "up"},
+		{how: byShownReadyCondition, isNew: true, fields: none, want: "up"},
+		{how: byShownReadyCondition, fields: `"status": "fine"`, want: "up"},
+		{how: byShownReadyCondition, fields: status(notReady), want: "wait: Thing a is not Ready: no issuer"},
+		{
+			how: byReadyCondition, fields: status(`{"type": "Ready", "status": "True", "observedGeneration": 1}`),
+			want: "wait: Thing a has not been seen by its controller",
+		},
+		{
+			how: byReadyCondition, fields: status(notReady + `, {"type": "Stalled", "status": "True", "message": "bad URL"}`),
+			want: "fail: Thing a has stalled: bad URL",
+		},
+		{how: byAddress, fields: `"spec": {"clusterIP": "10.0.0.1"}`, want: "wait: Thing a has no address"},
+		{how: byAddress, fields: `"status": {"loadBalancer": {"ingress": [{"hostname": "a.test"}]}}`, want: "up"},
+		{how: byPod, fields: `"status": {"phase": "Running"}`, want: "wait: Thing a is not ready"},
+		{how: byPod, fields: status(ready), want: "up"},
+		{how: byPod, fields: `"status": {"phase": "Succeeded"}`, want: "up"},
+		{how: byPod, fields: `"status": {"phase": "Failed"}`, want: "fail: Thing a has failed"},
+	} {
+		object := objectOf(t, tc.fields)
+		check := readinessCheck{target: target{Object: Object{*object}}, how: tc.how, pulls: failingPulls{}}
+		if tc.isNew {
+			check.began = time.Now().Add(time.Hour)
+		}
+		if got := verdictText(check.check(object)); got != tc.want {
+			t.Errorf("%+v: got %q", tc, got)
+		}
+	}
+}
+
+func TestWhatACRDSaysOfItsReadyCondition(t *testing.T) {
+	const column = `"additionalPrinterColumns": [{"jsonPath": ".status.conditions[?(@.type == 'Ready')].status"}]`
+	for version, want := range map[string]readiness{
+		`{"name": "v1", ` + column + `}`:                 byReadyCondition,
+		`{"name": "v1", "subresources": {"status": {}}}`: byAnyReadyCondition,
+		`{"name": "v1"}, {"name": "v2", ` + column + `}`: byShownReadyCondition,
+	} {
+		if got := readinessByCRD(objectOf(t, `"spec": {"versions": [`+version+`]}`), "v1"); got != want {
+			t.Errorf("%s: got %d, want %d", version, got, want)
+		}
+	}
+}
+
+func TestWhatAnOwnerHasMade(t *testing.T) {
+	const (
+		withLabel = `"fieldsV1": {"f:metadata": {"f:labels": {"f:nodeboot-managed": {}}}}`
+		withData  = `"fieldsV1": {"f:data": {}}`
+	)
+	for _, tc := range []struct {
+		label, manager, fields string
+		want                   bool
+	}{
+		{"batch", "nodebootctl/batch", withLabel, true},
+		{"other", "nodebootctl/other", withLabel, false},
+		{"batch", "kube-controller-manager", withLabel, false}, // a copy of the label
+		{"batch", "nodebootctl/batch", withData, false},        // such a copy, which a manifest has named since
+		{"", "nodebootctl/batch", withLabel, false},
+	} {
+		const format = `{"apiVersion": "v1", "kind": "Thing", "metadata": {"labels": {"nodeboot-managed": %q},
+			"managedFields": [{"manager": %q, %s}]}}`
+		object := parse[unstructured.Unstructured](t, fmt.Sprintf(format, tc.label, tc.manager, tc.fields))[0]
+		if got := Owner("batch").Made(&object); got != tc.want {
+			t.Errorf("%+v: got %t", tc, got)
+		}
+	}
+}
+
+func TestALogThatBreaksOffGoesOnWithoutRepeats(t *testing.T) {
+	const log = "2026-01-01T00:00:01.1Z a\n2026-01-01T00:00:01.2Z b\n2026-01-01T00:00:01.2Z b\n2026-01-01T00:00:01.2Z \n" +
+		"2026-01-01T00:00:02Z  last"
+	for cut := range len(log) {
+		var (
+			position logPosition
+			lines    []string
+		)
+		show := func(line string) { lines = append(lines, line) }
+		broken := io.MultiReader(strings.NewReader(log[:cut]), iotest.ErrReader(io.ErrUnexpectedEOF))
+		first := readNewLines(broken, &position, show)
+		second := readNewLines(strings.NewReader(log), &position, show)
+		if got := strings.Join(lines, "|"); got != "a|b|b|| last" || first == nil || second != nil {
+			t.Errorf("cut at %d: got %q, with the errors %v and %v", cut, got, first, second)
+		}
+	}
+}
