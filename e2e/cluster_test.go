@@ -68,7 +68,8 @@ func (p attached) meanwhile(args string) {
 }
 
 func object(apiVersion, kind, name, rest string) string {
-	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: '@'}\n%s\n", apiVersion, kind, name, rest)
+	const format = "---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: '@'}\n%s\n"
+	return fmt.Sprintf(format, apiVersion, kind, name, rest)
 }
 
 func ownWorkload(kind, name, image, command, more, pod string) string {
@@ -88,13 +89,15 @@ spec:
   versions:
     - {name: v1, served: true, storage: true, subresources: {status: {}},
        schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}},
-       additionalPrinterColumns: [{name: Ready, type: string, jsonPath: '.status.conditions[?($AT.type=="Ready")].status'}]}
+       additionalPrinterColumns:
+         [{name: Ready, type: string, jsonPath: '.status.conditions[?($AT.type=="Ready")].status'}]}
 `
 	gadgetIsReady = `patch gadgets.@.example.com g --subresource status --type merge ` +
 		`-p '{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}'`
 	frontHasAddress = `patch service front --subresource status --type merge ` +
 		`-p '{"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}}}'`
-	onOwnNode = "nodeSelector: {kubernetes.io/hostname: $(node.name)}, tolerations: [{key: example.com/starting, operator: Exists}]"
+	onOwnNode = "nodeSelector: {kubernetes.io/hostname: $(node.name)}, " +
+		"tolerations: [{key: example.com/starting, operator: Exists}]"
 )
 
 var (
@@ -103,7 +106,8 @@ var (
 )
 
 func podOf(name, image, command string) string {
-	const format = `spec: {%s, terminationGracePeriodSeconds: 0, containers: [{name: main, image: "%s", command: [/bin/sh, -c, %q]}]}`
+	const format = `spec: {%s, terminationGracePeriodSeconds: 0,
+  containers: [{name: main, image: "%s", command: [/bin/sh, -c, %q]}]}`
 	return object("v1", "Pod", name, fmt.Sprintf(format, onOwnNode, image, command))
 }
 
@@ -124,7 +128,8 @@ func TestAClusterFromUpToDown(t *testing.T) {
 	keys := "env: {GREETING: hello}\n" +
 		"checks: [{name: shell, pod: {image: '" + lab.Busybox + "', command: [/bin/sh, -c, 'true'], namespace: '@'},\n" +
 		"  nodeSelector: {kubernetes.io/hostname: $(node.name)}, tolerate: example.com/starting}]"
-	settings := object("v1", "ConfigMap", "settings", "data: {url: 'http://$(object.service/@/front#address)/$(env.GREETING)'}")
+	settings := object("v1", "ConfigMap", "settings",
+		"data: {url: 'http://$(object.service/@/front#address)/$(env.GREETING)'}")
 	secret := object("v1", "Secret", "db", "stringData: {password: $(env.DB_PASSWORD)}")
 	web := ownWorkload("Deployment", "web", lab.Busybox, "sleep 999", "", "")
 	plugin := ownWorkload("DaemonSet", "plugin", lab.Busybox, "sleep 999", "", "")
@@ -147,7 +152,8 @@ func TestAClusterFromUpToDown(t *testing.T) {
 
 	p.exits(0, "scale deployment/shop/web=3")
 	contains(t, singleSpaced(p.exits(0, "status --exit-code")),
-		"Gadget shop/g ready", "Service shop/front ready 192.0.2.7", "Deployment shop/web ready 3/3", "DaemonSet shop/plugin ready 1/1")
+		"Gadget shop/g ready", "Service shop/front ready 192.0.2.7",
+		"Deployment shop/web ready 3/3", "DaemonSet shop/plugin ready 1/1")
 	p.exits(0, "scale deployment/shop/web=0")
 	equal(t, p.kubectl("get deploy web -o jsonpath={.status.replicas}"), "")
 
@@ -165,7 +171,9 @@ func TestStatusExplainsAPullErrorAndRunReplacesAFailingPod(t *testing.T) {
 	lost := ownWorkload("Deployment", "lost", lab.Registry+"/none:1", "true", "progressDeadlineSeconds: 4,", "")
 	p.describe("", ownNamespace, lost)
 	p.exits(1, "up", "WorkloadFailed", "past its progress deadline", "Go on with")
-	lab.Eventually(t, "status to show the pull error", func() bool { return strings.Contains(p.exits(0, "status"), "not found") })
+	lab.Eventually(t, "status to show the pull error", func() bool {
+		return strings.Contains(p.exits(0, "status"), "not found")
+	})
 	var status struct {
 		Ready   bool
 		Objects []struct {
@@ -178,13 +186,16 @@ func TestStatusExplainsAPullErrorAndRunReplacesAFailingPod(t *testing.T) {
 	contains(t, status.Objects[0].Problem, "none:1")
 
 	// The first pod leaves a file on the node, and fails. The second finds it.
-	flaky := podOf("flaky", lab.Busybox, "if [ -e /mark/tried ]; then echo second try; else : >/mark/tried; echo first try; exit 3; fi")
+	flaky := podOf("flaky", lab.Busybox,
+		"if [ -e /mark/tried ]; then echo second try; else : >/mark/tried; echo first try; exit 3; fi")
 	flaky = strings.Replace(flaky, "containers: [{",
 		"volumes: [{name: m, hostPath: {path: /var/tmp}}], containers: [{volumeMounts: [{name: m, mountPath: /mark}], ", 1)
 	p.write("pod.yaml", p.fill(flaky))
-	inOrder(t, p.exits(0, "run pod.yaml --retries 1"), "first try\n", "replacing the pod", "exited with code 3", "second try\n")
+	inOrder(t, p.exits(0, "run pod.yaml --retries 1"),
+		"first try\n", "replacing the pod", "exited with code 3", "second try\n")
 
-	p.write("pod.yaml", p.fill(podOf("long", lab.Busybox, "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done; exit 7")))
+	const manyLines = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done; exit 7"
+	p.write("pod.yaml", p.fill(podOf("long", lab.Busybox, manyLines)))
 	cmd := p.command("run pod.yaml")
 	log, _ := cmd.Output()
 	equal(t, fmt.Sprint(cmd.ProcessState.ExitCode(), strings.Count(string(log), "line ")), "1 20000")
@@ -204,7 +215,8 @@ func TestDownAndPruneLeaveAllThatIsNotOurs(t *testing.T) {
 	p.Kubectl(t, "create namespace theirs")
 	p.Kubectl(t, "-n theirs create configmap old --from-literal a=b")
 	theirs := strings.ReplaceAll(ownNamespace+object("v1", "ConfigMap", "old", "data: {c: d}"), "@", "theirs")
-	ours := object("v1", "ConfigMap", "first", "") + object("v1", "Service", "plain", "spec: {selector: {a: b}, ports: [{port: 80}]}")
+	ours := object("v1", "ConfigMap", "first", "") +
+		object("v1", "Service", "plain", "spec: {selector: {a: b}, ports: [{port: 80}]}")
 	p.describe("", ownCRD+ownNamespace+theirs, ours+object("v1", "ConfigMap", "second", ""))
 	p.exits(0, "up", "ConfigMap theirs/old, which up has not made")
 
@@ -212,7 +224,8 @@ func TestDownAndPruneLeaveAllThatIsNotOurs(t *testing.T) {
 	neighbour := attach(t, "neighbour")
 	neighbour.describe("", strings.ReplaceAll(ownNamespace+object("v1", "ConfigMap", "next-door", ""), "@", p.name))
 	neighbour.exits(0, "up")
-	p.kubectl("get configmap first -o yaml | sed 's/name: first/name: copy/' | kubectl --kubeconfig " + p.Kubeconfig + " create -f -")
+	p.write("copy.yaml", p.kubectl("get configmap first -o yaml | sed 's/name: first/name: copy/'"))
+	p.kubectl("create -f " + p.dir + "/copy.yaml")
 	p.write("gadget.yaml", strings.Replace(p.fill(gadget), "namespace: 'shared'", "namespace: theirs", 1))
 	p.Kubectl(t, "create -f "+p.dir+"/gadget.yaml")
 	const names = "get configmaps -o name | cut -d/ -f2 | grep -v kube-root | xargs"
@@ -243,7 +256,8 @@ func TestAStageSaysWhatItHasWaitedFor(t *testing.T) {
 	const quick = "timeouts: {stage: 3s}"
 	p.describe("", ownCRD+ownNamespace)
 	p.exits(0, "up")
-	ingress := object("networking.k8s.io/v1", "Ingress", "door", "spec: {defaultBackend: {service: {name: a, port: {number: 80}}}}")
+	ingress := object("networking.k8s.io/v1", "Ingress", "door",
+		"spec: {defaultBackend: {service: {name: a, port: {number: 80}}}}")
 	for manifest, words := range map[string]string{
 		gadget:  "Gadget waits/g has no Ready condition",
 		front:   "Service waits/front has no address",
@@ -278,11 +292,14 @@ func TestScaleRefusesMoreReplicasThanAVolumeAllows(t *testing.T) {
 	t.Parallel()
 	p := attach(t, "volumes")
 	p.node = "nowhere"
-	claim := object("v1", "PersistentVolumeClaim", "data", "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}")
-	db := ownWorkload("Deployment", "db", lab.Busybox, "true", "replicas: 0,", "volumes: [{name: d, persistentVolumeClaim: {claimName: data}}],")
+	claim := object("v1", "PersistentVolumeClaim", "data",
+		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}")
+	db := ownWorkload("Deployment", "db", lab.Busybox, "true", "replicas: 0,",
+		"volumes: [{name: d, persistentVolumeClaim: {claimName: data}}],")
 	p.describe("", ownNamespace, claim+db+ownWorkload("Deployment", "web", lab.Busybox, "true", "replicas: 0,", ""))
 	p.exits(0, "up")
-	p.exits(1, "scale deployment/volumes/web=2 deployment/volumes/db=2", "its claim data is [ReadWriteOnce], which allows one replica")
+	p.exits(1, "scale deployment/volumes/web=2 deployment/volumes/db=2",
+		"its claim data is [ReadWriteOnce], which allows one replica")
 	p.exits(1, "scale deployment/volumes/web=2 statefulset/volumes/db=1", "statefulset/volumes/db: it does not exist")
 	equal(t, p.kubectl("get deployments -o jsonpath={..spec.replicas}"), "0 0")
 }
@@ -300,13 +317,15 @@ func TestCredentialsForOneNamespaceAreEnough(t *testing.T) {
 	p.kubectl("create namespace @")
 	p.kubectl("create role deployer --verb '*' --resource configmaps")
 	token := p.serviceAccountToken("rolebinding deployer --role deployer")
-	p.write("own.conf", fmt.Sprintf(`{contexts: [{name: own, context: {cluster: c, user: u}}], users: [{name: u, user: {token: %s}}],
-		clusters: [{name: c, cluster: {server: "https://%s", certificate-authority: %s}}]}`, token, lab.APIServer, p.CAFile()))
+	const kubeconfig = `{contexts: [{name: own, context: {cluster: c, user: u}}], users: [{name: u, user: {token: %s}}],
+		clusters: [{name: c, cluster: {server: "https://%s", certificate-authority: %s}}]}`
+	p.write("own.conf", fmt.Sprintf(kubeconfig, token, lab.APIServer, p.CAFile()))
 	const keys = "kubeconfig: {path: own.conf, context: own}"
 	p.describe(keys, object("v1", "ConfigMap", "a", "")+object("v1", "ConfigMap", "b", ""))
 	p.exits(0, "up")
 	p.describe(keys, object("v1", "ConfigMap", "a", ""))
-	p.exits(0, "down --yes", "cannot be listed in the whole cluster", "deleted ConfigMap tenant/a", "deleted ConfigMap tenant/b")
+	p.exits(0, "down --yes", "cannot be listed in the whole cluster",
+		"deleted ConfigMap tenant/a", "deleted ConfigMap tenant/b")
 }
 
 func TestACloudsTokenReachesItsAPIServer(t *testing.T) {

@@ -132,7 +132,7 @@ func (p cloudProject) hasChanged(want ...string) {
 
 const (
 	systemPool = "name: system, type: m5.large, size: 1"
-	workPool   = "name: work, type: m5.large, size: 2, spot: true, disk: 200Gi, labels: {pool: work}, taints: ['a=b:NoSchedule']"
+	workPool   = "name: work, type: m5.large, size: 2, spot: true, disk: 200Gi, labels: {k: v}, taints: ['a=b:NoSchedule']"
 	otherPool  = "name: other, type: m5.large, min: 0, max: 4"
 )
 

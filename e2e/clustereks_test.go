@@ -44,7 +44,8 @@ func newEKSProject(t *testing.T, config string) eksProject {
 }
 
 func (p eksProject) nodegroup(name string) *types.Nodegroup {
-	out, err := p.eks.DescribeNodegroup(p.t.Context(), &eks.DescribeNodegroupInput{ClusterName: &p.name, NodegroupName: &name})
+	out, err := p.eks.DescribeNodegroup(p.t.Context(),
+		&eks.DescribeNodegroupInput{ClusterName: &p.name, NodegroupName: &name})
 	lab.Must(p.t, err)
 	return out.Nodegroup
 }
@@ -56,7 +57,7 @@ func (p eksProject) startInstance() (id, userData string) {
 	template := p.nodegroup("own").LaunchTemplate
 	_, err := client.CreateAutoScalingGroup(ctx, &autoscaling.CreateAutoScalingGroupInput{
 		AutoScalingGroupName: &p.name,
-		LaunchTemplate:       &scaling.LaunchTemplateSpecification{LaunchTemplateName: template.Name, Version: template.Version},
+		LaunchTemplate:       &scaling.LaunchTemplateSpecification{LaunchTemplateName: template.Name},
 		MinSize:              aws.Int32(1),
 		MaxSize:              aws.Int32(1),
 		AvailabilityZones:    []string{"us-east-1a"},
@@ -66,12 +67,15 @@ func (p eksProject) startInstance() (id, userData string) {
 		},
 	})
 	lab.Must(p.t, err)
-	groups, err := client.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{p.name}})
+	groups, err := client.DescribeAutoScalingGroups(ctx,
+		&autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{p.name}})
 	lab.Must(p.t, err)
-	versions, err := p.ec2.DescribeLaunchTemplateVersions(ctx, &ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateName: template.Name})
+	versions, err := p.ec2.DescribeLaunchTemplateVersions(ctx,
+		&ec2.DescribeLaunchTemplateVersionsInput{LaunchTemplateName: template.Name})
 	lab.Must(p.t, err)
 	data := versions.LaunchTemplateVersions[0].LaunchTemplateData
-	equal(p.t, fmt.Sprint(*data.BlockDeviceMappings[0].Ebs.VolumeSize, " ", data.MetadataOptions.HttpTokens), "100 required")
+	equal(p.t, fmt.Sprint(*data.BlockDeviceMappings[0].Ebs.VolumeSize, " ", data.MetadataOptions.HttpTokens),
+		"100 required")
 	text, err := base64.StdEncoding.DecodeString(*data.UserData)
 	lab.Must(p.t, err)
 	return *groups.AutoScalingGroups[0].Instances[0].InstanceId, string(text)
@@ -96,7 +100,8 @@ func (p eksProject) interruptOnceItWaits() {
 	_ = up.Wait() // its exit code is checked
 	p.Change(func() { p.AfterCall = nil })
 	equal(p.t, up.ProcessState.String(), "exit status 3")
-	contains(p.t, out.String(), "Interrupted", "the cluster "+p.name+": ACTIVE", "the pool own, with 1 node of type g5.xlarge: CREATING",
+	contains(p.t, out.String(), "Interrupted", "the cluster "+p.name+": ACTIVE",
+		"the pool own, with 1 node of type g5.xlarge: CREATING",
 		"nodebootctl cluster up cluster.yaml", "nodebootctl cluster down cluster.yaml")
 }
 
@@ -112,7 +117,8 @@ func TestUpShowsTheErrorThatAPoolsNodeReports(t *testing.T) {
 	configs, err := nodeadm.Read([]byte(userData))
 	lab.Must(t, err)
 	labels, _ := nodeadm.Merged(configs).Flag("node-labels")
-	equal(t, fmt.Sprint(labels, nodeadm.Merged(configs).TaintsWith(nil)), "eks.amazonaws.com/nodegroup=own,pool=gpu[a=b:NoSchedule]")
+	equal(t, fmt.Sprint(labels, nodeadm.Merged(configs).TaintsWith(nil)),
+		"eks.amazonaws.com/nodegroup=own,pool=gpu[a=b:NoSchedule]")
 	contains(t, userData, `"apiServerEndpoint":"`+p.Server+`"`, `"cidr":"172.20.0.0/16"`)
 
 	lab.Boot(t, lab.Spec{InstanceID: id, UserData: userData})
@@ -140,10 +146,12 @@ func TestUpShowsTheErrorOnANodesConsoleAndReplacesThePool(t *testing.T) {
 func TestAPoolWithoutAnImageGetsTheOneThatSuitsItsType(t *testing.T) {
 	t.Parallel()
 	p := newEKSProject(t, "")
-	p.describe("", "name: gpu, type: g5.xlarge, size: 0, gpus: 1", "name: arm, type: m7g.large, size: 1, subnets: [subnet-0c]")
+	p.describe("", "name: gpu, type: g5.xlarge, size: 0, gpus: 1",
+		"name: arm, type: m7g.large, size: 1, subnets: [subnet-0c]")
 	p.exits(0, "up")
 	gpu, arm := p.nodegroup("gpu"), p.nodegroup("arm")
-	equal(t, fmt.Sprint(gpu.AmiType, gpu.Subnets, *gpu.ScalingConfig.MaxSize), "AL2023_x86_64_NVIDIA[subnet-0a subnet-0b] 1")
+	equal(t, fmt.Sprint(gpu.AmiType, gpu.Subnets, *gpu.ScalingConfig.MaxSize),
+		"AL2023_x86_64_NVIDIA[subnet-0a subnet-0b] 1")
 	equal(t, fmt.Sprint(arm.AmiType, arm.Subnets), "AL2023_ARM_64_STANDARD[subnet-0c]")
 }
 

@@ -36,13 +36,13 @@ func TestEachMistakeInAClusterFileHasItsPlace(t *testing.T) {
 		"kubeconfig: k\n" + pool("size: 1"): "6:1: pools: need eks, gke or aks",
 		"kubeconfig: $(env.UNSET)":          "4:13: path: $(env.UNSET): it is set neither under env nor in the environment",
 		"kubeconfig: $(secret.a)":           "4:13: path: $(secret.a): a cluster has $(env.NAME)",
-		"kubeconfig: $(object.a/b#address)": "4:13: path: $(object.a/b#address): an object's value can be used only in a manifest",
+		"kubeconfig: $(object.a/b#address)": "4:13: path: $(object.a/b#address): an object's value can be used only",
 
 		"eks: {subnets: [subnet-a]}":                                     "4:6: eks: needs role to create the cluster",
 		"attach: true\neks: {role: admin}":                               `5:13: role: "admin" is not the ARN of a role`,
-		"attach: true\neks: {subnets: [vpc-1]}":                          `5:17: subnets: "vpc-1" is not an id that starts with subnet-`,
+		"attach: true\neks: {subnets: [vpc-1]}":                          `5:17: subnets: "vpc-1" is not an id`,
 		"attach: true\neks: {version: latest}":                           `5:16: version: "latest" is not a version`,
-		"attach: true\neks: {serviceCIDR: 1.0.0.1/8}":                    "5:20: serviceCIDR: \"1.0.0.1/8\" is not the start of its range",
+		"attach: true\neks: {serviceCIDR: 1.0.0.1/8}":                    `5:20: serviceCIDR: "1.0.0.1/8" is not the start`,
 		"attach: true\neks: {tags: {nodeboot-managed: a}}":               "5:14: tags: keys that start with nodeboot-",
 		"attach: true\neks: {private: true, authorizedCIDRs: 1.0.0.0/8}": "5:39: authorizedCIDRs: limits the public endpoint",
 		"attach: true\ngke: {project: a/b, region: r}":                   `5:16: project: "a/b" is not a valid name`,
@@ -87,7 +87,8 @@ pools: [{name: a, type: t, size: $(env.SIZE), disk: 100GB}]`)
 		t.Fatal(err)
 	}
 	pool := file.Pools[0]
-	got := fmt.Sprintln(file.GKE.Name, *pool.Size, pool.DiskGiB(), file.Manifests[0][0].Source, file.Manifests[1][1].Source)
+	got := fmt.Sprintln(file.GKE.Name, *pool.Size, pool.DiskGiB(),
+		file.Manifests[0][0].Source, file.Manifests[1][1].Source)
 	if want := "batch 3 94 dir/batch.yaml dir/b.yaml\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

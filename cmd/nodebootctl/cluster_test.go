@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -125,13 +126,15 @@ func TestAClusterOverItsQuotaIsExplainedAndRemoved(t *testing.T) {
 }
 
 func TestAPoolOfGKECountsItsNodesByZone(t *testing.T) {
-	g := created(t, "pools: [{name: a, type: t, size: 2, zones: [x, y], gpus: {count: 1, type: l4}, taints: ['a:NoSchedule']}]")
+	const start = "pools: [{name: a, type: t, gpus: {count: 1, type: l4}, "
+	g := created(t, start+"size: 2, zones: [x, y], taints: ['a:NoSchedule']}]")
 	g.exits(0, "cluster scale c.yaml pool/a=3", "the nodes from 4 to 6")
-	g.write("c.yaml", gkeFile+"pools: [{name: a, type: t, size: 1, max: 5, gpus: {count: 1, type: l4}}]")
+	g.write("c.yaml", gkeFile+start+"size: 1, max: 5}]")
 	g.exits(0, "cluster up c.yaml", "the limits from none to 0..5, the taints")
 	g.Change(func() {
 		equal(t, "the size of a zone", g.Sizes["a/y"], 3)
-		equal(t, "the taints that are left", clouds.PoolOf(g.Cluster, "a").GetConfig().GetTaints()[0].GetKey(), "nvidia.com/gpu")
+		taints := clouds.PoolOf(g.Cluster, "a").GetConfig().GetTaints()
+		equal(t, "the taint that is left", taints[0].GetKey(), "nvidia.com/gpu")
 	})
 	g.exits(0, "cluster scale c.yaml pool/a=5")
 	g.exits(1, "cluster scale c.yaml pool/a=6", "outside its limits")
@@ -142,8 +145,8 @@ func TestAPoolOfGKECountsItsNodesByZone(t *testing.T) {
 func TestWithoutManifestsOrChecksNoAPIServerIsContacted(t *testing.T) {
 	g := onGKE(t, onePool)
 	g.Change(func() { g.Server = g.Origin })
-	for _, line := range []string{"up c.yaml --prune", "status c.yaml", "scale c.yaml pool/system=2", "down c.yaml --yes"} {
-		g.exits(0, "cluster "+line)
+	for _, line := range []string{"up %s --prune", "status %s", "scale %s pool/system=2", "down %s --yes"} {
+		g.exits(0, "cluster "+fmt.Sprintf(line, "c.yaml"))
 	}
 	equal(t, "the requests", len(g.Requests("")), 0)
 }

@@ -65,7 +65,8 @@ func updateMove(c *Cluster, have, target provider.Pool) *move {
 // withNodes adds to the verdict on a pool that of its nodes, where those are known. Their own failure comes first.
 func withNodes(ctx context.Context, planned provider.PlannedPool, have provider.Pool, verdict error) error {
 	// The nodes of a pool that differs from the file are not those that it describes.
-	if planned.CheckNodes == nil || have.State == provider.Deleting || bootstrap.HasReason(verdict, bootstrap.ConfigInvalid) {
+	isOutdated := have.State == provider.Deleting || bootstrap.HasReason(verdict, bootstrap.ConfigInvalid)
+	if planned.CheckNodes == nil || isOutdated {
 		return verdict
 	}
 	err := planned.CheckNodes(ctx, have)
@@ -86,7 +87,8 @@ func poolText(pool provider.Pool) string {
 	if pool.State == provider.Remnant {
 		return "the launch template of the pool " + pool.Name
 	}
-	return fmt.Sprintf("the pool %s, with %s of type %s", pool.Name, printable.Count(pool.Nodes(), "node"), pool.Fixed["type"])
+	nodes := printable.Count(pool.Nodes(), "node")
+	return fmt.Sprintf("the pool %s, with %s of type %s", pool.Name, nodes, pool.Fixed["type"])
 }
 
 // removePool looks at the tag again before each call, since somebody else's pool may have taken the name.

@@ -109,7 +109,8 @@ func TestWhatUpDoesAboutAPool(t *testing.T) {
 		"another file's failed": {have: poolOf(provider.Failed, "another"), outcome: "PoolFailed"},
 	} {
 		action, err := goal.decide(tc.have)
-		if replace := goal.shouldReplace(tc.have); action != tc.action || outcome(err) != tc.outcome || replace != tc.replace {
+		replace := goal.shouldReplace(tc.have)
+		if action != tc.action || outcome(err) != tc.outcome || replace != tc.replace {
 			t.Errorf("%s: got action %d, error %v and replace %t, want %d, %q and %t",
 				name, action, err, replace, tc.action, tc.outcome, tc.replace)
 		}

@@ -10,11 +10,11 @@ import (
 
 // remedies replace those that speak of a node and its config.
 var remedies = map[bootstrap.Reason]string{
-	bootstrap.ConfigInvalid:          "Fix the file at the line shown. cluster up --dry-run checks it, and changes nothing.",
+	bootstrap.ConfigInvalid:          "Fix the file at the line shown. cluster up --dry-run checks it again.",
 	bootstrap.CredentialsUnavailable: "Sign in to the cloud, or set its credentials in the environment.",
 	bootstrap.ClusterUnavailable:     "See its status at the cloud. If it only needs longer, raise timeouts.cloud.",
 	bootstrap.CheckFailed:            "Fix the cause that the message and the pod's log give.",
-	bootstrap.ImagePullFailure:       "Check the image's name and tag, and the nodes' route to the registry and credentials for it.",
+	bootstrap.ImagePullFailure:       "Check the image's name and tag, and that the nodes can pull from its registry.",
 }
 
 // Describe returns an error of this package as an event, with a reason and a remedy. It is not redacted.

@@ -86,7 +86,9 @@ func fetchManifest(ctx context.Context, fetcher *fetch.Client, source config.Man
 }
 
 // parseStage leaves out an object that an earlier manifest has just so, as many have their Namespace.
-func parseStage(c *Cluster, manifests []manifest, earlier []kube.Object, read config.ReadObject) ([]kube.Object, error) {
+func parseStage(
+	c *Cluster, manifests []manifest, earlier []kube.Object, read config.ReadObject,
+) ([]kube.Object, error) {
 	seen := map[string]kube.Object{}
 	for _, o := range earlier {
 		seen[identity(o)] = o

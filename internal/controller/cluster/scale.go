@@ -99,7 +99,8 @@ func planScalingPool(ctx context.Context, p *Plan, target Target, wanted func() 
 
 // resized returns a pool with another size, or why it cannot have that.
 func resized(file *config.ClusterFile, written config.Pool, have provider.Pool, size int) (provider.Pool, error) {
-	if !slices.Contains([]provider.State{provider.Creating, provider.Running, provider.Updating, provider.Degraded}, have.State) {
+	resizable := []provider.State{provider.Creating, provider.Running, provider.Updating, provider.Degraded}
+	if !slices.Contains(resizable, have.State) {
 		return have, bootstrap.Failf(bootstrap.PoolFailed, "the pool is %s", cmp.Or(have.Condition.String(), "not there")).
 			WithHint("Run cluster up first.")
 	}
@@ -112,7 +113,8 @@ func resized(file *config.ClusterFile, written config.Pool, have provider.Pool, 
 		return have, bootstrap.Failf(bootstrap.ConfigInvalid, "AKS lets only its autoscaler resize a pool that has max").
 			WithHint("Change min and max in the file, and run cluster up.")
 	case have.Limits.Max > 0 && have.Limits.Clamp(size) != size:
-		return have, bootstrap.Failf(bootstrap.ConfigInvalid, "%d is outside its limits of %s", size, limitsText(have.Limits)).
+		return have, bootstrap.Failf(bootstrap.ConfigInvalid,
+			"%d is outside its limits of %s", size, limitsText(have.Limits)).
 			WithHint("Change min and max in the file, and run cluster up.")
 	}
 	return target, nil
@@ -131,7 +133,7 @@ func scalePool(c *Cluster, planned provider.PlannedPool, size int) work {
 			if err != nil {
 				return nil, err
 			}
-			goal := poolGoal{Pool: target, setsSize: !(wasAsked && have.Autoscaled)} // the autoscaler may step in at once
+			goal := poolGoal{Pool: target, setsSize: !wasAsked || !have.Autoscaled} // the autoscaler may step in at once
 			action, err := goal.decide(have)
 			if action != updatePool {
 				return nil, withNodes(ctx, planned, have, err)

@@ -120,7 +120,7 @@ func (p *upPlanner) planCluster() error {
 			"the cluster has version %s, and the file asks for %s: up does not upgrade", p.have.Version, version))
 	}
 	if p.have.State == provider.Degraded {
-		p.Warnings = append(p.Warnings, "the cluster is "+p.have.Condition.String())
+		p.Warnings = append(p.Warnings, "the cluster is "+p.have.String())
 	}
 	p.steps.add("cluster "+c.name(), cloudTimeout, ensureCluster(c, p.wanted.CreateCluster))
 	return nil

@@ -93,13 +93,17 @@ func startAKS[T any](
 		return nil, err
 	}
 	return func(ctx context.Context) (bool, error) {
-		if _, err := call(ctx, "get the operation", azureError, poller.Poll); err != nil {
+		hasEnded, err := call(ctx, "get the operation", azureError, func(ctx context.Context) (bool, error) {
+			_, err := poller.Poll(ctx) //nolint:bodyclose // the SDK has read it, and needs it for the result
+			return poller.Done(), err
+		})
+		if err != nil {
 			return unreadable(ctx)
 		}
-		if !poller.Done() {
+		if !hasEnded {
 			return false, nil
 		}
-		_, err := poller.Result(ctx)
+		_, err = poller.Result(ctx)
 		// A failed operation is told in a reply that succeeds. Any other error is that of reading the result.
 		if refusal, ok := errors.AsType[*transport.StatusError](azureError(err)); ok && !isReadError(refusal) {
 			return true, operationFailed(refusal.Code + ": " + refusal.Message)
@@ -121,7 +125,9 @@ var aksStates = map[string]State{
 	"Deleting":  Deleting,
 }
 
-func aksCondition(provisioning *string, power *aks.PowerState, problem *aks.ErrorDetail, tags map[string]*string) Condition {
+func aksCondition(
+	provisioning *string, power *aks.PowerState, problem *aks.ErrorDetail, tags map[string]*string,
+) Condition {
 	status := valueOf(provisioning)
 	if status == "Succeeded" && valueOf(valueOf(power).Code) == aks.CodeStopped {
 		status = "Stopped"

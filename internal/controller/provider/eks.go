@@ -246,7 +246,8 @@ func (e *eksCloud) DeletePool(ctx context.Context, pool Pool) (Operation, error)
 	if pool.State == Remnant {
 		return nil, e.deleteTemplates(ctx, pool.Name)
 	}
-	_, err := callAWS(ctx, e.eks.DeleteNodegroup, &eks.DeleteNodegroupInput{ClusterName: &e.name, NodegroupName: &pool.Name})
+	in := &eks.DeleteNodegroupInput{ClusterName: &e.name, NodegroupName: &pool.Name}
+	_, err := callAWS(ctx, e.eks.DeleteNodegroup, in)
 	return nil, ignoreMissing(err)
 }
 

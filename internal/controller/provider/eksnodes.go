@@ -54,7 +54,8 @@ func (g *nodegroup) checkNodes(ctx context.Context, have Pool) error {
 	}
 	if wanted := int(valueOf(group.DesiredCapacity)); inService != wanted || len(group.Instances) != wanted {
 		const format = "the pool %s has %s, %d of them in service, and is set to %d"
-		return Pendingf(bootstrap.PoolFailed, format, have.Name, printable.Count(len(group.Instances), "node"), inService, wanted)
+		nodes := printable.Count(len(group.Instances), "node")
+		return Pendingf(bootstrap.PoolFailed, format, have.Name, nodes, inService, wanted)
 	}
 	return nil
 }
@@ -83,7 +84,7 @@ func (g *nodegroup) checkReports(ctx context.Context, have Pool, instances []str
 		switch {
 		case !hasReported:
 			silent = append(silent, id)
-		case status.State == bootstrap.Failed && status.Error != nil && (!status.WillRetry() || have.State == Failed):
+		case isFinalFailure(status, have):
 			causes.Add(*fleet.CauseOf(status))
 		case status.State != bootstrap.Ready:
 			unfinished = append(unfinished, id+" is "+string(status.State))
@@ -105,6 +106,12 @@ func (g *nodegroup) checkReports(ctx context.Context, have Pool, instances []str
 			have.Name, silent[0], g.config.statusPrefix)
 	}
 	return nil
+}
+
+// isFinalFailure is false for a node that will try again, for as long as EKS waits for it.
+func isFinalFailure(status bootstrap.Status, pool Pool) bool {
+	hasFailed := status.State == bootstrap.Failed && status.Failure() != nil
+	return hasFailed && (!status.WillRetry() || pool.State == Failed)
 }
 
 func (g *nodegroup) readStatuses(ctx context.Context, instances []string) (map[string]bootstrap.Status, error) {

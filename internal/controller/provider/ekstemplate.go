@@ -28,7 +28,9 @@ const (
 )
 
 // ensureTemplate names the template by its content, so that a repeat finds it and no other content can have the name.
-func (g *nodegroup) ensureTemplate(ctx context.Context, cluster types.Cluster) (*types.LaunchTemplateSpecification, error) {
+func (g *nodegroup) ensureTemplate(
+	ctx context.Context, cluster types.Cluster,
+) (*types.LaunchTemplateSpecification, error) {
 	data, err := g.templateData(ctx, cluster)
 	if err != nil {
 		return nil, err
@@ -57,7 +59,9 @@ func (g *nodegroup) ensureTemplate(ctx context.Context, cluster types.Cluster) (
 	return &types.LaunchTemplateSpecification{Name: &name, Version: new("1")}, nil
 }
 
-func (g *nodegroup) templateData(ctx context.Context, cluster types.Cluster) (*ec2types.RequestLaunchTemplateData, error) {
+func (g *nodegroup) templateData(
+	ctx context.Context, cluster types.Cluster,
+) (*ec2types.RequestLaunchTemplateData, error) {
 	data := &ec2types.RequestLaunchTemplateData{
 		ImageId: &g.pool.Image,
 		MetadataOptions: &ec2types.LaunchTemplateInstanceMetadataOptionsRequest{

@@ -201,7 +201,9 @@ func (g *gkeCloud) groupSize(ctx context.Context, location string) (int, error) 
 	return group.TargetSize, err
 }
 
-var gkeKeys = cloudKeys{"cloud.google.com/", "sandbox.gke.io/", "nvidia.com/gpu", "google.com/tpu", "kubernetes.io/arch"}
+var gkeKeys = cloudKeys{
+	"cloud.google.com/", "sandbox.gke.io/", "nvidia.com/gpu", "google.com/tpu", "kubernetes.io/arch",
+}
 
 func poolOfNodePool(pool *pb.NodePool) Pool {
 	nodes := pool.GetConfig()

@@ -59,7 +59,8 @@ func gkeClusterRequest(file *config.ClusterFile) (*pb.Cluster, error) {
 	if settings.Private || len(settings.AuthorizedCIDRs) > 0 {
 		networks := &pb.MasterAuthorizedNetworksConfig{Enabled: true}
 		for _, cidr := range settings.AuthorizedCIDRs {
-			networks.CidrBlocks = append(networks.CidrBlocks, &pb.MasterAuthorizedNetworksConfig_CidrBlock{CidrBlock: string(cidr)})
+			block := &pb.MasterAuthorizedNetworksConfig_CidrBlock{CidrBlock: string(cidr)}
+			networks.CidrBlocks = append(networks.CidrBlocks, block)
 		}
 		cluster.ControlPlaneEndpointsConfig = &pb.ControlPlaneEndpointsConfig{
 			IpEndpointsConfig: &pb.ControlPlaneEndpointsConfig_IPEndpointsConfig{

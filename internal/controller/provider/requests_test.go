@@ -39,7 +39,8 @@ func holds[T any](t *testing.T, request T, err error, pieces ...string) {
 	}
 }
 
-const poolKeys = "name: a, type: big, min: 1, max: 8, spot: true, disk: 200Gi, labels: {k: v}, taints: ['t=1:NoExecute']"
+const poolKeys = "name: a, type: big, min: 1, max: 8, spot: true, disk: 200Gi, " +
+	"labels: {k: v}, taints: ['t=1:NoExecute']"
 
 func TestTheRequestsForEKS(t *testing.T) {
 	file := parse(t, `eks:
@@ -61,7 +62,8 @@ func TestTheRequestsForGKE(t *testing.T) {
   {project: acme, region: r, version: 1.30, network: n, subnet: s, podCIDR: 10.8.0.0/14, serviceCIDR: 10.4.0.0/20,
    private: true, authorizedCIDRs: 10.0.0.0/8, serviceAccount: a@b, tags: {team: a},
    extra: {releaseChannel: {channel: STABLE}, resourceLabels: {nodeboot-managed: other}}}
-pools: [{`+poolKeys+`, zones: [z], gpus: {count: 2, type: nvidia-l4}, extra: {config: {spot: false, localSsdCount: 1}}}]`)
+pools: [{`+poolKeys+`, zones: [z], gpus: {count: 2, type: nvidia-l4},
+  extra: {config: {spot: false, localSsdCount: 1}}}]`)
 	cluster, err := gkeClusterRequest(file)
 	holds(t, cluster, err, "initialClusterVersion:1.30", "network:n", "subnetwork:s", "clusterIpv4CidrBlock:10.8.0.0/14",
 		"servicesIpv4CidrBlock:10.4.0.0/20", "enablePublicEndpoint:false", "cidrBlock:10.0.0.0/8", "channel:STABLE",
@@ -83,7 +85,8 @@ func TestTheRequestsForAKS(t *testing.T) {
    extra: {sku: {name: Base, tier: Standard}, properties: {networkProfile: {networkDataplane: cilium}}}}
 pools: [{name: system, type: t, size: 1}, {`+poolKeys+`, zones: [1], gpus: 1, extra: {maxPods: 50}}]`)
 	cluster, err := aksClusterRequest(file)
-	holds(t, cluster, err, "kubernetesVersion:1.30", "dnsServiceIP:10.4.0.10,networkDataplane:cilium", "podCidr:10.8.0.0/14",
+	holds(t, cluster, err, "kubernetesVersion:1.30", "dnsServiceIP:10.4.0.10,networkDataplane:cilium",
+		"podCidr:10.8.0.0/14",
 		"enablePrivateCluster:true", "type:UserAssigned,userAssignedIdentities:{/subscriptions/i:{}}", "tier:Standard",
 		"tags:{nodeboot-managed:batch,team:a}")
 	pool, err := agentPoolRequest(file, file.Pools[1], false)
@@ -99,10 +102,11 @@ func TestAMistakeInExtraIsAFinding(t *testing.T) {
 		aks = "attach: true\naks:\n  subscription: s\n  resourceGroup: g\n  extra: "
 	)
 	for keys, want := range map[string]string{
-		eks + "{loging: {}}":                                     `c.yaml:6:10: extra: unknown field "loging"`,
-		eks + "{version: 1.30}":                                  "c.yaml:6:10: extra: Version: expected string, found number",
-		gke + "{releaseChannel: {chanel: a}}":                    `c.yaml:8:10: extra: unknown field "chanel"`,
-		gke + "{nodePools: [{name: a}]}":                         "c.yaml:8:10: extra: nodePools: list them under pools",
+		eks + "{loging: {}}":                  `c.yaml:6:10: extra: unknown field "loging"`,
+		eks + "{version: 1.30}":               "c.yaml:6:10: extra: Version: expected string, found number",
+		gke + "{releaseChannel: {chanel: a}}": `c.yaml:8:10: extra: unknown field "chanel"`,
+		gke + "{nodePools: [{name: a}]}":      "c.yaml:8:10: extra: nodePools: list them under pools",
+
 		aks + "{properties: {privateLinkResources: [{nme: a}]}}": `c.yaml:8:10: extra: unknown field "nme"`,
 	} {
 		var err error

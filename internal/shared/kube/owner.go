@@ -32,7 +32,7 @@ func (o Owner) fieldManager() string {
 	return "nodebootctl/" + string(o)
 }
 
-// Made reports whether an object has the label, and has it from us. Controllers and people copy labels to other objects.
+// Made reports whether an object has the label, and has it from us. Controllers and people copy labels.
 func (o Owner) Made(object metav1.Object) bool {
 	setsLabel := func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == o.fieldManager() && entry.FieldsV1 != nil &&

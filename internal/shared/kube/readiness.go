@@ -257,7 +257,9 @@ func balancerAddresses(object *unstructured.Unstructured) []string {
 }
 
 // getObject returns nil for an object that does not exist.
-func getObject(ctx context.Context, c *Client, in dynamic.ResourceInterface, name string) (*unstructured.Unstructured, error) {
+func getObject(
+	ctx context.Context, c *Client, in dynamic.ResourceInterface, name string,
+) (*unstructured.Unstructured, error) {
 	var object *unstructured.Unstructured
 	err := Call(ctx, c, func(ctx context.Context) (err error) {
 		object, err = in.Get(ctx, name, metav1.GetOptions{})

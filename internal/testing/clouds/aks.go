@@ -61,7 +61,9 @@ func answer[T any](value T) (reply azfake.Responder[T], _ azfake.ErrorResponder)
 }
 
 // begin starts an operation whose poller ends no sooner than it does.
-func begin[T any](a *AKS, change string, status int, willFail bool, end func()) (azfake.PollerResponder[T], azfake.ErrorResponder) {
+func begin[T any](
+	a *AKS, change string, status int, willFail bool, end func(),
+) (azfake.PollerResponder[T], azfake.ErrorResponder) {
 	a.start(change, func() string {
 		end()
 		return ""
@@ -85,7 +87,8 @@ func (a *AKS) getCluster(context.Context, string, string, *aks.ManagedClustersCl
 }
 
 func (a *AKS) putCluster(
-	_ context.Context, _, name string, cluster aks.ManagedCluster, options *aks.ManagedClustersClientBeginCreateOrUpdateOptions,
+	_ context.Context, _, name string, cluster aks.ManagedCluster,
+	options *aks.ManagedClustersClientBeginCreateOrUpdateOptions,
 ) (poller azfake.PollerResponder[aks.ManagedClustersClientCreateOrUpdateResponse], _ azfake.ErrorResponder) {
 	profiles := cluster.Properties.AgentPoolProfiles
 	switch {
@@ -102,14 +105,17 @@ func (a *AKS) putCluster(
 	cluster.Properties.ProvisioningState = new("Creating")
 	cluster.Properties.CurrentKubernetesVersion = new("1.34.1")
 	a.Cluster = &cluster
-	return begin[aks.ManagedClustersClientCreateOrUpdateResponse](a, "create cluster", http.StatusCreated, willFail, func() {
+	end := func() {
 		finishPool()
 		cluster.Properties.ProvisioningState = first.ProvisioningState
-	})
+	}
+	return begin[aks.ManagedClustersClientCreateOrUpdateResponse](a, "create cluster", http.StatusCreated, willFail, end)
 }
 
 // provision fills in what AKS does, and returns the end of the operation.
-func (a *AKS) provision(name string, pool *aks.ManagedClusterAgentPoolProfileProperties, state string) (willFail bool, end func()) {
+func (a *AKS) provision(
+	name string, pool *aks.ManagedClusterAgentPoolProfileProperties, state string,
+) (willFail bool, end func()) {
 	const spotTaint = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
 	isSpotTaint := func(taint *string) bool { return *taint == spotTaint }
 	if pool.ScaleSetPriority != nil && !slices.ContainsFunc(pool.NodeTaints, isSpotTaint) {
@@ -143,12 +149,15 @@ func (a *AKS) deleteCluster(context.Context, string, string, *aks.ManagedCluster
 }
 
 // credentials are those of a cluster with Entra ID.
-func (a *AKS) credentials(context.Context, string, string, *aks.ManagedClustersClientListClusterUserCredentialsOptions) (
+func (a *AKS) credentials(
+	context.Context, string, string, *aks.ManagedClustersClientListClusterUserCredentialsOptions,
+) (
 	azfake.Responder[aks.ManagedClustersClientListClusterUserCredentialsResponse], azfake.ErrorResponder,
 ) {
-	kubeconfig := fmt.Appendf(nil, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+	const format = `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
 		"clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority-data": %q}}],
-		"users": [{"name": "c", "user": {"exec": {"command": "kubelogin"}}}]}`, a.Server, base64.StdEncoding.EncodeToString(a.CA))
+		"users": [{"name": "c", "user": {"exec": {"command": "kubelogin"}}}]}`
+	kubeconfig := fmt.Appendf(nil, format, a.Server, base64.StdEncoding.EncodeToString(a.CA))
 	results := aks.CredentialResults{Kubeconfigs: []*aks.CredentialResult{{Value: kubeconfig}}}
 	return answer(aks.ManagedClustersClientListClusterUserCredentialsResponse{CredentialResults: results})
 }

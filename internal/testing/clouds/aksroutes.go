@@ -24,7 +24,7 @@ const (
 )
 
 var azureMessages = map[string]string{
-	quotaCode:             "Operation could not be completed as it results in exceeding approved Total Regional Cores quota.",
+	quotaCode:             "The operation results in exceeding approved Total Regional Cores quota.",
 	"OperationNotAllowed": "Operation is not allowed: Another operation (Updating) is in progress.",
 }
 

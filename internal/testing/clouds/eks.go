@@ -211,7 +211,8 @@ func (e *EKS) describe(w http.ResponseWriter, r *http.Request) {
 			fields["status"] = fmt.Appendf(nil, "%q", state.status)
 		}
 		if state.issue != "" {
-			fields["health"] = fmt.Appendf(nil, `{"issues": [{"code": "AsgInstanceLaunchFailures", "message": %q}]}`, state.issue)
+			const format = `{"issues": [{"code": "AsgInstanceLaunchFailures", "message": %q}]}`
+			fields["health"] = fmt.Appendf(nil, format, state.issue)
 		}
 	}
 	_ = json.NewEncoder(w).Encode(body)

@@ -228,7 +228,9 @@ func (g *GKE) createPool(r *http.Request) (proto.Message, error) {
 }
 
 // reconcile reads a request into in, and has edit change the pool when the operation ends.
-func (g *GKE) reconcile(r *http.Request, name string, in proto.Message, edit func(*pb.NodePool)) (proto.Message, error) {
+func (g *GKE) reconcile(
+	r *http.Request, name string, in proto.Message, edit func(*pb.NodePool),
+) (proto.Message, error) {
 	pool := PoolOf(g.Cluster, name)
 	if pool == nil {
 		return nil, errGoogleMissing
