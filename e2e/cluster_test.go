@@ -111,6 +111,10 @@ func podOf(name, image, command string) string {
 	return object("v1", "Pod", name, fmt.Sprintf(format, onOwnNode, image, command))
 }
 
+func notAwaited(manifest string) string {
+	return strings.Replace(manifest, "metadata: {", `metadata: {annotations: {nodeboot-wait: "false"}, `, 1)
+}
+
 func inOrder(t *testing.T, text string, words ...string) {
 	t.Helper()
 	rest := text
@@ -149,6 +153,17 @@ func TestAClusterFromUpToDown(t *testing.T) {
 		t.Errorf("a second up has created or changed something:\n%s", out)
 	}
 	equal(t, p.kubectl(versions), before)
+	p.kubectl("patch secret db -p '{\"stringData\": {\"password\": \"changed\"}}'")
+	p.exits(0, "up --dry-run",
+		"This would\n  apply ConfigMap shop/settings in stage 3\n  change Secret shop/db in stage 3\n  run")
+	p.exits(0, "up", "changed Secret shop/db")
+
+	// From here on the variable is not set, and its value is still hidden.
+	p.env = nil
+	leaky := podOf("leaky", lab.Busybox, "echo it is $password")
+	leaky = strings.Replace(leaky, "name: main,", "name: main, envFrom: [{secretRef: {name: db}}],", 1)
+	p.write("pod.yaml", p.fill(leaky))
+	p.exits(0, "run pod.yaml", "it is REDACTED")
 
 	p.exits(0, "scale deployment/shop/web=3")
 	contains(t, singleSpaced(p.exits(0, "status --exit-code")),
@@ -233,7 +248,7 @@ func TestDownAndPruneLeaveAllThatIsNotOurs(t *testing.T) {
 	p.describe("", ownCRD+ownNamespace, ours)
 	p.exits(0, "up", "only --prune deletes: ConfigMap shared/second\n")
 	p.exits(2, "up --prune", "needs --yes")
-	p.exits(0, "up --prune --dry-run", "This would delete\n  ConfigMap shared/second\n")
+	p.exits(0, "up --prune --dry-run", "this would delete\n  ConfigMap shared/second\n")
 	equal(t, p.kubectl(names), "copy first next-door second")
 	p.exits(0, "up --prune --yes")
 	equal(t, p.kubectl(names), "copy first next-door")
@@ -265,19 +280,26 @@ func TestAStageSaysWhatItHasWaitedFor(t *testing.T) {
 	} {
 		p.describe(quick, manifest)
 		p.exits(1, "up", words, "timeouts.stage of 3s ran out", `nodeboot-wait: "false"`)
-		p.describe("", strings.Replace(manifest, "metadata: {", `metadata: {annotations: {nodeboot-wait: "false"}, `, 1))
+		p.describe("", notAwaited(manifest))
 		p.exits(0, "up")
 	}
 	p.kubectl(`patch service front -p '{"metadata": {"finalizers": ["example.com/stuck"]}}'`)
 	p.describe("timeouts: {stage: 5s}")
 	p.exits(1, "down --yes", "DeletionBlocked", "Service waits/front has not gone", "example.com/stuck")
+	p.describe("", front)
+	p.exits(1, "status --exit-code", "it is being deleted")
 }
 
 func TestAManifestWithAMistakeChangesNothing(t *testing.T) {
 	t.Parallel()
 	p := attach(t, "mistaken")
 	for manifest, words := range map[string]string{
-		"kind: [": "stage2.yaml: document 1",
+		"kind: [":                                                "stage2.yaml: document 1",
+		object("apps/v1", "Deploymnet", "a", ""):                 "the cluster has no kind Deploymnet",
+		object("v1", "ConfigMap", "a", "date: {}"):               ".date: field not declared in schema",
+		object("v1", "Secret", "a", "data: {a: CANARY!}"):        "data.a is not base64",
+		object("v1", "Secret", "a", "stringData: {a: 12345678}"): "each value under stringData must be text",
+
 		object("v1", "ConfigMap", "a", "data: {a: $(env.UNSET)}"):                       "$(env.UNSET): it is set neither",
 		object("v1", "ConfigMap", "a", "data: {a: '$(object.service/@/no#address)'}"):   "no earlier stage has that object",
 		object("v1", "ConfigMap", "a", "") + object("v1", "ConfigMap", "a", "data: {}"): "is there twice",
@@ -286,6 +308,41 @@ func TestAManifestWithAMistakeChangesNothing(t *testing.T) {
 		p.exits(1, "up", "ManifestInvalid", words)
 	}
 	equal(t, p.kubectl("get namespace @ --ignore-not-found"), "")
+}
+
+func TestAJobThatHasChangedIsRefusedWithTheWayOut(t *testing.T) {
+	t.Parallel()
+	p := attach(t, "immutable")
+	p.node = "nowhere"
+	describe := func(command string) {
+		job := ownWorkload("Job", "setup", lab.Busybox, command, "", "")
+		p.describe("", ownNamespace, notAwaited(job))
+	}
+	describe("one")
+	p.exits(0, "up")
+	describe("two")
+	p.exits(1, "up", "spec.template: field is immutable\n", "another name")
+}
+
+func TestDownFailsForAnObjectOfTheFileThatCannotBeRead(t *testing.T) {
+	p := attach(t, "unread")
+	p.describe("", ownCRD+ownNamespace, gadget)
+	p.meanwhile(gadgetIsReady)
+	p.exits(0, "up")
+	// The version in which the object is stored can now be read only through a webhook that is down.
+	p.kubectl(`patch crd gadgets.@.example.com --type json -p '[
+		{"op": "add", "path": "/spec/versions/-", "value": {"name": "v2", "served": true, "storage": false,
+			"schema": {"openAPIV3Schema": {"type": "object"}}}},
+		{"op": "replace", "path": "/spec/conversion", "value": {"strategy": "Webhook", "webhook":
+			{"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}}}}]'`)
+	t.Cleanup(func() {
+		p.kubectl(`patch crd gadgets.@.example.com --type merge ` +
+			`-p '{"spec": {"conversion": {"strategy": "None", "webhook": null}}}'`)
+	})
+	p.Await(t, "get --raw /apis/unread.example.com/v2")
+	p.describe("timeouts: {stage: 15s}", ownCRD+ownNamespace, gadget)
+	p.exits(1, "down --yes", "gadgets.unread.example.com")
+	equal(t, p.kubectl("get namespace @ -o jsonpath={.status.phase}"), "Active")
 }
 
 func TestScaleRefusesMoreReplicasThanAVolumeAllows(t *testing.T) {

@@ -167,7 +167,7 @@ func TestTheLifeOfAClusterWithSlowOperationsAndThrottling(t *testing.T) {
 
 		p.exits(0, "down --yes")
 		p.hasChanged(cloud.down...)
-		p.exits(1, "status --exit-code", p.name+": missing")
+		p.exits(1, "status --exit-code", ": missing")
 		p.exits(0, "down", "nothing to delete")
 	})
 }
@@ -178,7 +178,7 @@ func TestAPoolOverItsQuotaIsExplainedAndReplaced(t *testing.T) {
 		p.describe("", systemPool)
 		p.exits(0, "up")
 		p.describe("", systemPool, "name: work, size: 2, type: "+clouds.OverQuota)
-		p.exits(1, "up", "QuotaExceeded", "What exists", "the pool work, with", "nodebootctl cluster down cluster.yaml")
+		p.exits(1, "up", "QuotaExceeded", "What exists", "the pool work, with", "nodebootctl cluster down")
 		contains(t, p.exits(1, "status --exit-code"), "The pool work")
 		p.Changes()
 
@@ -276,7 +276,8 @@ func TestTheManualsExamplesComeUp(t *testing.T) {
 		example, _, _ = strings.Cut(example, "manifests:") // the clusters have no API server
 		p := newCloudProject(t, cloud, cloud.start(t))
 		p.write("cluster.yaml", example)
-		p.write("node.yaml", lab.Shell(t, "cat $1/examples/eks/node.yaml", lab.Repo()))
+		lab.AWS(t, lab.MinIO)
+		p.write("node.yaml", lab.Shell(t, "sed s/acme-boot/boot/ $1/examples/eks/node.yaml", lab.Repo()))
 		p.exits(0, "up", "pool gpu: done")
 		p.exits(0, "up --dry-run", "nothing to do")
 		p.exits(0, "down --yes")

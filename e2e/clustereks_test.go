@@ -123,7 +123,7 @@ func TestUpShowsTheErrorThatAPoolsNodeReports(t *testing.T) {
 
 	lab.Boot(t, lab.Spec{InstanceID: id, UserData: userData})
 	c.outcome(bootstrap.Failed)
-	p.exits(1, "up", "ScriptFailed", "1 node ("+id+")", "│ no such GPU", "cluster up --prune")
+	p.exits(1, "up", "ScriptFailed", "1 node ("+id+")", "│ no such GPU", "cluster up cluster.yaml --prune")
 }
 
 func TestUpShowsTheErrorOnANodesConsoleAndReplacesThePool(t *testing.T) {
@@ -139,7 +139,7 @@ func TestUpShowsTheErrorOnANodesConsoleAndReplacesThePool(t *testing.T) {
 	p.exits(1, "up", "ScriptFailed", "1 node ("+id+")", "drivers exited with 9", "│ no such GPU")
 
 	p.write("node.yaml", header+"join: {eks: {}}")
-	p.exits(1, "up", "cannot change its image and config", "cluster up --prune deletes the pool")
+	p.exits(1, "up", "cannot change its launch template", "cluster up --prune deletes the pool")
 	p.exits(0, "up --prune --dry-run", "the pool own, with 1 node of type g5.xlarge, which is CREATING, to create it anew")
 }
 
@@ -159,7 +159,7 @@ func TestAPoolIsUpOnlyOnceItsNodesHaveReportedReady(t *testing.T) {
 	t.Parallel()
 	lab.AWS(t, lab.MinIO)
 	p := newEKSProject(t, "join: {eks: {}}\nreport: [{s3: 's3://boot/waiting/'}]")
-	p.exits(0, "up")
+	p.exits(0, "up", "its nodes were not checked")
 	id, _ := p.startInstance()
 	lab.Shell(t, `echo 'timeouts: {cloud: 5s}' >>"$1/cluster.yaml"`, p.dir)
 	p.exits(1, "up", "PoolFailed", id+" has not reported to s3://boot/waiting/")
@@ -167,4 +167,21 @@ func TestAPoolIsUpOnlyOnceItsNodesHaveReportedReady(t *testing.T) {
 	p.exits(1, "up", id+" is running")
 	lab.Put(t, "waiting/"+id+".json", `{"state": "ready"}`)
 	p.exits(0, "up")
+}
+
+func TestWhatWouldFailAPoolIsFoundBeforeTheClusterIsCreated(t *testing.T) {
+	t.Parallel()
+	lab.AWS(t, lab.MinIO)
+	p := newEKSProject(t, "")
+	for config, words := range map[string]string{
+		"evn: {}":                           `node.yaml:2:1: unknown key "evn"`,
+		"join: {command: [k3s]}":            "joins with join: {eks: {}}",
+		"report: [{s3: 's3://none/here/'}]": "NoSuchBucket",
+	} {
+		p.write("node.yaml", header+config)
+		p.exits(1, "up", words)
+	}
+	p.describe("", "name: a, type: m5.large, size: 1, gpus: 1")
+	p.exits(1, "up", "m5.large has 0 of NVIDIA's")
+	p.hasChanged()
 }

@@ -113,10 +113,14 @@ func TestLaunchChecksTheClustersCredentialsFirst(t *testing.T) {
 	lab.AWS(t, lab.Moto)
 	dir := t.TempDir()
 	nobody := lab.Shell(t, `sed 's/^  user:$/&\n    as: nobody/' $1`, cluster.Kubeconfig)
-	out, _ := lab.Ctl(t, "launch", "--run-id", t.Name(), "--image", "ami-12c6146b", "--type", "m5.large",
-		"--config", lab.WriteFile(t, dir+"/node.yaml", header), "--label", "a=b",
-		"--kubeconfig", lab.WriteFile(t, dir+"/kubeconfig", nobody)).CombinedOutput()
-	contains(t, string(out), "may not list, watch, get, patch Nodes", "Nothing was launched")
+	for flag, file := range map[string]string{
+		"--kubeconfig": lab.WriteFile(t, dir+"/kubeconfig", nobody),
+		"--cluster":    lab.WriteFile(t, dir+"/cluster.yaml", clusterHeader+"name: lab\nkubeconfig: kubeconfig"),
+	} {
+		out, _ := lab.Ctl(t, "launch", "--run-id", t.Name(), "--image", "ami-12c6146b", "--type", "m5.large",
+			"--config", lab.WriteFile(t, dir+"/node.yaml", header), "--label", "a=b", flag, file).CombinedOutput()
+		contains(t, string(out), "may not list, watch, get, patch Nodes", "Nothing was launched")
+	}
 }
 
 func TestSilenceInAPodsOwnClusterCountsOnlyIfThatWasAskedFor(t *testing.T) {

@@ -30,6 +30,7 @@ func TestEachMistakeInAClusterFileHasItsPlace(t *testing.T) {
 	for keys, want := range map[string]string{
 		"":                                  "1:1: the document: needs eks or gke or aks or kubeconfig",
 		"kubeconfig: k\n" + eksKeys:         "4:13: kubeconfig: cannot be combined with eks",
+		"kubeconfig: ~/.kube/config":        "4:13: path: ~ is not expanded",
 		"kubeconfig: https://a/k":           "4:13: path: must be a path, not a URL",
 		"kubeconfig: k\nmanifest: []":       `5:1: unknown key "manifest": did you mean "manifests"?`,
 		"kubeconfig: k\nmanifests: [[]]":    "5:13: manifests: a stage is empty",
@@ -75,6 +76,15 @@ func TestEachMistakeInAClusterFileHasItsPlace(t *testing.T) {
 func TestANodesConfigIsNoClusterFile(t *testing.T) {
 	_, err := parseCluster("apiVersion: nodeboot/v1\nactions: {}")
 	if want := "dir/c.yaml:1:1: this is not a cluster file: that has kind: Cluster"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
+func TestAClusterFileIsNoNodesConfig(t *testing.T) {
+	docs, _, _ := config.Split("c.yaml", "", []byte(clusterStart+eksKeys))
+	_, err := config.Merge(docs, nil)
+	const want = "c.yaml:2:7: this is a cluster file, and no config: check it with nodebootctl cluster up --dry-run"
+	if fmt.Sprint(err) != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -35,7 +36,12 @@ type KubeconfigFile struct {
 	Context string `key:"context" doc:"Default: its current context."`
 }
 
-func (k *KubeconfigFile) check(at place) { checkLocal(at, "path", k.Path) }
+func (k *KubeconfigFile) check(at place) {
+	checkLocal(at, "path", k.Path)
+	if written := at.node.get("path"); written != nil && strings.HasPrefix(written.text, "~") {
+		at.fail("path", "~ is not expanded: write $(env.HOME)")
+	}
+}
 
 func checkLocal(at place, key, location string) {
 	if !Text(location).IsLocal() {

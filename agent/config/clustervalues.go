@@ -3,11 +3,15 @@ package config
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // clusterReference also matches a node's references, so that they are refused and not passed on as text.
 var clusterReference = lazyRegexp(`\$\$\(|\$\((env|object|cluster|instance|node|tag|secret|steps)\.([^()\n]*)(\)|$)`)
+
+// ErrUnset is wrapped by the error for a variable that has no value.
+var ErrUnset = errors.New("it is set neither under env nor in the environment")
 
 // ReadObject returns the value of $(object.NAME).
 type ReadObject func(name string) (string, error)
@@ -22,10 +26,18 @@ func (f *ClusterFile) Expand(text string, read ReadObject) (string, error) {
 	})
 }
 
+// keysOnlyForUp may lack their variables, so that looking at a cluster or deleting it needs none of its secrets.
+var keysOnlyForUp = []string{"env", "secret"}
+
+// Unset returns the Findings for variables without a value that ParseCluster has let pass, or nil.
+func (f *ClusterFile) Unset() error { return f.scope.unset.orNil() }
+
 // clusterScope holds the values of a cluster file.
 type clusterScope struct {
 	root        *node
 	environment func(name string) (string, bool)
+	// unset has the variables that only up needs, and that have no value.
+	unset Findings
 }
 
 func (s *clusterScope) expandField(n *node, f field) (string, error) {
@@ -34,6 +46,10 @@ func (s *clusterScope) expandField(n *node, f field) (string, error) {
 		lookup = s.inEnvironment
 	}
 	value, err := s.expand(n.text, lookup)
+	if errors.Is(err, ErrUnset) && slices.Contains(keysOnlyForUp, f.key) {
+		s.unset.add(n.finding("%s: %v", f.key, err))
+		return "", nil
+	}
 	if err == nil && f.has(isSource) {
 		return resolve(value, n.doc.Location)
 	}
@@ -97,7 +113,7 @@ func (s *clusterScope) inEnvironment(prefix, name string) (string, error) {
 	case value == "" && hasDefault:
 		return fallback, nil
 	case !isSet:
-		return "", errors.New("it is set neither under env nor in the environment")
+		return "", ErrUnset
 	}
 	return value, nil
 }

@@ -53,8 +53,9 @@ func mergeBranch(docs []Document, branch string, instance *Instance) (*Config, *
 		}
 		layer, found := docs[i].parse()
 		d.found.add(found...)
-		d.checkShape(layer)
-		d.addLayer(layer)
+		if d.checkShape(layer) {
+			d.addLayer(layer)
+		}
 	}
 	d.shapeOnly = false
 	return d.decodeMerged(), d
@@ -70,12 +71,18 @@ func newDecoder(instance *Instance) *decoder {
 	}
 }
 
-func (d *decoder) checkShape(layer *node) {
+// checkShape reports whether the layer is one of a config at all.
+func (d *decoder) checkShape(layer *node) bool {
 	if version := layer.get("apiVersion"); version != nil && version.text != APIVersion {
 		d.found.add(version.finding("this release reads %s, not %.40q", APIVersion, version.text))
-		return
+		return true
+	}
+	if kind := layer.get("kind"); kind != nil && kind.text == "Cluster" {
+		d.found.add(kind.finding("this is a cluster file, and no config: check it with nodebootctl cluster up --dry-run"))
+		return false
 	}
 	d.decode(layer, reflect.ValueOf(new(document)).Elem(), wholeDocument)
+	return true
 }
 
 func (d *decoder) addLayer(layer *node) {

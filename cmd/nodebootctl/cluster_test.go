@@ -11,6 +11,7 @@ import (
 	pb "cloud.google.com/go/container/apiv1/containerpb"
 
 	"github.com/nodeboot/nodeboot/internal/testing/clouds"
+	"github.com/nodeboot/nodeboot/internal/testing/world"
 )
 
 // The whole life of a cluster is tested in e2e, for all three clouds.
@@ -77,7 +78,7 @@ func TestAClusterThatUpHasNotMadeIsNeverChangedUnasked(t *testing.T) {
 	g.exits(0, "cluster up c.yaml --prune --yes")
 	g.hasChanged("create pool ours")
 	contains(t, g.exits(0, "cluster status c.yaml"), "not in the file, not made by up")
-	g.exits(0, "cluster down c.yaml --yes")
+	g.exits(0, "cluster down c.yaml --yes", "no objects were looked for")
 	g.hasChanged("delete pool ours")
 }
 
@@ -103,8 +104,8 @@ func TestDownRefusesAClusterWithSomebodyElsesPool(t *testing.T) {
 func TestAClusterThatIsStoppingOrInErrorFailsAtOnce(t *testing.T) {
 	g := created(t, onePool)
 	for status, words := range map[pb.Cluster_Status]string{
-		pb.Cluster_STOPPING: "the cluster batch is STOPPING: out of luck",
-		pb.Cluster_ERROR:    "the cluster batch is ERROR: out of luck",
+		pb.Cluster_STOPPING: "is STOPPING: out of luck",
+		pb.Cluster_ERROR:    "is ERROR: out of luck",
 	} {
 		g.Change(func() {
 			g.Cluster.Status = status
@@ -165,6 +166,42 @@ func TestWithoutCredentialsNoMetadataServiceIsTried(t *testing.T) {
 	a.exits(1, "cluster status gke.yaml", "CredentialsUnavailable", "gcloud auth application-default login")
 	a.exits(1, "cluster status aks.yaml", "CredentialsUnavailable", "az login")
 	equal(t, "the requests", len(a.Requests("")), 0)
+}
+
+func TestAMachineWithoutAnIdentityTakesNoClusterForMissing(t *testing.T) {
+	g := created(t, onePool)
+	g.Hook("/computeMetadata/v1/instance/service-accounts/default/token", world.Always("404"))
+	g.env = append(g.env, "GOOGLE_APPLICATION_CREDENTIALS=", "NODEBOOT_CLOUD=gce", "GCE_METADATA_HOST="+g.Metadata)
+	g.exits(1, "cluster down c.yaml --yes", "CredentialsUnavailable")
+}
+
+func TestALabelOrTaintWithAKeyOfTheCloudsIsSetIfTheFileHasIt(t *testing.T) {
+	g := created(t, onePool)
+	g.write("c.yaml", gkeFile+"pools: [{name: system, type: small, size: 1, labels: {nvidia.com/gpu.present: a}, "+
+		"taints: ['cloud.google.com/gke-spot=true:NoSchedule']}]")
+	g.exits(0, "cluster up c.yaml")
+	g.exits(0, "cluster up c.yaml")
+	g.hasChanged("update pool system; update pool system")
+}
+
+func TestOnAKSTheFirstPoolBecomesTheSystemPool(t *testing.T) {
+	a := setup(t)
+	azure := clouds.NewAKS(t)
+	const (
+		start = header + "kind: Cluster\nname: a\naks: {subscription: s, resourceGroup: acme, region: r, " +
+			"servicePrincipal: {clientId: id, secret: $(env.SP)}}\n"
+		second = "- {name: b, type: t, size: 1}\n"
+	)
+	a.write("c.yaml", start+onePool+second)
+	a.env = azure.Env
+	a.exits(1, "cluster up c.yaml", "c.yaml:4:97: secret: $(env.SP): it is set neither")
+	a.env = append(a.env, "SP=CANARY-principal")
+	a.exits(0, "cluster up c.yaml")
+	a.exits(1, "cluster scale c.yaml pool/system=0", "needs a node")
+	a.write("c.yaml", start+"pools:\n"+second)
+	a.exits(0, "cluster up c.yaml --prune --yes", "the mode to System", "delete pool system: done")
+	a.env = azure.Env // only up needs the secret
+	a.exits(0, "cluster down c.yaml --yes", "From a in s/acme, this will delete")
 }
 
 func TestAKubeconfigHoldsNoTokenAndGetsAFreshOne(t *testing.T) {

@@ -27,6 +27,9 @@ type display struct {
 
 func newDisplay() *display {
 	d := &display{handler: console.Plain(os.Stderr)}
+	if console.IsTerminal(os.Stderr) {
+		d.handler = console.Lines(os.Stderr)
+	}
 	d.log = d.redactor.Logger(slog.New(console.Func(func(record slog.Record) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -80,5 +83,6 @@ func (d *display) fail(ctx context.Context, err error) error {
 }
 
 func (d *display) open(ctx context.Context, account *account, path string) (*cluster.Cluster, error) {
-	return cluster.Open(ctx, path, cluster.Options{Machine: account.cloud(), Redactor: &d.redactor, Log: d.log})
+	options := cluster.Options{Machine: account.cloud(), Region: account.region, Redactor: &d.redactor, Log: d.log}
+	return cluster.Open(ctx, path, options)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -41,7 +42,7 @@ A pod that fails is replaced as often as --retries allows. An image that cannot 
 	return cmd
 }
 
-func (f *runFlags) run(cmd *cobra.Command, args []string, c *cluster.Cluster, _ *display) (err error) {
+func (f *runFlags) run(cmd *cobra.Command, args []string, c *cluster.Cluster, d *display) (err error) {
 	if limits := f.job.Limits; limits.Retries < 0 || limits.Timeout < 0 || limits.Pending <= 0 {
 		return cli.Usagef("--retries and --timeout must be 0 or more, and --pending longer than 0")
 	}
@@ -50,6 +51,8 @@ func (f *runFlags) run(cmd *cobra.Command, args []string, c *cluster.Cluster, _ 
 	if err != nil {
 		return bootstrap.AsFailure(err, bootstrap.ManifestInvalid).WithHint("Check the path of the pod's manifest.")
 	}
+	ctx, stop := context.WithCancel(cmd.Context())
+	defer stop()
 	out := cmd.OutOrStdout()
 	isTerminal := console.IsTerminal(out)
 	f.job.Line = func(container, line string) {
@@ -59,16 +62,18 @@ func (f *runFlags) run(cmd *cobra.Command, args []string, c *cluster.Cluster, _ 
 		if isTerminal {
 			line = printable.Text(line)
 		}
-		fmt.Fprintln(out, line)
+		if _, err := fmt.Fprintln(out, line); err != nil { // as when head has read enough
+			stop()
+		}
 	}
-	pod, err := c.PodRun(cmd.Context(), f.job)
+	pod, err := c.PodRun(ctx, f.job)
 	if err != nil {
 		return err
 	}
 	if !f.noWait {
-		return pod.Run(cmd.Context())
+		return d.fail(ctx, pod.Run(ctx))
 	}
-	name, err := pod.Start(cmd.Context())
+	name, err := pod.Start(ctx)
 	if err == nil {
 		fmt.Fprintln(out, name)
 	}

@@ -54,7 +54,7 @@ func writeClusterStatus(w io.Writer, status cluster.Status) {
 	if !status.Managed && status.State != provider.Missing {
 		facts = append(facts, "not made by up")
 	}
-	fmt.Fprintln(w, printable.Line("Cluster "+status.Name+": "+strings.Join(facts, ", ")))
+	fmt.Fprintln(w, printable.Line("Cluster "+status.Name+" in "+status.Location+": "+strings.Join(facts, ", ")))
 	writePools(w, status.Pools)
 	writeObjects(w, status.Objects)
 	writeProblem(w, "The cluster", status.Problem, "")

@@ -43,15 +43,17 @@ If it is cut off, run it again. It deletes nothing without --prune.`,
 			if err != nil {
 				return err
 			}
-			if goOn, err := flags.present(cmd, d, plan); !goOn {
+			if goOn, err := flags.present(cmd, d, c, plan); !goOn {
 				return err
 			}
 			if err := d.live(func() error { return plan.Run(ctx) }); err != nil {
-				code := d.fail(ctx, err)
-				d.list(os.Stderr, "\nWhat exists", c.Existing(ctx))
-				fmt.Fprintf(os.Stderr, "\nGo on with:   nodebootctl cluster up %s\nRemove with:  nodebootctl cluster down %[1]s\n",
-					shellWord(args[0]))
-				return code
+				again := "up " + shellWord(args[0])
+				if prune || cluster.NeedsPrune(err) {
+					again += " --prune"
+				}
+				return unfinished(ctx, d, c, err,
+					"Go on with:   nodebootctl cluster "+again,
+					"Remove with:  nodebootctl cluster down "+shellWord(args[0]))
 			}
 			d.log.Info("the cluster is up", "kind", "ready")
 			return nil
@@ -77,23 +79,28 @@ It lists them and asks first. It deletes only what up has made, and never an att
 			if err != nil {
 				return err
 			}
-			if goOn, err := flags.present(cmd, d, plan); !goOn {
+			if goOn, err := flags.present(cmd, d, c, plan); !goOn {
 				return err
 			}
 			if len(plan.Deletions) == 0 {
-				d.log.Info("there is nothing to delete")
+				d.log.Info("there is nothing to delete of " + c.Place())
 			}
 			if err := d.live(func() error { return plan.Run(ctx) }); err != nil {
-				code := d.fail(ctx, err)
-				d.list(os.Stderr, "\nWhat exists", c.Existing(ctx))
-				fmt.Fprintf(os.Stderr, "\nGo on with:  nodebootctl cluster down %s\n", shellWord(args[0]))
-				return code
+				return unfinished(ctx, d, c, err, "Go on with:  nodebootctl cluster down "+shellWord(args[0]))
 			}
 			return nil
 		}),
 	}
 	flags.add(cmd)
 	return cmd
+}
+
+// unfinished shows why a plan has stopped, what exists now, and the commands to go on with.
+func unfinished(ctx context.Context, d *display, c *cluster.Cluster, err error, commands ...string) error {
+	code := d.fail(ctx, err)
+	d.list(os.Stderr, "\nWhat exists", c.Existing(ctx))
+	fmt.Fprintf(os.Stderr, "\n%s\n", strings.Join(commands, "\n"))
+	return code
 }
 
 var plainWord = regexp.MustCompile(`^[\w./@:=+-]+$`)
@@ -107,23 +114,24 @@ func shellWord(path string) string {
 }
 
 // present shows a plan, and reports whether to carry it out.
-func (f *planFlags) present(cmd *cobra.Command, d *display, plan *cluster.Plan) (goOn bool, err error) {
+func (f *planFlags) present(cmd *cobra.Command, d *display, c *cluster.Cluster, plan *cluster.Plan) (bool, error) {
 	for _, warning := range plan.Warnings {
 		d.log.Warn(warning)
 	}
+	place := printable.Line(c.Place())
 	if f.dryRun {
 		d.list(cmd.OutOrStdout(), "This would", plan.Changes)
-		d.list(cmd.OutOrStdout(), "This would delete", plan.Deletions)
+		d.list(cmd.OutOrStdout(), "From "+place+", this would delete", plan.Deletions)
 		if len(plan.Changes)+len(plan.Deletions) == 0 {
 			fmt.Fprintln(cmd.OutOrStdout(), "There is nothing to do.")
 		}
 		return false, nil
 	}
-	d.list(os.Stderr, "This will delete", plan.Deletions)
+	d.list(os.Stderr, "From "+place+", this will delete", plan.Deletions)
 	if len(plan.Deletions) == 0 || f.yes {
 		return true, nil
 	}
-	err = askToDelete(cmd.Context())
+	err := askToDelete(cmd.Context())
 	return err == nil, err
 }
 
@@ -133,6 +141,9 @@ func askToDelete(ctx context.Context) error {
 	}
 	fmt.Fprint(os.Stderr, "Type yes to go on: ")
 	answer, _ := blocking.Call(ctx, 0, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	if !strings.EqualFold(strings.TrimSpace(answer), "yes") {
 		fmt.Fprintln(os.Stderr, "\nNothing was changed.")
 		return cli.Failed

@@ -36,7 +36,7 @@ func goalOf(c *Cluster, planned provider.PlannedPool) poolGoal {
 func ensurePool(c *Cluster, planned provider.PlannedPool) work {
 	goal := goalOf(c, planned)
 	return func(ctx context.Context, note func(string)) error {
-		return converge(ctx, note, func(ctx context.Context) (*move, error) {
+		err := converge(ctx, note, func(ctx context.Context) (*move, error) {
 			have, err := c.cloud.Pool(ctx, planned.Name)
 			if err != nil {
 				return nil, err
@@ -48,9 +48,17 @@ func ensurePool(c *Cluster, planned provider.PlannedPool) work {
 			case updatePool:
 				return updateMove(c, have, goal.targetFor(have)), nil
 			default:
-				return nil, withNodes(ctx, planned, have, err)
+				return nil, withNodes(ctx, c, planned, have, err)
 			}
 		})
+		if err == nil || ctx.Err() != nil || NeedsPrune(err) {
+			return err
+		}
+		// An operation that has failed may have left a pool that can only be replaced.
+		if left, lookErr := c.cloud.Pool(ctx, planned.Name); lookErr == nil && goal.shouldReplace(left) {
+			return withReplaceHint(err)
+		}
+		return err
 	}
 }
 
@@ -63,7 +71,7 @@ func updateMove(c *Cluster, have, target provider.Pool) *move {
 }
 
 // withNodes adds to the verdict on a pool that of its nodes, where those are known. Their own failure comes first.
-func withNodes(ctx context.Context, planned provider.PlannedPool, have provider.Pool, verdict error) error {
+func withNodes(ctx context.Context, c *Cluster, planned provider.PlannedPool, have provider.Pool, verdict error) error {
 	// The nodes of a pool that differs from the file are not those that it describes.
 	isOutdated := have.State == provider.Deleting || bootstrap.HasReason(verdict, bootstrap.ConfigInvalid)
 	if planned.CheckNodes == nil || isOutdated {
@@ -71,14 +79,17 @@ func withNodes(ctx context.Context, planned provider.PlannedPool, have provider.
 	}
 	err := planned.CheckNodes(ctx, have)
 	if _, haveFailed := errors.AsType[provider.NodeFailures](err); haveFailed {
-		failure := bootstrap.AsFailure(err, bootstrap.PoolFailed)
 		if have.State == provider.Creating || have.State == provider.Failed {
-			failure.Hint += "\n" + replaceHint
+			return withReplaceHint(err)
 		}
-		return failure
+		return err
 	}
 	if verdict != nil {
 		return verdict
+	}
+	if errors.Is(err, provider.ErrNodesUnseen) {
+		c.options.Log.Warn(fmt.Sprintf("the pool %s: %v", have.Name, err))
+		return nil
 	}
 	return err
 }

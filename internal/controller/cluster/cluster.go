@@ -33,6 +33,8 @@ type Cluster struct {
 // Options are what a Cluster needs of its program.
 type Options struct {
 	Machine *cloud.Machine
+	// Region is that of the command line, if it has one.
+	Region string
 	// Redactor is told each secret. Log must redact with it.
 	Redactor *redact.Redactor
 	Log      *slog.Logger
@@ -52,27 +54,17 @@ func Open(ctx context.Context, path string, options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, bootstrap.AsFailure(err, bootstrap.ConfigInvalid)
 	}
-	registerSecrets(options.Redactor, file)
+	hideFileSecrets(options.Redactor, file)
+	if file.EKS != nil && options.Region != "" && file.EKS.Region != "" && options.Region != file.EKS.Region {
+		const format = "--region is %s, and the file has the region %s"
+		return nil, bootstrap.Failf(bootstrap.ConfigInvalid, format, options.Region, file.EKS.Region).
+			WithHint("Leave out one of the two.")
+	}
 	c := &Cluster{file: file, options: options}
 	if file.Cloud() != nil {
 		c.cloud, err = provider.New(ctx, file, options.Machine)
 	}
 	return c, err
-}
-
-func registerSecrets(redactor *redact.Redactor, file *config.ClusterFile) {
-	for name, value := range file.Env {
-		redactor.AddNamed(name, value)
-	}
-	if file.AKS != nil && file.AKS.ServicePrincipal != nil {
-		redactor.Add(file.AKS.ServicePrincipal.Secret)
-	}
-	for _, manifest := range slices.Concat(file.Manifests...) {
-		redactor.AddURL(string(manifest.Source))
-		for name, value := range manifest.Headers.All() {
-			redactor.AddNamed(name, string(value))
-		}
-	}
 }
 
 func (c *Cluster) owner() kube.Owner { return kube.Owner(c.file.Name) }
@@ -86,6 +78,20 @@ func (c *Cluster) name() string {
 		return c.file.Name
 	}
 	return c.file.Cloud().Name
+}
+
+// Place says where the commands look, for a user to check before anything is deleted.
+func (c *Cluster) Place() string { return c.name() + " in " + c.location() }
+
+func (c *Cluster) location() string {
+	if c.cloud != nil {
+		return c.cloud.Location()
+	}
+	kubeconfig, err := readKubeconfig(*c.file.Kubeconfig)
+	if err != nil {
+		return c.file.Kubeconfig.Path
+	}
+	return "the context " + kubeconfig.CurrentContext
 }
 
 // look takes a cluster that has only a kubeconfig for one that runs.
@@ -128,7 +134,7 @@ func (c *Cluster) awaitUsable(ctx context.Context) error {
 			if err != nil {
 				return nil, err
 			}
-			return nil, checkUsable(c.name(), have)
+			return nil, checkUsable(c.Place(), have)
 		})
 	})
 }

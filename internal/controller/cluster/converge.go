@@ -53,6 +53,8 @@ type converger struct {
 	// operation is that of the move that is under way, which is described by doing.
 	operation provider.Operation
 	doing     string
+	// conflictSince is when the cloud began to refuse the next move as out of date.
+	conflictSince time.Time
 }
 
 func (c *converger) noteOnce(message string) {
@@ -78,13 +80,28 @@ func (c *converger) turn(ctx context.Context, look func(context.Context) (*move,
 		c.operation, err = next.change(ctx)
 		if err != nil {
 			c.operation = nil
-			return err
+			return c.boundConflict(err)
 		}
+		c.conflictSince = time.Time{}
 		c.doing = next.doing
 		c.made[next.doing] = time.Now()
 		c.backoff = retry.Backoff{}
 		c.noteOnce(next.doing)
 	}
+}
+
+// boundConflict ends the wait for a conflict that another look has not cleared up.
+func (c *converger) boundConflict(err error) error {
+	if !provider.IsConflict(err) {
+		c.conflictSince = time.Time{}
+		return err
+	}
+	c.conflictSince = cmp.Or(c.conflictSince, time.Now())
+	if time.Since(c.conflictSince) < showLag {
+		return err
+	}
+	return bootstrap.Failf(bootstrap.CloudRefused, "%s", err).
+		WithHint("Check whether something else is changing the cluster, and run the command again.")
 }
 
 func (c *converger) checkOperation(ctx context.Context) error {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/controller/provider"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 func ignore(string) {}
@@ -64,6 +66,19 @@ func TestATimeoutSaysWhatWasAwaited(t *testing.T) {
 		const want = "PoolFailed: the pool is still CREATING; then timeouts.cloud of 1h0m0s ran out"
 		if got := fmt.Sprintf("%s: %s", event.Detail.Reason, event.Message); got != want {
 			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestAConflictThatDoesNotPassIsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		change := func(context.Context) (provider.Operation, error) {
+			return nil, provider.Pending{Err: &transport.StatusError{Status: http.StatusPreconditionFailed}}
+		}
+		began := time.Now()
+		err := converge(t.Context(), ignore, func(context.Context) (*move, error) { return &move{change: change}, nil })
+		if took := time.Since(began).Truncate(time.Minute); outcome(err) != "CloudRefused" || took != showLag {
+			t.Errorf("got %v after %v, want CloudRefused after %v", err, took, showLag)
 		}
 	})
 }

@@ -69,6 +69,7 @@ func (goal poolGoal) targetFor(have provider.Pool) provider.Pool {
 		target.Size = []int{goal.Limits.Clamp(have.Size[0])}
 	}
 	if have.Owner == goal.Owner {
+		target.IsSystem = have.IsSystem || goal.IsSystem
 		target.Labels = goal.Labels
 		target.Taints = goal.Taints
 	}
@@ -90,6 +91,9 @@ func changes(have, target provider.Pool) []string {
 	if !slices.Equal(have.Taints, target.Taints) {
 		all = append(all, "the taints")
 	}
+	if have.IsSystem != target.IsSystem {
+		all = append(all, "the mode to System")
+	}
 	if len(all) == 0 && have.Unfinished {
 		all = append(all, "what its last change has left undone")
 	}
@@ -110,7 +114,12 @@ func (goal poolGoal) fixedDifferences(have provider.Pool) []string {
 	}
 	var all []string
 	for _, key := range slices.Sorted(maps.Keys(goal.Fixed)) {
-		if !strings.EqualFold(have.Fixed[key], goal.Fixed[key]) {
+		if strings.EqualFold(have.Fixed[key], goal.Fixed[key]) {
+			continue
+		}
+		if key == provider.TemplateKey {
+			all = append(all, "launch template, which has the image, the disk, the labels, the taints and the text of config")
+		} else {
 			all = append(all, fmt.Sprintf("%s from %s to %s", key, cmp.Or(have.Fixed[key], "none"), goal.Fixed[key]))
 		}
 	}
@@ -127,7 +136,18 @@ func (goal poolGoal) shouldReplace(have provider.Pool) bool {
 	return have.State == provider.Failed || isUnwell && len(goal.fixedDifferences(have)) > 0
 }
 
-const replaceHint = "Once the cause is fixed, cluster up --prune deletes the pool and creates it anew."
+const replaceHint = "Once the file is right, cluster up --prune deletes the pool and creates it anew."
+
+func withReplaceHint(err error) error {
+	failure := bootstrap.AsFailure(err, bootstrap.PoolFailed)
+	failure.Hint += "\n" + replaceHint
+	return failure
+}
+
+// NeedsPrune reports whether up can go on after an error only with --prune.
+func NeedsPrune(err error) bool {
+	return strings.HasSuffix(bootstrap.AsFailure(err, "").Hint, replaceHint)
+}
 
 // poolAction is what to do about a pool.
 type poolAction int
@@ -150,7 +170,7 @@ func (goal poolGoal) decide(have provider.Pool) (poolAction, error) {
 	case len(differences) > 0 && have.State != provider.Deleting:
 		hint := "Give the pool another name. cluster up --prune then creates the new one, and deletes the old one last."
 		if goal.shouldReplace(have) {
-			hint = "cluster up --prune deletes the pool and creates it anew."
+			hint = replaceHint
 		}
 		return leavePool, bootstrap.Failf(bootstrap.ConfigInvalid,
 			"the pool %s exists, and cannot change its %s", have.Name, strings.Join(differences, ", nor its ")).WithHint(hint)
@@ -168,7 +188,7 @@ func (goal poolGoal) unwell(have provider.Pool) error {
 	reason := provider.ReasonOf(have.Problem, bootstrap.PoolFailed)
 	failure := bootstrap.Failf(reason, "the pool %s is %s", have.Name, have.Condition)
 	if goal.shouldReplace(have) {
-		failure.Hint = reason.Remedy() + " " + replaceHint
+		return withReplaceHint(failure)
 	}
 	return failure
 }
@@ -195,9 +215,16 @@ func decideDown(file *config.ClusterFile, have provider.Cluster, pools []provide
 			removal.pools = append(removal.pools, pool)
 		} else if removal.cluster && have.State != provider.Deleting {
 			return cloudRemoval{}, bootstrap.Failf(bootstrap.NotManaged,
-				"the cluster has the pool %s, which up has not made", pool.Name).
+				"the cluster has the pool %s, which %s", pool.Name, origin(pool.Owner)).
 				WithHint("Delete that pool first. To keep the cluster and delete the rest, set attach: true.")
 		}
 	}
 	return removal, nil
+}
+
+func origin(owner string) string {
+	if owner == "" {
+		return "up has not made"
+	}
+	return "belongs to the file with the name " + owner
 }

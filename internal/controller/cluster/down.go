@@ -51,9 +51,12 @@ func (c *Cluster) PlanDown(ctx context.Context) (*Plan, error) {
 // planDeletingObjects matters also for a cluster that goes: only so are its load balancers and volumes released.
 func planDeletingObjects(ctx context.Context, p *Plan, have provider.Cluster, clusterGoes bool) error {
 	c := p.cluster
-	hasNoObjects := have.State == provider.Missing || have.State == provider.Deleting || have.State == provider.Creating
+	hasNoObjects := have.State == provider.Missing || have.State == provider.Deleting
 	switch {
-	case !c.usesAPI() || hasNoObjects:
+	case hasNoObjects, !c.usesAPI() && clusterGoes:
+		return nil
+	case !c.usesAPI():
+		p.Warnings = append(p.Warnings, objectsUnseen)
 		return nil
 	case clusterGoes && !have.IsUsable():
 		p.Warnings = append(p.Warnings, fmt.Sprintf(
@@ -61,11 +64,11 @@ func planDeletingObjects(ctx context.Context, p *Plan, have provider.Cluster, cl
 		return nil
 	}
 	manifests := sync.OnceValues(func() ([]kube.Object, error) {
-		stages, err := readStages(ctx, c)
+		stages, err := readStages(ctx, c, toName)
 		return objectsOf(stages), err
 	})
 	shouldGo := func(item inventory.Item) bool { return !clusterGoes || !item.IsContainer() }
-	removal, err := findRemoval(ctx, c, manifests, shouldGo)
+	removal, err := findRemoval(ctx, c, objectChoice{manifests, shouldGo})
 	if err != nil {
 		return withWayPastAPIServer(err, clusterGoes)
 	}

@@ -13,7 +13,8 @@ var remedies = map[bootstrap.Reason]string{
 	bootstrap.ConfigInvalid:          "Fix the file at the line shown. cluster up --dry-run checks it again.",
 	bootstrap.CredentialsUnavailable: "Sign in to the cloud, or set its credentials in the environment.",
 	bootstrap.ClusterUnavailable:     "See its status at the cloud. If it only needs longer, raise timeouts.cloud.",
-	bootstrap.CheckFailed:            "Fix the cause that the message and the pod's log give.",
+	bootstrap.ManifestInvalid:        "Fix in the manifest what the message names.",
+	bootstrap.CheckFailed:            "Fix the cause that the message and the pod's log give, or raise the pod's time limits.",
 	bootstrap.ImagePullFailure:       "Check the image's name and tag, and that the nodes can pull from its registry.",
 }
 

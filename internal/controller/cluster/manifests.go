@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -29,6 +28,8 @@ type manifest struct {
 	name   string
 	text   []byte
 	expand bool
+	// mayLackVariables puts a stand-in for a value that needs a variable which is not set.
+	mayLackVariables bool
 }
 
 // stage is manifests that are applied together.
@@ -46,8 +47,17 @@ func objectsOf(stages []stage) []kube.Object {
 	return all
 }
 
+// purpose is what manifests are read for.
+type purpose int
+
+const (
+	toApply purpose = iota
+	// toName needs only to know which objects there are, and so none of their secrets.
+	toName
+)
+
 // readStages fetches and checks all manifests, so that a mistake in the last is found before the first is applied.
-func readStages(ctx context.Context, c *Cluster) ([]stage, error) {
+func readStages(ctx context.Context, c *Cluster, why purpose) ([]stage, error) {
 	fetcher := fetch.New(provider.FetchOptions(c.file, c.options.Machine))
 	var stages []stage
 	for _, sources := range c.file.Manifests {
@@ -57,7 +67,8 @@ func readStages(ctx context.Context, c *Cluster) ([]stage, error) {
 			if err != nil {
 				return nil, err
 			}
-			if !m.expand && ourReference.Match(m.text) {
+			m.mayLackVariables = why == toName
+			if why == toApply && !m.expand && ourReference.Match(m.text) {
 				c.options.Log.Warn(fmt.Sprintf("%s has %s...), which stays as it is without expand: true",
 					m.name, ourReference.Find(m.text)))
 			}
@@ -121,7 +132,13 @@ func identity(o kube.Object) string {
 func parseManifest(c *Cluster, m manifest, read config.ReadObject) ([]kube.Object, error) {
 	var expand func(string) (string, error)
 	if m.expand {
-		expand = func(value string) (string, error) { return c.file.Expand(value, read) }
+		expand = func(value string) (string, error) {
+			value, err := c.file.Expand(value, read)
+			if m.mayLackVariables && errors.Is(err, config.ErrUnset) {
+				return standIn, nil
+			}
+			return value, err
+		}
 	}
 	objects, err := kube.ParseManifest(m.text, expand)
 	if err != nil {
@@ -129,40 +146,35 @@ func parseManifest(c *Cluster, m manifest, read config.ReadObject) ([]kube.Objec
 	}
 	for _, o := range objects {
 		if strings.Contains(identity(o), standIn) {
-			const format = "%s: the kind, namespace and name of an object cannot come from $(object...)"
+			const format = "%s: the kind, namespace or name of an object needs $(object...), or a variable that is not set"
 			return nil, bootstrap.Failf(bootstrap.ManifestInvalid, format, m.name)
 		}
-		if err := checkMetadata(o); err != nil {
+		if err := checkStrings(o); err != nil {
 			return nil, bootstrap.Failf(bootstrap.ManifestInvalid, "%s: %s: %w", m.name, o, err)
 		}
-		registerSecret(c.options.Redactor, &o.Unstructured)
+		hideSecret(c.options.Redactor, &o.Unstructured)
 	}
 	return objects, nil
 }
 
-// checkMetadata finds a label such as version: 1. Adding ours beside it would silently drop them all.
-func checkMetadata(o kube.Object) error {
-	for _, field := range []string{"labels", "annotations"} {
-		if _, _, err := unstructured.NestedNullCoercingStringMap(o.Object, "metadata", field); err != nil {
-			return fmt.Errorf("each value under metadata.%s must be text: put quotes around a number or a boolean", field)
+// checkStrings finds a label such as version: 1, beside which adding ours would silently drop them all.
+// In a Secret it finds what the API server would refuse by quoting it.
+func checkStrings(o kube.Object) error {
+	paths := []string{"metadata.labels", "metadata.annotations"}
+	if o.GetKind() == "Secret" {
+		paths = append(paths, "stringData", "data")
+	}
+	for _, path := range paths {
+		values, _, err := unstructured.NestedNullCoercingStringMap(o.Object, strings.Split(path, ".")...)
+		if err != nil {
+			return fmt.Errorf("each value under %s must be text: put quotes around a number or a boolean", path)
+		}
+		for key, value := range values {
+			_, err := base64.StdEncoding.DecodeString(value)
+			if path == "data" && err != nil && !strings.Contains(value, standIn) {
+				return fmt.Errorf("data.%s is not base64: plain text belongs under stringData", key)
+			}
 		}
 	}
 	return nil
-}
-
-// registerSecret hides the values of a Secret, which the API server may quote in an error, and a pod may print.
-func registerSecret(redactor *redact.Redactor, object *unstructured.Unstructured) {
-	if object.GetKind() != "Secret" {
-		return
-	}
-	plain, _, _ := unstructured.NestedStringMap(object.Object, "stringData")
-	encoded, _, _ := unstructured.NestedStringMap(object.Object, "data")
-	values := slices.Concat(slices.Collect(maps.Values(plain)), slices.Collect(maps.Values(encoded)))
-	for _, value := range encoded {
-		decoded, _ := base64.StdEncoding.DecodeString(value)
-		values = append(values, string(decoded))
-	}
-	for _, value := range values {
-		redactor.AddNamed("secret", value)
-	}
 }

@@ -64,19 +64,30 @@ type objectRemoval struct {
 	warnings []string
 }
 
-// findRemoval chooses among the objects that up has made.
-func findRemoval(
-	ctx context.Context, c *Cluster, manifests func() ([]kube.Object, error), shouldGo func(inventory.Item) bool,
-) (objectRemoval, error) {
+// objectChoice chooses among the objects that up has made.
+type objectChoice struct {
+	manifests func() ([]kube.Object, error)
+	shouldGo  func(inventory.Item) bool
+}
+
+func findRemoval(ctx context.Context, c *Cluster, choice objectChoice) (removal objectRemoval, err error) {
 	client, err := c.Client(ctx)
 	if err != nil {
 		return objectRemoval{}, err
 	}
+	err = within(ctx, c.file.Timeouts.Stage, stageTimeout, func(ctx context.Context) error {
+		removal, err = choice.find(ctx, c, client)
+		return err
+	})
+	return removal, err
+}
+
+func (choice objectChoice) find(ctx context.Context, c *Cluster, client *kube.Client) (objectRemoval, error) {
 	inv, err := inventory.Open(ctx, client, c.owner())
 	if err != nil {
 		return objectRemoval{}, err
 	}
-	owned, err := inv.Owned(ctx, manifests)
+	owned, err := inv.Owned(ctx, choice.manifests)
 	if err != nil {
 		return objectRemoval{}, err
 	}
@@ -86,7 +97,7 @@ func findRemoval(
 			"%s cannot be listed in the whole cluster, such as %s: what has left the manifests may stay unseen",
 			printable.Count(count, "kind"), strings.Join(owned.Unlisted[:min(count, 3)], ", ")))
 	}
-	chosen := slices.DeleteFunc(owned.Items, func(item inventory.Item) bool { return !shouldGo(item) })
+	chosen := slices.DeleteFunc(owned.Items, func(item inventory.Item) bool { return !choice.shouldGo(item) })
 	for _, item := range inventory.InOrder(chosen) {
 		if why := inv.WhyKeep(ctx, item, chosen); why != "" {
 			removal.warnings = append(removal.warnings, fmt.Sprintf("%s stays: %s", item, why))
@@ -118,3 +129,6 @@ func (r objectRemoval) step(c *Cluster) work {
 		return err
 	}
 }
+
+const objectsUnseen = "the file has neither manifests nor checks, so no objects were looked for: " +
+	"to have those that up or run has made deleted, write manifests: []"

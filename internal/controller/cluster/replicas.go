@@ -63,6 +63,9 @@ func planScalingWorkload(ctx context.Context, p *Plan, target Target) error {
 			return err
 		}
 	}
+	if err := hideSecretsIn(ctx, p.cluster, client, target.Namespace); err != nil {
+		return err
+	}
 	p.steps.add(target.String(), stageTimeout, func(ctx context.Context, note func(string)) error {
 		if err := setReplicas(ctx, client, target); err != nil {
 			return err
@@ -116,7 +119,7 @@ func setReplicas(ctx context.Context, client *kube.Client, target Target) error 
 	}
 	resource := api.Resource(schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: target.Kind + "s"})
 	patch := fmt.Appendf(nil, `{"spec": {"replicas": %d}}`, target.Size)
-	return kube.Call(ctx, client, func(ctx context.Context) error {
+	return kube.Retry(ctx, client, func(ctx context.Context) error {
 		_, err := resource.Namespace(target.Namespace).
 			Patch(ctx, target.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "scale")
 		return err

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,13 +29,14 @@ type Job struct {
 func (c *Cluster) PodRun(ctx context.Context, job Job) (kube.PodRun, error) {
 	var earlier []kube.Object
 	if job.Expand {
-		stages, err := readStages(ctx, c)
+		stages, err := readStages(ctx, c, toName)
 		if err != nil {
 			return kube.PodRun{}, err
 		}
 		earlier = objectsOf(stages)
 	}
-	objects, err := parseManifest(c, manifest{job.Name, job.Text, job.Expand}, readReference(ctx, c, earlier))
+	source := manifest{name: job.Name, text: job.Text, expand: job.Expand}
+	objects, err := parseManifest(c, source, readReference(ctx, c, earlier))
 	if err != nil {
 		return kube.PodRun{}, err
 	}
@@ -43,6 +45,9 @@ func (c *Cluster) PodRun(ctx context.Context, job Job) (kube.PodRun, error) {
 			WithHint("cluster run takes one Pod that is meant to end. Anything else belongs under manifests.")
 	}
 	client, err := c.Client(ctx)
+	if err != nil {
+		return kube.PodRun{}, err
+	}
 	isAlone := countContainers(objects[0]) == 1
 	return kube.PodRun{
 		Client: client,
@@ -56,7 +61,7 @@ func (c *Cluster) PodRun(ctx context.Context, job Job) (kube.PodRun, error) {
 			}
 			job.Line(container, c.options.Redactor.String(line))
 		},
-	}, err
+	}, hideSecretsIn(ctx, c, client, cmp.Or(objects[0].GetNamespace(), "default"))
 }
 
 // prepareJob sets restartPolicy. With any other than Never, the kubelet would hide a failure by starting again.

@@ -112,6 +112,8 @@ func resized(file *config.ClusterFile, written config.Pool, have provider.Pool, 
 	case file.AKS != nil && have.Autoscaled:
 		return have, bootstrap.Failf(bootstrap.ConfigInvalid, "AKS lets only its autoscaler resize a pool that has max").
 			WithHint("Change min and max in the file, and run cluster up.")
+	case have.IsSystem && size == 0:
+		return have, bootstrap.Failf(bootstrap.ConfigInvalid, "a system pool of AKS needs a node").WithHint("Give 1 or more.")
 	case have.Limits.Max > 0 && have.Limits.Clamp(size) != size:
 		return have, bootstrap.Failf(bootstrap.ConfigInvalid,
 			"%d is outside its limits of %s", size, limitsText(have.Limits)).
@@ -136,7 +138,7 @@ func scalePool(c *Cluster, planned provider.PlannedPool, size int) work {
 			goal := poolGoal{Pool: target, setsSize: !wasAsked || !have.Autoscaled} // the autoscaler may step in at once
 			action, err := goal.decide(have)
 			if action != updatePool {
-				return nil, withNodes(ctx, planned, have, err)
+				return nil, withNodes(ctx, c, planned, have, err)
 			}
 			next := updateMove(c, have, goal.targetFor(have))
 			update := next.change

@@ -16,6 +16,8 @@ const pingTimeout = 5 * time.Second
 // Status is what cluster status shows.
 type Status struct {
 	Name string `json:"name"`
+	// Location is where it was looked for.
+	Location string `json:"location"`
 	// Ready says that the cluster runs, and that each pool and object of the file is up.
 	Ready bool `json:"ready"`
 	Part
@@ -57,12 +59,8 @@ func partOf(c *Cluster, condition provider.Condition) Part {
 	}
 }
 
-// Status looks once. An API server that cannot be read is a problem of the cluster, and no error.
+// Status looks once. An API server or a manifest that cannot be read is a problem of the cluster, and no error.
 func (c *Cluster) Status(ctx context.Context) (Status, error) {
-	stages, err := readStages(ctx, c)
-	if err != nil {
-		return Status{}, err
-	}
 	have, err := c.look(ctx)
 	if err != nil {
 		return Status{}, err
@@ -72,20 +70,25 @@ func (c *Cluster) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status := Status{
-		Name:    c.name(),
-		Part:    partOf(c, have.Condition),
-		Version: have.Version,
-		Pools:   poolStatuses(c, pools),
-		Objects: []kube.Health{},
+		Name:     c.name(),
+		Location: c.location(),
+		Part:     partOf(c, have.Condition),
+		Version:  have.Version,
+		Pools:    poolStatuses(c, pools),
+		Objects:  []kube.Health{},
 	}
+	var unread error
 	if have.IsUsable() && (c.usesAPI() || c.cloud == nil) {
-		err = status.addObjects(ctx, c, objectsOf(stages))
+		client, err := c.Client(ctx)
+		if err != nil {
+			return Status{}, err
+		}
+		unread = status.addObjects(ctx, c, client)
 	}
-	if err != nil {
-		status.State = provider.Degraded
-		status.Problem = c.options.Redactor.String(err.Error())
+	if unread != nil {
+		status.Problem = c.options.Redactor.String(unread.Error())
 	}
-	status.Ready = status.isReady()
+	status.Ready = unread == nil && status.isReady()
 	return status, context.Cause(ctx)
 }
 
@@ -112,22 +115,31 @@ func poolStatuses(c *Cluster, pools []provider.Pool) []PoolStatus {
 	return all
 }
 
-func (s *Status) addObjects(ctx context.Context, c *Cluster, objects []kube.Object) error {
-	client, err := c.Client(ctx)
+func (s *Status) addObjects(ctx context.Context, c *Cluster, client *kube.Client) error {
+	s.Server = c.options.Redactor.String(client.Server())
+	if err := retry.Do(ctx, pingTimeout, func() error { return client.Ping(ctx) }); err != nil {
+		s.State = provider.Degraded
+		return err
+	}
+	stages, err := readStages(ctx, c, toName)
 	if err != nil {
 		return err
 	}
-	s.Server = c.options.Redactor.String(client.Server())
-	if err := retry.Do(ctx, pingTimeout, func() error { return client.Ping(ctx) }); err != nil {
+	found, err := kube.Inspect(ctx, client, objectsOf(stages))
+	if err != nil {
 		return err
 	}
-	found, err := kube.Inspect(ctx, client, objects)
 	for _, health := range found {
+		if health.Log != "" {
+			if err := hideSecretsIn(ctx, c, client, health.Namespace); err != nil {
+				return err
+			}
+		}
 		health.Problem = c.options.Redactor.String(health.Problem)
 		health.Log = c.options.Redactor.String(health.Log)
 		s.Objects = append(s.Objects, health)
 	}
-	return err
+	return nil
 }
 
 func (s *Status) isReady() bool {

@@ -43,20 +43,19 @@ type upPlanner struct {
 // PlanUp finds every mistake that can be found without a change.
 func (c *Cluster) PlanUp(ctx context.Context, prune bool) (*Plan, error) {
 	p := upPlanner{Plan: newPlan(c), prune: prune}
+	if err := c.file.Unset(); err != nil {
+		return nil, bootstrap.AsFailure(err, bootstrap.ConfigInvalid).WithHint("Set the variable.")
+	}
 	var err error
-	p.stages, err = readStages(ctx, c)
+	p.stages, err = readStages(ctx, c, toApply)
 	if err != nil {
 		return nil, err
 	}
 	if err := p.planCloud(ctx); err != nil {
 		return nil, err
 	}
-	for i, s := range p.stages {
-		p.steps.then()
-		p.steps.add(fmt.Sprint("manifests ", i+1), stageTimeout, applyStage(c, p.stages, i))
-		for _, o := range s.objects {
-			p.Changes = append(p.Changes, fmt.Sprintf("apply %s in stage %d", o, i+1))
-		}
+	if err := within(ctx, c.file.Timeouts.Stage, stageTimeout, p.planStages); err != nil {
+		return nil, err
 	}
 	if err := p.planPruningObjects(ctx); err != nil {
 		return nil, err
@@ -109,7 +108,7 @@ func (p *upPlanner) planCluster() error {
 	isMissing, err := shouldCreateCluster(c.file, p.have)
 	switch {
 	case isMissing:
-		p.Changes = append(p.Changes, "create the cluster "+c.name())
+		p.Changes = append(p.Changes, "create the cluster "+c.Place())
 	case provider.IsPending(err):
 		p.Changes = append(p.Changes, "wait for the cluster "+c.name())
 	case err != nil:
@@ -144,13 +143,13 @@ func (p *upPlanner) planPool(ctx context.Context, planned provider.PlannedPool) 
 	case p.prune && goal.shouldReplace(have):
 		p.Deletions = append(p.Deletions, fmt.Sprintf("%s, which is %s, to create it anew", poolText(have), have.Status))
 		p.steps.add("delete pool "+have.Name, cloudTimeout, removePool(p.cluster, have.Name))
-		p.Changes = append(p.Changes, "create "+poolText(planned.Pool))
+		return p.planNewPool(ctx, planned)
 	case provider.IsPending(err):
 		p.Changes = append(p.Changes, "wait for the pool "+have.Name)
 	case err != nil:
-		return withNodes(ctx, planned, have, err)
+		return withNodes(ctx, p.cluster, planned, have, err)
 	case action == createPool:
-		p.Changes = append(p.Changes, "create "+poolText(planned.Pool))
+		return p.planNewPool(ctx, planned)
 	case action == updatePool:
 		what := strings.Join(changes(have, goal.targetFor(have)), ", ")
 		p.Changes = append(p.Changes, fmt.Sprintf("change the pool %s: %s", have.Name, what))
@@ -158,31 +157,86 @@ func (p *upPlanner) planPool(ctx context.Context, planned provider.PlannedPool) 
 	return nil
 }
 
+func (p *upPlanner) planNewPool(ctx context.Context, planned provider.PlannedPool) error {
+	p.Changes = append(p.Changes, "create "+poolText(planned.Pool))
+	if planned.CheckCreate == nil {
+		return nil
+	}
+	if err := planned.CheckCreate(ctx); err != nil {
+		return fmt.Errorf("the pool %s: %w", planned.Name, err)
+	}
+	return nil
+}
+
+// planStages has a cluster that runs try each object, so that it refuses a mistake before the first change.
+func (p *upPlanner) planStages(ctx context.Context) error {
+	c := p.cluster
+	try := func(context.Context, kube.Object, int) (kube.Effect, error) { return kube.UnknownEffect, nil }
+	if p.have.IsUsable() && len(p.stages) > 0 {
+		client, err := c.Client(ctx)
+		if err != nil {
+			return err
+		}
+		try = kube.NewPreviewer(client, c.owner(), objectsOf(p.stages)).Try
+	}
+	for i, s := range p.stages {
+		p.steps.then()
+		p.steps.add(fmt.Sprint("manifests ", i+1), stageTimeout, applyStage(c, p.stages, i))
+		for _, o := range s.objects {
+			effect := kube.UnknownEffect
+			if !hasStandIn(o) {
+				var err error
+				if effect, err = try(ctx, o, i+1); err != nil {
+					return fmt.Errorf("manifests %d: %w", i+1, err)
+				}
+			}
+			if effect != kube.NoEffect {
+				p.Changes = append(p.Changes, fmt.Sprintf("%s %s in stage %d", effect, o, i+1))
+			}
+		}
+	}
+	return nil
+}
+
 const pruneAdvice = " left the file, and only --prune deletes: "
 
-// planPruningObjects looks without --prune too, to say what has left the file.
 func (p *upPlanner) planPruningObjects(ctx context.Context) error {
 	c := p.cluster
+	if p.prune && p.have.IsUsable() && !c.usesAPI() && (c.cloud == nil || c.file.Attach) {
+		p.Warnings = append(p.Warnings, objectsUnseen)
+	}
 	if !c.usesAPI() || !p.have.IsUsable() {
 		return nil
 	}
 	objects := objectsOf(p.stages)
-	hasLeft := func(item inventory.Item) bool { return !item.IsRun() && !slices.ContainsFunc(objects, item.Is) }
-	removal, err := findRemoval(ctx, c, func() ([]kube.Object, error) { return objects, nil }, hasLeft)
-	switch {
-	case err != nil:
-		return err
-	case !p.prune && len(removal.items) > 0:
-		p.Warnings = append(p.Warnings, "objects have"+pruneAdvice+strings.Join(removal.lines(), ", "))
-	case p.prune:
-		p.Warnings = append(p.Warnings, removal.warnings...)
-		p.Deletions = append(p.Deletions, removal.lines()...)
+	choice := objectChoice{
+		manifests: func() ([]kube.Object, error) { return objects, nil },
+		shouldGo:  func(item inventory.Item) bool { return !item.IsRun() && !slices.ContainsFunc(objects, item.Is) },
 	}
-	if p.prune && len(removal.items) > 0 {
+	if !p.prune {
+		p.warnOfLeftObjects(ctx, choice)
+		return nil
+	}
+	removal, err := findRemoval(ctx, c, choice)
+	p.Warnings = append(p.Warnings, removal.warnings...)
+	p.Deletions = append(p.Deletions, removal.lines()...)
+	if len(removal.items) > 0 {
 		p.steps.then()
 		p.steps.add("delete objects", stageTimeout, removal.step(c))
 	}
-	return nil
+	return err
+}
+
+// warnOfLeftObjects never fails, since this up may be what repairs the API that does not answer.
+func (p *upPlanner) warnOfLeftObjects(ctx context.Context, choice objectChoice) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	removal, err := findRemoval(ctx, p.cluster, choice)
+	if err != nil {
+		p.Warnings = append(p.Warnings, "whether objects have left the file is not known: "+err.Error())
+	} else if len(removal.items) > 0 {
+		p.Warnings = append(p.Warnings, "objects have"+pruneAdvice+strings.Join(removal.lines(), ", "))
+	}
 }
 
 func (p *upPlanner) planPruningPools() {

@@ -26,6 +26,8 @@ const (
 	fieldLag = 30 * time.Second
 )
 
+func hasStandIn(o kube.Object) bool { return strings.Contains(fmt.Sprint(o.Object), standIn) }
+
 // reference is a field of an object.
 type reference struct {
 	object kube.Object
@@ -84,7 +86,7 @@ func readReference(ctx context.Context, c *Cluster, earlier []kube.Object) confi
 			if live == nil {
 				return "", fmt.Errorf("%s does not exist", ref.object)
 			}
-			registerSecret(c.options.Redactor, live)
+			hideSecret(c.options.Redactor, live)
 			return ref.valueIn(live)
 		})
 	}

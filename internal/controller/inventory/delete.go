@@ -17,7 +17,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
 )
 
-// wave orders the deletion: the later stage first, and in a stage the custom resources before their controller.
+// wave orders the deletion: the later stage first, and in a stage what needs a controller before that controller.
 // CRDs and then Namespaces come last, once all that we have in them has gone.
 func (i Item) wave() int {
 	switch i.kind.GroupResource() {
@@ -30,7 +30,9 @@ func (i Item) wave() int {
 	if err != nil {
 		return math.MaxInt // a pod of cluster run
 	}
-	if kube.IsCustomGroup(i.kind.Group) {
+	// The finalizer of a volume waits for the pods of its stage, and that of a Service or an Ingress for a controller.
+	isVolume := strings.HasPrefix(i.kind.Resource, "persistentvolume")
+	if kube.IsCustomGroup(i.kind.Group) || len(i.Finalizers) > 0 && !isVolume {
 		return 2*int(stage) + 1
 	}
 	return 2 * int(stage)
@@ -76,7 +78,7 @@ func (inv *Inventory) delete(ctx context.Context, item Item) error {
 	if item.kind.Group == "apps" || item.kind.Group == "batch" {
 		options.PropagationPolicy = new(metav1.DeletePropagationForeground)
 	}
-	err := kube.Call(ctx, inv.client, func(ctx context.Context) error {
+	err := kube.Retry(ctx, inv.client, func(ctx context.Context) error {
 		return inv.meta.Resource(item.kind.GroupVersionResource).Namespace(item.Namespace).Delete(ctx, item.Name, options)
 	})
 	if status := retry.Status(err); status == http.StatusNotFound || status == http.StatusConflict {

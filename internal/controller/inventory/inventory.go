@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 
+	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/blocking"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
@@ -33,10 +34,16 @@ type kind struct {
 	namespaced bool
 }
 
+func (k kind) has(o kube.Object) bool {
+	return o.GroupVersionKind().Group == k.Group && o.GetKind() == k.name
+}
+
 // Item is an object, without its content.
 type Item struct {
 	metav1.ObjectMeta
 	kind kind
+	// aliases are the kinds of other API groups that serve the same object.
+	aliases []kind
 }
 
 func (i Item) String() string {
@@ -48,7 +55,7 @@ func (i Item) String() string {
 
 // Is reports whether an object of a manifest names the item.
 func (i Item) Is(o kube.Object) bool {
-	sameKind := o.GroupVersionKind().Group == i.kind.Group && o.GetKind() == i.kind.name
+	sameKind := i.kind.has(o) || slices.ContainsFunc(i.aliases, func(k kind) bool { return k.has(o) })
 	sameNamespace := !i.kind.namespaced || cmp.Or(o.GetNamespace(), "default") == i.Namespace
 	return sameKind && sameNamespace && o.GetName() == i.Name
 }
@@ -82,7 +89,7 @@ func (inv *Inventory) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return kube.Call(ctx, inv.client, func(ctx context.Context) error {
+	return kube.Retry(ctx, inv.client, func(ctx context.Context) error {
 		lists, err := blocking.Call(ctx, 0, server.ServerPreferredResources) // it takes no context
 		inv.kinds = kindsIn(lists)
 		inv.silentGroups = nil
@@ -130,14 +137,14 @@ func (inv *Inventory) list(ctx context.Context, k kind, namespace, selector stri
 		defer cancel()
 	}
 	var items []Item
-	err := kube.Call(ctx, inv.client, func(ctx context.Context) error {
+	err := kube.Retry(ctx, inv.client, func(ctx context.Context) error {
 		in := inv.meta.Resource(k.GroupVersionResource).Namespace(namespace)
 		found, err := in.List(ctx, metav1.ListOptions{LabelSelector: selector})
 		if err != nil {
 			return err
 		}
 		for _, object := range found.Items {
-			items = append(items, Item{object.ObjectMeta, k})
+			items = append(items, Item{ObjectMeta: object.ObjectMeta, kind: k})
 		}
 		return nil
 	})
@@ -152,10 +159,10 @@ func (inv *Inventory) get(ctx context.Context, k kind, namespace, name string) (
 	if !k.namespaced {
 		namespace = ""
 	}
-	err = kube.Call(ctx, inv.client, func(ctx context.Context) error {
+	err = kube.Retry(ctx, inv.client, func(ctx context.Context) error {
 		object, err := inv.meta.Resource(k.GroupVersionResource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
-			items = []Item{{object.ObjectMeta, k}}
+			items = []Item{{ObjectMeta: object.ObjectMeta, kind: k}}
 		}
 		return err
 	})
@@ -172,37 +179,57 @@ type Owned struct {
 	Unlisted []string
 }
 
-// Owned lists what the file has made. manifests is called only for a kind that may not be listed in all namespaces.
+// Owned lists what the file has made. manifests is called only if some kind cannot be listed in all namespaces.
+// An object of the manifests that cannot be read is an error.
 func (inv *Inventory) Owned(ctx context.Context, manifests func() ([]kube.Object, error)) (Owned, error) {
 	owned := Owned{Unlisted: slices.Clone(inv.silentGroups)}
+	if err := inv.checkSilentGroups(manifests); err != nil {
+		return Owned{}, err
+	}
 	for _, k := range inv.kinds {
-		items, err := inv.list(ctx, k, "", inv.selector())
-		switch isDenied := retry.Status(err) == http.StatusForbidden; {
-		case isDenied:
+		items, err := inv.list(ctx, k, "", inv.owner.Selector())
+		isDenied := retry.Status(err) == http.StatusForbidden
+		if isDenied || err != nil && ctx.Err() == nil && kube.IsCustomGroup(k.Group) {
 			owned.Unlisted = append(owned.Unlisted, k.GroupResource().String())
-			items, err = inv.findByManifests(ctx, k, manifests)
-		case err != nil && ctx.Err() == nil && kube.IsCustomGroup(k.Group):
-			owned.Unlisted = append(owned.Unlisted, k.GroupResource().String())
-			continue
+			items, err = inv.findByManifests(ctx, k, manifests, isDenied)
 		}
 		if err != nil {
 			return Owned{}, fmt.Errorf("list %s: %w", k.GroupResource(), err)
 		}
 		for _, item := range items {
-			isListed := slices.ContainsFunc(owned.Items, func(other Item) bool { return other.UID == item.UID })
-			if inv.owner.Made(&item) && !isListed {
-				owned.Items = append(owned.Items, item)
+			if inv.owner.Made(&item) {
+				owned.add(item)
 			}
 		}
 	}
 	return owned, nil
 }
 
-func (inv *Inventory) selector() string { return kube.ManagedLabel + "=" + string(inv.owner) }
+func (o *Owned) add(item Item) {
+	if i := slices.IndexFunc(o.Items, func(other Item) bool { return other.UID == item.UID }); i >= 0 {
+		o.Items[i].aliases = append(o.Items[i].aliases, item.kind)
+	} else {
+		o.Items = append(o.Items, item)
+	}
+}
 
-// findByManifests is for credentials that are held to some namespaces. It may return an item twice.
+func (inv *Inventory) checkSilentGroups(manifests func() ([]kube.Object, error)) error {
+	if len(inv.silentGroups) == 0 {
+		return nil
+	}
+	objects, err := manifests()
+	for _, o := range objects {
+		if slices.Contains(inv.silentGroups, o.GetAPIVersion()) {
+			return bootstrap.Failf(bootstrap.APIServerUnreachable, "%s: the API %s does not answer", o, o.GetAPIVersion())
+		}
+	}
+	return err
+}
+
+// findByManifests gets the objects of a kind by name. With byNamespace it first tries to list their namespaces,
+// for credentials that are held to those.
 func (inv *Inventory) findByManifests(
-	ctx context.Context, k kind, manifests func() ([]kube.Object, error),
+	ctx context.Context, k kind, manifests func() ([]kube.Object, error), byNamespace bool,
 ) ([]Item, error) {
 	objects, err := manifests()
 	if err != nil {
@@ -212,12 +239,12 @@ func (inv *Inventory) findByManifests(
 	listed := map[string]bool{}
 	for _, o := range objects {
 		namespace := cmp.Or(o.GetNamespace(), "default")
-		if _, tried := listed[namespace]; !tried && k.namespaced {
-			found, err := inv.list(ctx, k, namespace, inv.selector())
+		if _, tried := listed[namespace]; !tried && k.namespaced && byNamespace {
+			found, err := inv.list(ctx, k, namespace, inv.owner.Selector())
 			listed[namespace] = err == nil
 			items = append(items, found...)
 		}
-		if listed[namespace] || o.GroupVersionKind().GroupKind() != (schema.GroupKind{Group: k.Group, Kind: k.name}) {
+		if listed[namespace] || !k.has(o) {
 			continue
 		}
 		found, err := inv.get(ctx, k, namespace, o.GetName())

@@ -3,6 +3,7 @@ package inventory
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -91,17 +92,36 @@ func TestTheOrderOfDeletion(t *testing.T) {
 		{"deployments.apps", "operator", "2"},
 		{"gadgets.example.com", "gadget", "2"},
 		{"services", "late", "10"},
+		{"ingresses.networking.k8s.io", "finalized", "2"},
+		{"persistentvolumeclaims", "finalized-claim", "2"},
 		{"pods", "job", kube.RunStage},
 	} {
 		i := item(entry[0], entry[1])
 		i.Annotations = map[string]string{kube.StageAnnotation: entry[2]}
+		if strings.HasPrefix(i.Name, "finalized") {
+			i.Finalizers = []string{"example.com/a"}
+		}
 		items = append(items, i)
 	}
 	var names []string
 	for _, i := range InOrder(items) {
 		names = append(names, i.Name)
 	}
-	if got, want := fmt.Sprint(names), "[job late gadget operator crd namespace]"; got != want {
+	if got, want := fmt.Sprint(names), "[job late gadget finalized operator finalized-claim crd namespace]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAnObjectThatTwoGroupsServeIsKnownByBoth(t *testing.T) {
+	var owned Owned
+	for _, group := range []string{"authorization.openshift.io", "rbac.authorization.k8s.io"} {
+		binding := item("rolebindings."+group, "a")
+		binding.kind.name = "RoleBinding"
+		owned.add(binding)
+	}
+	const manifest = "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: a}}"
+	objects, err := kube.ParseManifest([]byte(manifest), nil)
+	if err != nil || len(owned.Items) != 1 || !owned.Items[0].Is(objects[0]) {
+		t.Errorf("got %v (error %v), want one item that the manifest names", owned.Items, err)
 	}
 }

@@ -60,6 +60,8 @@ func newAKS(file *config.ClusterFile, machine *cloud.Machine) (*aksCloud, error)
 	}, nil
 }
 
+func (a *aksCloud) Location() string { return a.file.AKS.Subscription + "/" + a.group }
+
 // azureError keeps the code and the message. The SDK's own text is the whole reply, over many lines.
 func azureError(err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
@@ -112,7 +114,9 @@ func startAKS[T any](
 	}, nil
 }
 
-func isReadError(err error) bool { return retry.IsTransient(err) || isMissing(err) }
+func isReadError(err error) bool {
+	return retry.IsTransient(err) || retry.Status(err) == http.StatusNotFound
+}
 
 var aksStates = map[string]State{
 	"Creating":  Creating,
@@ -189,14 +193,15 @@ func (a *aksCloud) Pool(ctx context.Context, name string) (Pool, error) {
 	if err != nil {
 		return Pool{Name: name, Condition: Condition{State: Missing}}, ignoreMissing(err)
 	}
-	return poolOfAgentPool(name, found), nil
+	return poolOfAgentPool(a.file, name, found), nil
 }
 
-var aksKeys = cloudKeys{"kubernetes.azure.com/"}
+var aksPrefixes = []string{"kubernetes.azure.com/"}
 
-func poolOfAgentPool(name string, p poolProperties) Pool {
-	labels, _ := aksKeys.splitLabels(plainMap(p.NodeLabels))
-	taints, _ := aksKeys.splitTaints(plainList[config.Taint](p.NodeTaints))
+func poolOfAgentPool(file *config.ClusterFile, name string, p poolProperties) Pool {
+	keys := keysOf(file, name, aksPrefixes)
+	labels, _ := keys.splitLabels(plainMap(p.NodeLabels))
+	taints, _ := keys.splitTaints(plainList[config.Taint](p.NodeTaints))
 	pool := Pool{
 		Condition: aksCondition(p.ProvisioningState, p.PowerState, valueOf(p.Status).ProvisioningError, p.Tags),
 		Name:      name,
@@ -208,6 +213,7 @@ func poolOfAgentPool(name string, p poolProperties) Pool {
 		}.byKey(),
 		Size:       []int{int(valueOf(p.Count))},
 		Autoscaled: valueOf(p.EnableAutoScaling),
+		IsSystem:   valueOf(p.Mode) == aks.AgentPoolModeSystem,
 		Labels:     labels,
 		Taints:     taints,
 	}
@@ -229,10 +235,14 @@ func (a *aksCloud) UpdatePool(ctx context.Context, have, want Pool) (Operation, 
 		return nil, err
 	}
 	setAKSScaling(&p, want.Size[0], want.Limits)
-	_, labels := aksKeys.splitLabels(plainMap(p.NodeLabels))
+	if want.IsSystem {
+		p.Mode = new(aks.AgentPoolModeSystem)
+	}
+	keys := keysOf(a.file, have.Name, aksPrefixes)
+	_, labels := keys.splitLabels(plainMap(p.NodeLabels))
 	maps.Copy(labels, want.Labels)
 	p.NodeLabels = pointerMap(labels)
-	_, taints := aksKeys.splitTaints(plainList[config.Taint](p.NodeTaints))
+	_, taints := keys.splitTaints(plainList[config.Taint](p.NodeTaints))
 	p.NodeTaints = append([]*string{}, pointerList(slices.Concat(taints, want.Taints))...) // only [] removes them all
 	return a.putPool(ctx, "update the pool", have.Name, p, aks.AgentPoolsClientBeginCreateOrUpdateOptions{IfMatch: p.ETag})
 }

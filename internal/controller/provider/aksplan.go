@@ -38,7 +38,7 @@ func (a *aksCloud) Plan(context.Context) (Plan, error) {
 			options := aks.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new(onlyIfNew)}
 			return a.putPool(ctx, "create the pool", pool.Name, request, options)
 		}
-		plan.Pools = append(plan.Pools, PlannedPool{Pool: poolOfAgentPool(pool.Name, request), Create: create})
+		plan.Pools = append(plan.Pools, PlannedPool{Pool: poolOfAgentPool(a.file, pool.Name, request), Create: create})
 	}
 	return plan, errors.Join(problems...)
 }

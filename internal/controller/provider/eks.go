@@ -59,6 +59,8 @@ func newEKS(ctx context.Context, file *config.ClusterFile, machine *cloud.Machin
 	}, nil
 }
 
+func (e *eksCloud) Location() string { return e.region }
+
 // callAWS returns an empty reply with an error.
 func callAWS[In, Out, Options any](
 	ctx context.Context, api func(context.Context, *In, ...func(*Options)) (*Out, error), in *In,

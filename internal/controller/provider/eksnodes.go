@@ -36,28 +36,38 @@ func (g *nodegroup) checkNodes(ctx context.Context, have Pool) error {
 	if err != nil {
 		return err
 	}
+	if group.AutoScalingGroupName == nil && have.Nodes() > 0 {
+		return ErrNodesUnseen
+	}
 	var living []string
-	inService := 0
 	for _, instance := range group.Instances {
-		if instance.LifecycleState == types.LifecycleStateInService {
-			inService++
-		}
 		if !strings.HasPrefix(string(instance.LifecycleState), "Terminat") {
 			living = append(living, aws.ToString(instance.InstanceId))
 		}
 	}
 	slices.Sort(living)
-	if g.config != nil {
+	if g.config != nil && len(living) > 0 {
 		if err := g.checkReports(ctx, have, living); err != nil {
 			return err
 		}
 	}
-	if wanted := int(valueOf(group.DesiredCapacity)); inService != wanted || len(group.Instances) != wanted {
-		const format = "the pool %s has %s, %d of them in service, and is set to %d"
-		nodes := printable.Count(len(group.Instances), "node")
-		return Pendingf(bootstrap.PoolFailed, format, have.Name, nodes, inService, wanted)
+	return checkCount(have, group)
+}
+
+// checkCount waits for the instances, which follow a change of the size some minutes after EKS has called it done.
+func checkCount(pool Pool, group types.AutoScalingGroup) error {
+	inService := 0
+	for _, instance := range group.Instances {
+		if instance.LifecycleState == types.LifecycleStateInService {
+			inService++
+		}
 	}
-	return nil
+	wanted := int(valueOf(group.DesiredCapacity))
+	if inService == wanted && len(group.Instances) == wanted {
+		return nil
+	}
+	return Pendingf(bootstrap.PoolFailed, "the pool %s has %s, %d of them in service, and is set to %d",
+		pool.Name, printable.Count(len(group.Instances), "node"), inService, wanted)
 }
 
 // scalingGroup is empty until EKS has made it. It goes by the tags, which it has before the node group names it.
@@ -115,7 +125,7 @@ func isFinalFailure(status bootstrap.Status, pool Pool) bool {
 }
 
 func (g *nodegroup) readStatuses(ctx context.Context, instances []string) (map[string]bootstrap.Status, error) {
-	if g.config.statusPrefix == "" || len(instances) == 0 {
+	if g.config.statusPrefix == "" {
 		return nil, nil
 	}
 	cfg, err := g.cloud.machine.AWS(ctx)

@@ -31,7 +31,12 @@ func (e *eksCloud) Plan(ctx context.Context) (Plan, error) {
 		if group.config != nil {
 			plan.Warnings = append(plan.Warnings, group.config.warnings...)
 		}
-		plan.Pools = append(plan.Pools, PlannedPool{Pool: group.wanted(), Create: group.create, CheckNodes: group.checkNodes})
+		plan.Pools = append(plan.Pools, PlannedPool{
+			Pool:        group.wanted(),
+			Create:      group.create,
+			CheckCreate: group.checkCreate,
+			CheckNodes:  group.checkNodes,
+		})
 	}
 	return plan, errors.Join(problems...)
 }
@@ -60,6 +65,9 @@ func eksClusterRequest(file *config.ClusterFile) (*eks.CreateClusterInput, error
 		in.KubernetesNetworkConfig = &types.KubernetesNetworkConfigRequest{ServiceIpv4Cidr: new(string(settings.ServiceCIDR))}
 	}
 	err := overlayAWS(in, settings.Extra)
+	if in.Name != nil {
+		err = settings.Extra.Invalid(errNameInExtra)
+	}
 	in.Name = &settings.Name
 	in.Tags = withOwner(in.Tags, file.Name)
 	return in, err
@@ -109,6 +117,9 @@ func nodegroupRequest(file *config.ClusterFile, pool config.Pool) (*eks.CreateNo
 		in.DiskSize = optionalCount(pool.DiskGiB())
 	}
 	err := overlayAWS(in, pool.Extra)
+	if in.ClusterName != nil || in.NodegroupName != nil {
+		err = pool.Extra.Invalid(errNameInExtra)
+	}
 	in.ClusterName = &file.EKS.Name
 	in.NodegroupName = &pool.Name
 	in.Tags = withOwner(in.Tags, file.Name)
@@ -153,6 +164,25 @@ func (g *nodegroup) wanted() Pool {
 	})
 }
 
+func (g *nodegroup) needsImageType() bool {
+	return g.config == nil && g.request.AmiType == "" && g.request.LaunchTemplate == nil
+}
+
+func (g *nodegroup) checkCreate(ctx context.Context) error {
+	if g.needsImageType() {
+		_, err := g.imageType(ctx)
+		return err
+	}
+	if g.config == nil {
+		return nil
+	}
+	if _, err := g.rootVolume(ctx); err != nil {
+		return err
+	}
+	_, err := g.readStatuses(ctx, nil)
+	return err
+}
+
 func (g *nodegroup) create(ctx context.Context) (Operation, error) {
 	cluster, err := g.cloud.describe(ctx)
 	if err != nil {
@@ -164,7 +194,7 @@ func (g *nodegroup) create(ctx context.Context) (Operation, error) {
 	}
 	if g.config != nil {
 		in.LaunchTemplate, err = g.ensureTemplate(ctx, cluster)
-	} else if in.AmiType == "" && in.LaunchTemplate == nil {
+	} else if g.needsImageType() {
 		in.AmiType, err = g.imageType(ctx)
 	}
 	if err != nil {

@@ -79,8 +79,14 @@ func (g *nodegroup) templateData(
 		return nil, err
 	}
 	data.UserData = new(base64.StdEncoding.EncodeToString(userData))
+	data.BlockDeviceMappings, err = g.rootVolume(ctx)
+	return data, err
+}
+
+// rootVolume is nil for a pool that keeps the image's own.
+func (g *nodegroup) rootVolume(ctx context.Context) ([]ec2types.LaunchTemplateBlockDeviceMappingRequest, error) {
 	if g.pool.Disk == 0 {
-		return data, nil
+		return nil, nil
 	}
 	out, err := callAWS(ctx, g.cloud.ec2.DescribeImages, &ec2.DescribeImagesInput{ImageIds: []string{g.pool.Image}})
 	if err != nil {
@@ -89,7 +95,7 @@ func (g *nodegroup) templateData(
 	if len(out.Images) == 0 {
 		return nil, bootstrap.Failf(bootstrap.CloudRefused, "%s has no image %s", g.cloud.region, g.pool.Image)
 	}
-	data.BlockDeviceMappings = []ec2types.LaunchTemplateBlockDeviceMappingRequest{{
+	return []ec2types.LaunchTemplateBlockDeviceMappingRequest{{
 		DeviceName: out.Images[0].RootDeviceName,
 		Ebs: &ec2types.LaunchTemplateEbsBlockDeviceRequest{
 			VolumeSize:          optionalCount(g.pool.DiskGiB()),
@@ -97,8 +103,7 @@ func (g *nodegroup) templateData(
 			Encrypted:           new(true),
 			DeleteOnTermination: new(true),
 		},
-	}}
-	return data, nil
+	}}, nil
 }
 
 // templates returns the ids of those that this file has made, by their pool.

@@ -35,15 +35,23 @@ func IsPending(err error) bool {
 }
 
 // The clouds use one status, and often one code, for errors that call for different things. So these go by the text.
+// They avoid what a user's own name for a cluster or a pool could match.
 var (
-	throttled = regexp.MustCompile(`(?i)rate ?limit|per minute`)
-	overQuota = regexp.MustCompile(`(?i)quota|(Resource|Vcpu|Instance)LimitExceeded|MaxSpotInstanceCountExceeded`)
-	busy      = regexp.MustCompile(`(?i)in.?progress|already ?exists|incompatible operation|wait and try again|` +
-		`currently being|not in ACTIVE status|ResourceInUse`)
+	throttled = regexp.MustCompile(`(?i)rate limit|per minute`)
+	overQuota = regexp.MustCompile(`(?i:(^|\s)quotas?(\s|[.,:]|$))|[a-zU]Quota|QuotaExceeded|QUOTA_EXCEEDED|` +
+		`(Resource|Vcpu|Instance)LimitExceeded|MaxSpotInstanceCountExceeded`)
+	busy = regexp.MustCompile(`(?i)in progress|in-progress |incompatible operation|wait and try again|currently being|` +
+		`not in ACTIVE status|ResourceInUse`)
 )
 
 func isQuotaMessage(text string) bool {
 	return overQuota.MatchString(strings.ReplaceAll(text, "quota project", ""))
+}
+
+// IsConflict reports whether a Pending says that what we saw was out of date. Unlike a busy cloud, that passes soon.
+func IsConflict(err error) bool {
+	exists := strings.Contains(strings.ToLower(err.Error()), "already exists")
+	return retry.Status(err) == http.StatusPreconditionFailed || retry.Status(err) == http.StatusConflict && exists
 }
 
 // ReasonOf returns QuotaExceeded for a cloud's message about a quota, and otherwise the fallback.
@@ -67,16 +75,21 @@ func classify(err error) error {
 		return as(bootstrap.CredentialsUnavailable)
 	case status == 0, retry.IsTransient(err):
 		return as(bootstrap.CloudUnreachable)
-	case throttled.MatchString(text):
+	case status == http.StatusForbidden && throttled.MatchString(text):
 		return retry.Transient(as(bootstrap.CloudUnreachable))
 	case isQuotaMessage(text):
 		return as(bootstrap.QuotaExceeded)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, retry.IsDenied(err):
 		return as(bootstrap.CloudDenied)
-	case status == http.StatusPreconditionFailed, busy.MatchString(text) && !strings.Contains(text, " attached"):
+	case IsConflict(err), isBusy(err):
 		return Pending{as(bootstrap.CloudRefused)}
 	}
 	return as(bootstrap.CloudRefused)
+}
+
+// isBusy leaves out EKS's refusal to delete a cluster with something attached, which no wait would end.
+func isBusy(err error) bool {
+	return busy.MatchString(err.Error()) && !strings.Contains(err.Error(), " attached")
 }
 
 // call makes a request with retries. strip turns the errors of an SDK into those of package transport.
@@ -98,7 +111,12 @@ func call[T any](
 	})
 }
 
-func isMissing(err error) bool { return retry.Status(err) == http.StatusNotFound }
+// isMissing wants the API's own word. A 404 may also come from a proxy, or from the service that gives the credentials.
+func isMissing(err error) bool {
+	code := retry.Code(err)
+	saysSo := strings.HasSuffix(strings.TrimSuffix(code, "Exception"), "NotFound") && code != "SubscriptionNotFound"
+	return saysSo && retry.Status(err) == http.StatusNotFound && bootstrap.HasReason(err, bootstrap.CloudRefused)
+}
 
 func ignoreMissing(err error) error {
 	if isMissing(err) {

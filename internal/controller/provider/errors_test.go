@@ -2,8 +2,11 @@ package provider
 
 import (
 	"errors"
+	"net/http"
+	"strings"
 	"testing"
 
+	scaling "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
@@ -34,6 +37,8 @@ func TestWhatACloudsErrorMeans(t *testing.T) {
 		{409, "ResourceInUseException", "Cluster has Fargate profiles attached", "CloudRefused"},
 		{409, "ScopeLocked", "The scope cannot perform delete operation", "CloudRefused"},
 		{403, "", "The API requires a quota project, which is not set", "CloudDenied"},
+		{404, "NotFound", "Not found: projects/quota/clusters/ratelimiter", "CloudRefused"},
+		{409, "ResourceInUseException", "NodeGroup my-quota-pool is being updated", "wait"},
 		{403, "AuthorizationFailed", "", "CloudDenied"},
 		{400, "InvalidParameterException", "Subnets must be in two zones", "CloudRefused"},
 	} {
@@ -50,6 +55,42 @@ func TestWhatACloudsErrorMeans(t *testing.T) {
 	}
 	if err := classify(errors.New("x509: unknown authority")); !bootstrap.HasReason(err, bootstrap.CloudUnreachable) {
 		t.Errorf("got %v, want CloudUnreachable", err)
+	}
+}
+
+func TestOnlyTheAPIsOwnWordSaysThatSomethingIsMissing(t *testing.T) {
+	notFound := func(code string) error { return &transport.StatusError{Status: http.StatusNotFound, Code: code} }
+	for name, tc := range map[string]struct {
+		err  error
+		want bool
+	}{
+		"EKS":                  {notFound("ResourceNotFoundException"), true},
+		"AKS":                  {notFound("ResourceNotFound"), true},
+		"a resource group":     {notFound("ResourceGroupNotFound"), true},
+		"a subscription":       {notFound("SubscriptionNotFound"), false},
+		"a proxy":              {notFound(""), false},
+		"a machine's identity": {bootstrap.Failf(bootstrap.CredentialsUnavailable, "%w", notFound("NotFound")), false},
+	} {
+		if got := isMissing(classify(tc.err)); got != tc.want {
+			t.Errorf("%s: got %t, want %t", name, got, tc.want)
+		}
+	}
+}
+
+func TestAPoolOfEKSHasItsSizeOnceItsInstancesHave(t *testing.T) {
+	for states, isPending := range map[string]bool{
+		"InService InService":                  false,
+		"InService":                            true,
+		"InService Pending":                    true,
+		"InService InService Terminating:Wait": true,
+	} {
+		group := scaling.AutoScalingGroup{DesiredCapacity: new(int32(2))}
+		for state := range strings.FieldsSeq(states) {
+			group.Instances = append(group.Instances, scaling.Instance{LifecycleState: scaling.LifecycleState(state)})
+		}
+		if err := checkCount(Pool{}, group); IsPending(err) != isPending {
+			t.Errorf("%s: got %v", states, err)
+		}
 	}
 }
 

@@ -20,6 +20,8 @@ import (
 // Each of these lays extra over a request: mappings merge, and any other value replaces.
 // The SDKs drop a key that they do not know, so that is a finding.
 
+var errNameInExtra = errors.New("a name belongs under the key name")
+
 func overlayAWS[T any](request *T, extra config.Extra) error {
 	if len(extra.JSON) == 0 {
 		return nil

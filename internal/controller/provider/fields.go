@@ -10,6 +10,9 @@ import (
 	"github.com/nodeboot/nodeboot/agent/config"
 )
 
+// TemplateKey is the key of Pool.Fixed that stands for all that a launch template is made from.
+const TemplateKey = "template"
+
 // fixedFields are the settings that no pool can change.
 type fixedFields struct {
 	types          []string
@@ -23,13 +26,13 @@ type fixedFields struct {
 func (f fixedFields) byKey() map[string]string {
 	sorted := func(list []string) string { return strings.Join(slices.Sorted(slices.Values(list)), ", ") }
 	fields := map[string]string{
-		"type":             sorted(f.types),
-		"spot":             strconv.FormatBool(f.spot),
-		"gpus":             f.gpus,
-		"zones":            sorted(f.zones),
-		"subnets":          sorted(f.subnets),
-		"role":             f.role,
-		"image and config": f.revision,
+		"type":      sorted(f.types),
+		"spot":      strconv.FormatBool(f.spot),
+		"gpus":      f.gpus,
+		"zones":     sorted(f.zones),
+		"subnets":   sorted(f.subnets),
+		"role":      f.role,
+		TemplateKey: f.revision,
 	}
 	if f.diskGiB > 0 {
 		fields["disk"] = fmt.Sprint(f.diskGiB, "Gi")
@@ -61,11 +64,21 @@ func effectOf(upper string) string {
 	return upper
 }
 
-// cloudKeys are the starts of the keys of labels and taints that a cloud adds to a pool by itself.
-type cloudKeys []string
+// cloudKeys tells the labels and taints that a cloud adds to a pool from those of the user.
+type cloudKeys struct {
+	// prefixes start the cloud's keys.
+	prefixes []string
+	// written may have such a key too. It is then the user's.
+	written config.Pool
+}
+
+func keysOf(file *config.ClusterFile, pool string, prefixes []string) cloudKeys {
+	written, _ := file.Pool(pool)
+	return cloudKeys{prefixes, written}
+}
 
 func (k cloudKeys) has(key string) bool {
-	return slices.ContainsFunc(k, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	return slices.ContainsFunc(k.prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 
 // splitLabels returns the labels of the user, and those of the cloud.
@@ -73,7 +86,7 @@ func (k cloudKeys) splitLabels(all map[string]string) (users, clouds map[string]
 	users = map[string]string{}
 	clouds = map[string]string{}
 	for key, value := range all {
-		if k.has(key) {
+		if _, isWritten := k.written.Labels[key]; k.has(key) && !isWritten {
 			clouds[key] = value
 		} else {
 			users[key] = value
@@ -85,14 +98,15 @@ func (k cloudKeys) splitLabels(all map[string]string) (users, clouds map[string]
 // splitTaints returns the taints of the user, which are sorted, and those of the cloud.
 func (k cloudKeys) splitTaints(all []config.Taint) (users, clouds []config.Taint) {
 	for _, taint := range all {
-		if k.has(string(taint)) {
+		isSame := func(written config.Taint) bool { return taintOf(written.Split()) == taintOf(taint.Split()) }
+		if k.has(string(taint)) && !slices.ContainsFunc(k.written.Taints, isSame) {
 			clouds = append(clouds, taint)
 		} else {
 			users = append(users, taintOf(taint.Split()))
 		}
 	}
 	slices.Sort(users)
-	return users, clouds
+	return slices.Compact(users), clouds
 }
 
 func texts[T ~string](values []T) []string {

@@ -62,11 +62,17 @@ func newGKE(ctx context.Context, file *config.ClusterFile, machine *cloud.Machin
 	return g, err
 }
 
+func (g *gkeCloud) Location() string { return g.file.GKE.Project + "/" + g.file.GKE.Region }
+
 func (g *gkeCloud) poolPath(name string) string { return g.cluster + "/nodePools/" + name }
 
 func googleError(err error) error {
 	if refusal, ok := errors.AsType[*googleapi.Error](err); ok {
-		return &transport.StatusError{Status: refusal.Code, Reason: http.StatusText(refusal.Code), Message: refusal.Message}
+		plain := &transport.StatusError{Status: refusal.Code, Reason: http.StatusText(refusal.Code), Message: refusal.Message}
+		if refusal.Code == http.StatusNotFound && refusal.Message != "" {
+			plain.Code = "NotFound"
+		}
+		return plain
 	}
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return wrapped.Err
@@ -161,7 +167,7 @@ func (g *gkeCloud) Pool(ctx context.Context, name string) (Pool, error) {
 	if err != nil {
 		return Pool{Name: name, Condition: Condition{State: Missing}}, ignoreMissing(err)
 	}
-	pool := poolOfNodePool(found)
+	pool := poolOfNodePool(g.file, found)
 	if len(found.GetInstanceGroupUrls()) > 0 {
 		pool.Size, err = g.groupSizes(ctx, found.GetInstanceGroupUrls())
 	}
@@ -201,18 +207,19 @@ func (g *gkeCloud) groupSize(ctx context.Context, location string) (int, error) 
 	return group.TargetSize, err
 }
 
-var gkeKeys = cloudKeys{
+var gkePrefixes = []string{
 	"cloud.google.com/", "sandbox.gke.io/", "nvidia.com/gpu", "google.com/tpu", "kubernetes.io/arch",
 }
 
-func poolOfNodePool(pool *pb.NodePool) Pool {
+func poolOfNodePool(file *config.ClusterFile, pool *pb.NodePool) Pool {
+	keys := keysOf(file, pool.GetName(), gkePrefixes)
 	nodes := pool.GetConfig()
 	var gpus []string
 	for _, gpu := range nodes.GetAccelerators() {
 		gpus = append(gpus, fmt.Sprint(gpu.GetAcceleratorCount(), " ", gpu.GetAcceleratorType()))
 	}
-	labels, _ := gkeKeys.splitLabels(nodes.GetLabels())
-	taints, _ := gkeKeys.splitTaints(taintsOfGKE(nodes.GetTaints()))
+	labels, _ := keys.splitLabels(nodes.GetLabels())
+	taints, _ := keys.splitTaints(taintsOfGKE(nodes.GetTaints()))
 	message := pool.GetStatusMessage() //nolint:staticcheck // deprecated, and still all that some errors have
 	shown := Pool{
 		Condition: gkeCondition(pool.GetStatus().String(), message, pool.GetConditions(), nodes.GetResourceLabels()),
@@ -243,35 +250,44 @@ func taintsOfGKE(taints []*pb.NodeTaint) []config.Taint {
 	return all
 }
 
-// UpdatePool makes one change, since GKE has a call for each.
+// UpdatePool makes one change, since GKE has a call for each. Autoscaling is turned off first and on last,
+// since some versions refuse other changes while it is on.
 func (g *gkeCloud) UpdatePool(ctx context.Context, have, want Pool) (Operation, error) {
 	name := g.poolPath(have.Name)
-	changesLimits := have.Limits != want.Limits || have.Autoscaled != want.Autoscaled
-	if !changesLimits && !slices.Equal(have.Size, want.Size) {
-		in := &pb.SetNodePoolSizeRequest{Name: name, NodeCount: int32(want.Size[0])}
-		return g.follow(callGKE(ctx, "resize the pool", g.api.SetNodePoolSize, in))
-	}
 	current, err := g.describePool(ctx, have.Name)
 	if err != nil {
 		return nil, err
 	}
-	if changesLimits {
-		in := &pb.SetNodePoolAutoscalingRequest{Name: name, Autoscaling: gkeAutoscaling(want.Autoscaled, want.Limits)}
-		if want.Autoscaled {
-			in.Autoscaling.LocationPolicy = current.GetAutoscaling().GetLocationPolicy()
-		}
-		return g.follow(callGKE(ctx, "set the pool's autoscaling", g.api.SetNodePoolAutoscaling, in))
-	}
-	in := &pb.UpdateNodePoolRequest{Name: name}
-	if !maps.Equal(have.Labels, want.Labels) {
-		_, labels := gkeKeys.splitLabels(current.GetConfig().GetLabels())
+	keys := keysOf(g.file, have.Name, gkePrefixes)
+	update := &pb.UpdateNodePoolRequest{Name: name}
+	switch {
+	case have.Autoscaled && !want.Autoscaled:
+		return g.setAutoscaling(ctx, current, want)
+	case !maps.Equal(have.Labels, want.Labels):
+		_, labels := keys.splitLabels(current.GetConfig().GetLabels())
 		maps.Copy(labels, want.Labels)
-		in.Labels = &pb.NodeLabels{Labels: labels}
-	} else {
-		_, taints := gkeKeys.splitTaints(taintsOfGKE(current.GetConfig().GetTaints()))
-		in.Taints = &pb.NodeTaints{Taints: gkeTaints(slices.Concat(taints, want.Taints))}
+		update.Labels = &pb.NodeLabels{Labels: labels}
+	case !slices.Equal(have.Taints, want.Taints):
+		_, taints := keys.splitTaints(taintsOfGKE(current.GetConfig().GetTaints()))
+		update.Taints = &pb.NodeTaints{Taints: gkeTaints(slices.Concat(taints, want.Taints))}
+	case !slices.Equal(have.Size, want.Size):
+		in := &pb.SetNodePoolSizeRequest{Name: name, NodeCount: int32(want.Size[0])}
+		return g.follow(callGKE(ctx, "resize the pool", g.api.SetNodePoolSize, in))
+	default:
+		return g.setAutoscaling(ctx, current, want)
 	}
-	return g.follow(callGKE(ctx, "update the pool", g.api.UpdateNodePool, in))
+	return g.follow(callGKE(ctx, "update the pool", g.api.UpdateNodePool, update))
+}
+
+func (g *gkeCloud) setAutoscaling(ctx context.Context, current *pb.NodePool, want Pool) (Operation, error) {
+	in := &pb.SetNodePoolAutoscalingRequest{
+		Name:        g.poolPath(want.Name),
+		Autoscaling: gkeAutoscaling(want.Autoscaled, want.Limits),
+	}
+	if want.Autoscaled {
+		in.Autoscaling.LocationPolicy = current.GetAutoscaling().GetLocationPolicy()
+	}
+	return g.follow(callGKE(ctx, "set the pool's autoscaling", g.api.SetNodePoolAutoscaling, in))
 }
 
 func (g *gkeCloud) DeletePool(ctx context.Context, pool Pool) (Operation, error) {

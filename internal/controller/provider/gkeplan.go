@@ -34,7 +34,7 @@ func (g *gkeCloud) Plan(context.Context) (Plan, error) {
 			in := &pb.CreateNodePoolRequest{Parent: g.cluster, NodePool: request}
 			return g.follow(callGKE(ctx, "create the pool", g.api.CreateNodePool, in))
 		}
-		plan.Pools = append(plan.Pools, PlannedPool{Pool: poolOfNodePool(request), Create: create})
+		plan.Pools = append(plan.Pools, PlannedPool{Pool: poolOfNodePool(g.file, request), Create: create})
 	}
 	return plan, errors.Join(problems...)
 }
@@ -74,6 +74,9 @@ func gkeClusterRequest(file *config.ClusterFile) (*pb.Cluster, error) {
 	if len(cluster.GetNodePools()) > 0 {
 		err = settings.Extra.Invalid(errors.New("nodePools: list them under pools"))
 	}
+	if cluster.GetName() != "" {
+		err = settings.Extra.Invalid(errNameInExtra)
+	}
 	cluster.Name = settings.Name
 	cluster.ResourceLabels = withOwner(cluster.GetResourceLabels(), file.Name)
 	return cluster, err
@@ -108,6 +111,9 @@ func nodePoolRequest(file *config.ClusterFile, pool config.Pool) (*pb.NodePool, 
 	}
 	if err := overlayGoogle(request, pool.Extra); err != nil {
 		return request, err
+	}
+	if request.GetName() != "" {
+		return request, pool.Extra.Invalid(errNameInExtra)
 	}
 	request.Name = pool.Name
 	request.Config.ResourceLabels = withOwner(request.GetConfig().GetResourceLabels(), file.Name)

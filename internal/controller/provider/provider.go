@@ -4,6 +4,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"maps"
 
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -15,6 +16,8 @@ import (
 
 // Cloud is one cluster at a cloud. Each method retries what is transient. None waits for an operation.
 type Cloud interface {
+	// Location says where the cluster is looked for.
+	Location() string
 	// Plan builds the requests for a file, and so finds its last mistakes. It changes nothing.
 	Plan(ctx context.Context) (Plan, error)
 	// Cluster and Pool return the state Missing for what does not exist.
@@ -59,10 +62,15 @@ type Plan struct {
 type PlannedPool struct {
 	Pool
 	Create Change
-	// CheckNodes returns nil if the nodes of the pool are up, and otherwise Pending or their failure.
+	// CheckCreate, if set, asks the cloud what would keep a new pool from coming up. It needs no cluster.
+	CheckCreate func(context.Context) error
+	// CheckNodes returns nil if the nodes of the pool are up, and otherwise Pending, ErrNodesUnseen or their failure.
 	// It is nil where the pool's own state says all.
 	CheckNodes func(ctx context.Context, have Pool) error
 }
+
+// ErrNodesUnseen says that a pool runs by its own state, and that there is no more to go by.
+var ErrNodesUnseen = errors.New("it has no Auto Scaling group that can be seen, so its nodes were not checked")
 
 // State is the same for all clouds, and is shown by status --json.
 type State string
@@ -126,6 +134,8 @@ type Pool struct {
 	Limits Limits
 	// Autoscaled says that the cloud's own autoscaler sets the size.
 	Autoscaled bool
+	// IsSystem is set on AKS, which needs one such pool.
+	IsSystem bool
 	// Labels and Taints leave out those that the cloud adds. Taints are sorted.
 	Labels map[string]string
 	Taints []config.Taint

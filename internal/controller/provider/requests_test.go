@@ -46,7 +46,7 @@ func TestTheRequestsForEKS(t *testing.T) {
 	file := parse(t, `eks:
   {role: "arn:aws:iam::123456789012:role/eks", subnets: [subnet-a], securityGroups: sg-a, version: 1.30, private: true,
    serviceCIDR: 10.9.0.0/16, tags: {team: a}, name: Prod,
-   extra: {name: other, tags: {more: b, nodeboot-managed: other}, resourcesVpcConfig: {endpointPublicAccess: true}}}
+   extra: {tags: {more: b, nodeboot-managed: other}, resourcesVpcConfig: {endpointPublicAccess: true}}}
 pools: [{`+poolKeys+`, role: "arn:aws:iam::123456789012:role/node", extra: {instanceTypes: [one, two]}}]`)
 	cluster, err := eksClusterRequest(file)
 	holds(t, cluster, err, "Name:Prod", "Version:1.30", "role/eks", "ServiceIpv4Cidr:10.9.0.0/16", "SubnetIds:[subnet-a]",
@@ -102,6 +102,7 @@ func TestAMistakeInExtraIsAFinding(t *testing.T) {
 		aks = "attach: true\naks:\n  subscription: s\n  resourceGroup: g\n  extra: "
 	)
 	for keys, want := range map[string]string{
+		eks + "{name: other}":                 "c.yaml:6:10: extra: a name belongs under the key name",
 		eks + "{loging: {}}":                  `c.yaml:6:10: extra: unknown field "loging"`,
 		eks + "{version: 1.30}":               "c.yaml:6:10: extra: Version: expected string, found number",
 		gke + "{releaseChannel: {chanel: a}}": `c.yaml:8:10: extra: unknown field "chanel"`,

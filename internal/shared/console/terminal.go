@@ -90,6 +90,11 @@ func (t *Terminal) Handler() slog.Handler {
 	return Func(func(record slog.Record) { t.update(func() string { return t.line(record) }) })
 }
 
+// Lines returns a handler that writes as a Terminal does and draws nothing, for the times at which no step runs.
+func Lines(out *os.File) slog.Handler {
+	return Func(func(record slog.Record) { fmt.Fprint(out, (&Terminal{style: StyleFor(out)}).line(record)) })
+}
+
 func (t *Terminal) line(record slog.Record) string {
 	text := strings.ReplaceAll(printable.Text(record.Message), "\n", "\n  ")
 	kind := Attr(record, "kind")

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/nodeboot/nodeboot/bootstrap"
 	"github.com/nodeboot/nodeboot/internal/shared/retry"
+	"github.com/nodeboot/nodeboot/internal/shared/transport"
 )
 
 const crdKind = "CustomResourceDefinition"
@@ -128,9 +130,9 @@ func (t target) apply(ctx context.Context, c *Client, owner Owner) (applied *uns
 		mayBeLag := time.Since(began) < discoveryLag
 		switch status := retry.Status(err); {
 		case status == http.StatusConflict, mayBeLag && (status == http.StatusNotFound || lacksServiceAccount(err)):
-			return retry.Transient(err)
-		case status == http.StatusInternalServerError && strings.Contains(err.Error(), "typed patch object"):
-			return retry.Permanent(&bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}) // an unknown field
+			return retry.Transient(bootstrap.AsFailure(err, bootstrap.ManifestInvalid))
+		case isInvalid(err):
+			return invalid(err)
 		case status != 0 && !retry.IsTransient(err):
 			return bootstrap.AsFailure(err, bootstrap.ManifestInvalid)
 		}
@@ -142,4 +144,26 @@ func (t target) apply(ctx context.Context, c *Client, owner Owner) (applied *uns
 // lacksServiceAccount recognises the refusal of a pod in a namespace that has only just been made.
 func lacksServiceAccount(err error) bool {
 	return retry.Status(err) == http.StatusForbidden && strings.Contains(err.Error(), "error looking up service account")
+}
+
+// isInvalid recognises the API server's own refusal of an object's form. An unknown field comes as an internal error.
+func isInvalid(err error) bool {
+	status := retry.Status(err)
+	isRefused := status == http.StatusBadRequest || status == http.StatusUnprocessableEntity
+	isMalformed := status == http.StatusInternalServerError &&
+		(strings.Contains(err.Error(), "typed patch object") || strings.Contains(err.Error(), "failed to convert new object"))
+	return isMalformed || isRefused && !isPolicyRefusal(err)
+}
+
+// invalid keeps the server's own words, less the whole value that it quotes for a field that cannot change.
+func invalid(err error) error {
+	if refusal, ok := errors.AsType[*transport.StatusError](err); ok {
+		err = refusal
+	}
+	failure := &bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}
+	if start, rest, _ := strings.Cut(err.Error(), ": Invalid value: "); strings.HasSuffix(rest, "field is immutable") {
+		failure.Err = errors.New(start + ": field is immutable")
+		failure.Hint = "Give the object another name, or delete it first."
+	}
+	return retry.Permanent(failure)
 }

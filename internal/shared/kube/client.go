@@ -151,8 +151,8 @@ func (c *Client) call(ctx context.Context, request func(context.Context) error) 
 	return c.explain(request(ctx))
 }
 
-// Call is call with retries, also for a request of a client that was made from RESTConfig.
-func Call(ctx context.Context, c *Client, request func(context.Context) error) error {
+// Retry makes a request with retries and gives its error a reason, also one of a client that was made from RESTConfig.
+func Retry(ctx context.Context, c *Client, request func(context.Context) error) error {
 	return retry.Do(ctx, retry.DefaultTimeout, func() error { return c.call(ctx, request) })
 }
 

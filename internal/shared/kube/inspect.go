@@ -43,7 +43,9 @@ func Inspect(ctx context.Context, c *Client, objects []Object) ([]Health, error)
 		}
 		health := Health{Kind: t.GetKind(), Namespace: t.GetNamespace(), Name: t.GetName(), Problem: "it does not exist"}
 		isShown := true
-		if live != nil {
+		if live != nil && live.GetDeletionTimestamp() != nil {
+			health.Problem = "it is being deleted"
+		} else if live != nil {
 			health.Problem = ""
 			isShown, err = health.fill(ctx, c, t, live, cache)
 		}
@@ -113,7 +115,7 @@ func (h *Health) explain(ctx context.Context, c *Client, t target, verdict error
 
 func listPods(ctx context.Context, c *Client, namespace, selector string) ([]pod, error) {
 	var list *unstructured.UnstructuredList
-	err := Call(ctx, c, func(ctx context.Context) (err error) {
+	err := Retry(ctx, c, func(ctx context.Context) (err error) {
 		list, err = c.api.Resource(pods).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 		return err
 	})

@@ -3,9 +3,9 @@ package kube
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -41,6 +41,19 @@ func (o Owner) Made(object metav1.Object) bool {
 	return object.GetLabels()[ManagedLabel] == string(o) && slices.ContainsFunc(object.GetManagedFields(), setsLabel)
 }
 
+// Selector matches all that the owner has made, and the copies of its label.
+func (o Owner) Selector() string { return ManagedLabel + "=" + string(o) }
+
+// claim marks an object that is about to be applied, unless somebody else has made the one that exists.
+func (o Owner) claim(t target, existing *unstructured.Unstructured, stage int) (isOurs bool) {
+	if existing != nil && !o.Made(existing) {
+		unstructured.RemoveNestedField(t.Object.Object, "metadata", "labels", ManagedLabel)
+		return false
+	}
+	o.mark(t.Object, strconv.Itoa(stage))
+	return true
+}
+
 func (o Owner) mark(object Object, stage string) {
 	object.SetLabels(with(object.GetLabels(), ManagedLabel, string(o)))
 	object.SetAnnotations(with(object.GetAnnotations(), StageAnnotation, stage))
@@ -60,10 +73,7 @@ func applyOwned(ctx context.Context, c *Client, t target, stage Stage) (*unstruc
 		return nil, err
 	}
 	remark := ""
-	if before == nil || stage.Owner.Made(before) {
-		stage.Owner.mark(t.Object, fmt.Sprint(stage.Number))
-	} else {
-		unstructured.RemoveNestedField(t.Object.Object, "metadata", "labels", ManagedLabel)
+	if !stage.Owner.claim(t, before, stage.Number) {
 		remark = ", which up has not made and down leaves"
 	}
 	after := before

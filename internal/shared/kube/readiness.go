@@ -41,11 +41,10 @@ const (
 	atOnce readiness = iota
 	byPod
 	byAddress
-	// byReadyCondition is for a kind that is known to get one, and byAnyReadyCondition for one that has a status.
-	byReadyCondition
-	byAnyReadyCondition
-	// byShownReadyCondition is for a custom kind without a status of its own, on which somebody may still set one.
-	byShownReadyCondition
+	// The others go by a Ready condition, and differ in what they make of an object that has none.
+	readyIsPromised // wait for it
+	readyMayCome    // wait for conditionLag
+	readyIfShown    // the object is up
 )
 
 func (t target) skipsWait() bool { return t.GetAnnotations()[waitAnnotation] == "false" }
@@ -74,7 +73,7 @@ func (cache readinessCache) of(ctx context.Context, c *Client, t target) (readin
 	crd, err := getObject(ctx, c, c.api.Resource(crds), t.resource.GroupResource().String())
 	switch {
 	case retry.Status(err) == http.StatusForbidden:
-		cache[t.resource] = byAnyReadyCondition
+		cache[t.resource] = readyMayCome
 	case err != nil:
 		return atOnce, err
 	default:
@@ -98,7 +97,7 @@ var readyColumn = regexp.MustCompile(`conditions\[.*type\s*==\s*["']Ready["']`)
 // readinessByCRD takes a column for the Ready condition as the promise of one. crd is nil for an aggregated API.
 func readinessByCRD(crd *unstructured.Unstructured, version string) readiness {
 	if crd == nil {
-		return byShownReadyCondition
+		return readyIfShown
 	}
 	definition, _ := decode[crdVersions](crd) // the API server has checked it
 	for _, v := range definition.Spec.Versions {
@@ -106,13 +105,13 @@ func readinessByCRD(crd *unstructured.Unstructured, version string) readiness {
 			return readyColumn.MatchString(column.JSONPath)
 		})
 		if v.Name == version && showsReady {
-			return byReadyCondition
+			return readyIsPromised
 		}
 		if v.Name == version && v.Subresources.Status != nil {
-			return byAnyReadyCondition
+			return readyMayCome
 		}
 	}
-	return byShownReadyCondition
+	return readyIfShown
 }
 
 // readinessCheck is the wait for one object.
@@ -213,9 +212,9 @@ func (r *readinessCheck) checkReadyCondition(object *unstructured.Unstructured) 
 		}
 	}
 	ready := all.of("Ready")
-	mayGetOne := r.how == byAnyReadyCondition && len(all) == 0 && time.Since(r.began) < conditionLag
+	mayGetOne := r.how == readyMayCome && len(all) == 0 && time.Since(r.began) < conditionLag
 	switch {
-	case ready.Type == "" && (r.how == byReadyCondition || mayGetOne):
+	case ready.Type == "" && (r.how == readyIsPromised || mayGetOne):
 		return notYet{bootstrap.Failf(bootstrap.WorkloadFailed, "%s has no Ready condition", r.target).
 			WithHint("Check that its controller runs." + orDoNotWait)}
 	case ready.Type == "":
@@ -261,7 +260,7 @@ func getObject(
 	ctx context.Context, c *Client, in dynamic.ResourceInterface, name string,
 ) (*unstructured.Unstructured, error) {
 	var object *unstructured.Unstructured
-	err := Call(ctx, c, func(ctx context.Context) (err error) {
+	err := Retry(ctx, c, func(ctx context.Context) (err error) {
 		object, err = in.Get(ctx, name, metav1.GetOptions{})
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -40,20 +41,20 @@ func TestWhenAnObjectIsUp(t *testing.T) {
 		fields string
 		want   string
 	}{
-		{how: byReadyCondition, fields: none, want: "wait: Thing a has no Ready condition"},
-		{how: byReadyCondition, fields: status(ready), want: "up"},
-		{how: byAnyReadyCondition, isNew: true, fields: none, want: "wait: Thing a has no Ready condition"},
-		{how: byAnyReadyCondition, isNew: true, fields: status(`{"type": "Accepted"}`), want: "up"},
-		{how: byAnyReadyCondition, fields: none, want: "up"},
-		{how: byShownReadyCondition, isNew: true, fields: none, want: "up"},
-		{how: byShownReadyCondition, fields: `"status": "fine"`, want: "up"},
-		{how: byShownReadyCondition, fields: status(notReady), want: "wait: Thing a is not Ready: no issuer"},
+		{how: readyIsPromised, fields: none, want: "wait: Thing a has no Ready condition"},
+		{how: readyIsPromised, fields: status(ready), want: "up"},
+		{how: readyMayCome, isNew: true, fields: none, want: "wait: Thing a has no Ready condition"},
+		{how: readyMayCome, isNew: true, fields: status(`{"type": "Accepted"}`), want: "up"},
+		{how: readyMayCome, fields: none, want: "up"},
+		{how: readyIfShown, isNew: true, fields: none, want: "up"},
+		{how: readyIfShown, fields: `"status": "fine"`, want: "up"},
+		{how: readyIfShown, fields: status(notReady), want: "wait: Thing a is not Ready: no issuer"},
 		{
-			how: byReadyCondition, fields: status(`{"type": "Ready", "status": "True", "observedGeneration": 1}`),
+			how: readyIsPromised, fields: status(`{"type": "Ready", "status": "True", "observedGeneration": 1}`),
 			want: "wait: Thing a has not been seen by its controller",
 		},
 		{
-			how: byReadyCondition, fields: status(notReady + `, {"type": "Stalled", "status": "True", "message": "bad URL"}`),
+			how: readyIsPromised, fields: status(notReady + `, {"type": "Stalled", "status": "True", "message": "bad URL"}`),
 			want: "fail: Thing a has stalled: bad URL",
 		},
 		{how: byAddress, fields: `"spec": {"clusterIP": "10.0.0.1"}`, want: "wait: Thing a has no address"},
@@ -77,9 +78,9 @@ func TestWhenAnObjectIsUp(t *testing.T) {
 func TestWhatACRDSaysOfItsReadyCondition(t *testing.T) {
 	const column = `"additionalPrinterColumns": [{"jsonPath": ".status.conditions[?(@.type == 'Ready')].status"}]`
 	for version, want := range map[string]readiness{
-		`{"name": "v1", ` + column + `}`:                 byReadyCondition,
-		`{"name": "v1", "subresources": {"status": {}}}`: byAnyReadyCondition,
-		`{"name": "v1"}, {"name": "v2", ` + column + `}`: byShownReadyCondition,
+		`{"name": "v1", ` + column + `}`:                 readyIsPromised,
+		`{"name": "v1", "subresources": {"status": {}}}`: readyMayCome,
+		`{"name": "v1"}, {"name": "v2", ` + column + `}`: readyIfShown,
 	} {
 		if got := readinessByCRD(objectOf(t, `"spec": {"versions": [`+version+`]}`), "v1"); got != want {
 			t.Errorf("%s: got %d, want %d", version, got, want)
@@ -127,4 +128,22 @@ func TestALogThatBreaksOffGoesOnWithoutRepeats(t *testing.T) {
 			t.Errorf("cut at %d: got %q, with the errors %v and %v", cut, got, first, second)
 		}
 	}
+}
+
+func TestADeploymentThatWasPastItsDeadlineGetsItAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := parse[workload](t, `{"spec": {"progressDeadlineSeconds": 600}, "status": {"replicas": 2, "updatedReplicas": 1,
+			"availableReplicas": 1, "conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}}`)[0]
+		r := &rollout{target: target{Object: Object{*objectOf(t, `"spec": {}`)}}}
+		r.noteOldDeadline(w)
+		for _, want := range []string{
+			"wait: Thing a has 0 of 1 replicas up to date and available, and 1 of an earlier version",
+			"fail: Thing a is past its progress deadline",
+		} {
+			time.Sleep(6 * time.Minute)
+			if got := verdictText(r.checkDeployment(w)); !strings.HasPrefix(got, want) {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+	})
 }

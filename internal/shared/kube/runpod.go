@@ -64,7 +64,7 @@ func (r PodRun) Run(ctx context.Context) error {
 func (r PodRun) remove(ctx context.Context, t target) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), sweepTimeout)
 	defer cancel()
-	err := Call(ctx, r.Client, func(ctx context.Context) error {
+	err := Retry(ctx, r.Client, func(ctx context.Context) error {
 		return t.api(r.Client).Delete(ctx, t.GetName(), metav1.DeleteOptions{})
 	})
 	if err = ignoreStatus(http.StatusNotFound, err); err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,10 +21,11 @@ const maxRestarts = 5
 type workload struct {
 	Metadata metadata
 	Spec     struct {
-		Replicas       *int
-		Selector       *metav1.LabelSelector
-		Template       struct{ Spec podSpec }
-		UpdateStrategy struct {
+		Replicas                *int
+		ProgressDeadlineSeconds int
+		Selector                *metav1.LabelSelector
+		Template                struct{ Spec podSpec }
+		UpdateStrategy          struct {
 			Type          string
 			RollingUpdate struct{ Partition int }
 		}
@@ -61,6 +63,10 @@ type rollout struct {
 	// pods is the last that was seen of the object's pods, and nil before that.
 	pods atomic.Pointer[[]pod]
 	here daemonHere
+	// wantsNoSurplus also waits for the replicas that are too many to go.
+	wantsNoSurplus bool
+	// stalledUntil is set for a Deployment that was past its deadline at the first look.
+	stalledUntil time.Time
 }
 
 // wait waits for the object, and in parallel watches its pods for the reason why it does not come up.
@@ -75,6 +81,7 @@ func (r *rollout) wait(ctx context.Context) error {
 			return r.pending("has been deleted")
 		}
 		started.Do(func() {
+			r.noteOldDeadline(found[0])
 			watchers.Go(func() { r.watchPods(watching, found[0], stop) })
 			if r.isForOneNode() {
 				watchers.Go(func() { r.here.watchNode(watching, r.client, r.stage.Node) })
@@ -103,7 +110,7 @@ func AwaitWorkload(ctx context.Context, c *Client, o Object) error {
 	if err != nil {
 		return err
 	}
-	return (&rollout{target: targets[0], client: c}).wait(ctx)
+	return (&rollout{target: targets[0], client: c, wantsNoSurplus: true}).wait(ctx)
 }
 
 // suspectPods returns the pods that are neither ready nor complete.
@@ -215,25 +222,41 @@ func (r *rollout) checkDaemonSet(w workload) error {
 	return nil
 }
 
+func (w workload) isPastDeadline() bool {
+	return w.Status.Conditions.of("Progressing").Reason == "ProgressDeadlineExceeded"
+}
+
+// noteOldDeadline gives a Deployment its whole deadline again, since the cause may just have been fixed.
+func (r *rollout) noteOldDeadline(w workload) {
+	if w.isPastDeadline() {
+		r.stalledUntil = time.Now().Add(time.Duration(w.Spec.ProgressDeadlineSeconds) * time.Second)
+	}
+}
+
 func (r *rollout) checkDeployment(w workload) error {
 	want := w.wantedReplicas()
-	done := min(w.Status.UpdatedReplicas, w.Status.AvailableReplicas)
-	oldReplicasRemain := w.Status.Replicas > w.Status.UpdatedReplicas
-	if done >= want && !oldReplicasRemain && w.Status.Replicas <= want {
+	old := max(w.Status.Replicas-w.Status.UpdatedReplicas, 0)
+	done := min(w.Status.UpdatedReplicas, max(w.Status.AvailableReplicas-old, 0))
+	hasSurplus := r.wantsNoSurplus && w.Status.Replicas > want
+	if done >= want && old == 0 && !hasSurplus {
 		return nil
 	}
-	const state = "has %d of %d replicas up to date and available"
-	if w.Status.Conditions.of("Progressing").Reason == "ProgressDeadlineExceeded" {
-		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s is past its progress deadline, and "+state, r.target, done, want)
+	state := fmt.Sprintf("has %d of %d replicas up to date and available", done, want)
+	if old > 0 {
+		state += fmt.Sprintf(", and %d of an earlier version", old)
 	}
-	return r.pending(state, done, want)
+	if w.isPastDeadline() && time.Now().After(r.stalledUntil) {
+		return bootstrap.Failf(bootstrap.WorkloadFailed, "%s is past its progress deadline, and %s", r.target, state)
+	}
+	return r.pending("%s", state)
 }
 
 func (r *rollout) checkStatefulSet(w workload) error {
 	want := w.wantedReplicas()
 	strategy := w.Spec.UpdateStrategy
 	updated := strategy.Type == "OnDelete" || w.Status.UpdatedReplicas >= want-strategy.RollingUpdate.Partition
-	if w.Status.ReadyReplicas < want || w.Status.Replicas > want || !updated {
+	hasSurplus := r.wantsNoSurplus && w.Status.Replicas > want
+	if w.Status.ReadyReplicas < want || hasSurplus || !updated {
 		done := min(w.Status.UpdatedReplicas, w.Status.ReadyReplicas)
 		return r.pending("has %d of %d replicas up to date and ready", done, want)
 	}
