@@ -160,7 +160,7 @@ func TestAClusterFromUpToDown(t *testing.T) {
 
 	// From here on the variable is not set, and its value is still hidden.
 	p.env = nil
-	leaky := podOf("leaky", lab.Busybox, "echo it is $password")
+	leaky := podOf("leaky", lab.Busybox, "echo it is $password; sleep 1")
 	leaky = strings.Replace(leaky, "name: main,", "name: main, envFrom: [{secretRef: {name: db}}],", 1)
 	p.write("pod.yaml", p.fill(leaky))
 	p.exits(0, "run pod.yaml", "it is REDACTED")
@@ -202,14 +202,15 @@ func TestStatusExplainsAPullErrorAndRunReplacesAFailingPod(t *testing.T) {
 
 	// The first pod leaves a file on the node, and fails. The second finds it.
 	flaky := podOf("flaky", lab.Busybox,
-		"if [ -e /mark/tried ]; then echo second try; else : >/mark/tried; echo first try; exit 3; fi")
+		"if [ -e /mark/tried ]; then echo second try; else : >/mark/tried; echo first try; code=3; fi; sleep 1; exit $code")
 	flaky = strings.Replace(flaky, "containers: [{",
 		"volumes: [{name: m, hostPath: {path: /var/tmp}}], containers: [{volumeMounts: [{name: m, mountPath: /mark}], ", 1)
 	p.write("pod.yaml", p.fill(flaky))
 	inOrder(t, p.exits(0, "run pod.yaml --retries 1"),
 		"first try\n", "replacing the pod", "exited with code 3", "second try\n")
 
-	const manyLines = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done; exit 7"
+	// The lab's containerd drops what is still in the pipe when a container exits, so the pods pause before.
+	const manyLines = "i=0; while [ $i -lt 20000 ]; do i=$((i+1)); echo line $i; done; sleep 3; exit 7"
 	p.write("pod.yaml", p.fill(podOf("long", lab.Busybox, manyLines)))
 	cmd := p.command("run pod.yaml")
 	log, _ := cmd.Output()
@@ -294,6 +295,8 @@ func TestAManifestWithAMistakeChangesNothing(t *testing.T) {
 	t.Parallel()
 	p := attach(t, "mistaken")
 	for manifest, words := range map[string]string{
+		object("networking.k8s.io/v1beta1", "Ingress", "a", ""): "the cluster has no kind Ingress",
+
 		"kind: [":                                                "stage2.yaml: document 1",
 		object("apps/v1", "Deploymnet", "a", ""):                 "the cluster has no kind Deploymnet",
 		object("v1", "ConfigMap", "a", "date: {}"):               ".date: field not declared in schema",
@@ -343,6 +346,19 @@ func TestDownFailsForAnObjectOfTheFileThatCannotBeRead(t *testing.T) {
 	p.describe("timeouts: {stage: 15s}", ownCRD+ownNamespace, gadget)
 	p.exits(1, "down --yes", "gadgets.unread.example.com")
 	equal(t, p.kubectl("get namespace @ -o jsonpath={.status.phase}"), "Active")
+}
+
+// It runs alone, since an API that is down keeps every namespace from being deleted.
+func TestDownRemovesOurBrokenAPIAndThenOurNamespace(t *testing.T) {
+	p := attach(t, "aggregated")
+	api := object("apiregistration.k8s.io/v1", "APIService", "v1.aggregated.example.com",
+		"spec: {group: aggregated.example.com, version: v1, groupPriorityMinimum: 1, versionPriority: 1,\n"+
+			"  insecureSkipTLSVerify: true, service: {namespace: '@', name: none}}")
+	p.describe("", ownNamespace, api)
+	p.exits(0, "up")
+	p.Await(t, "get apiservice v1.aggregated.example.com | grep ServiceNotFound")
+	lab.Must(t, os.Remove(p.dir+"/stage2.yaml"))
+	inOrder(t, p.exits(0, "down --yes"), "deleted APIService", "deleted Namespace")
 }
 
 func TestScaleRefusesMoreReplicasThanAVolumeAllows(t *testing.T) {

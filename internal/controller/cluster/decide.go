@@ -136,19 +136,6 @@ func (goal poolGoal) shouldReplace(have provider.Pool) bool {
 	return have.State == provider.Failed || isUnwell && len(goal.fixedDifferences(have)) > 0
 }
 
-const replaceHint = "Once the file is right, cluster up --prune deletes the pool and creates it anew."
-
-func withReplaceHint(err error) error {
-	failure := bootstrap.AsFailure(err, bootstrap.PoolFailed)
-	failure.Hint += "\n" + replaceHint
-	return failure
-}
-
-// NeedsPrune reports whether up can go on after an error only with --prune.
-func NeedsPrune(err error) bool {
-	return strings.HasSuffix(bootstrap.AsFailure(err, "").Hint, replaceHint)
-}
-
 // poolAction is what to do about a pool.
 type poolAction int
 
@@ -168,12 +155,7 @@ func (goal poolGoal) decide(have provider.Pool) (poolAction, error) {
 	case have.State == provider.Failed || have.State == provider.Stopped:
 		return leavePool, goal.unwell(have)
 	case len(differences) > 0 && have.State != provider.Deleting:
-		hint := "Give the pool another name. cluster up --prune then creates the new one, and deletes the old one last."
-		if goal.shouldReplace(have) {
-			hint = replaceHint
-		}
-		return leavePool, bootstrap.Failf(bootstrap.ConfigInvalid,
-			"the pool %s exists, and cannot change its %s", have.Name, strings.Join(differences, ", nor its ")).WithHint(hint)
+		return leavePool, goal.cannotChange(have, differences)
 	case isBusy:
 		return leavePool, provider.Pendingf(bootstrap.PoolFailed, "the pool %s is still %s", have.Name, have.Condition)
 	case len(changes(have, goal.targetFor(have))) > 0:
@@ -182,6 +164,15 @@ func (goal poolGoal) decide(have provider.Pool) (poolAction, error) {
 		return leavePool, goal.unwell(have)
 	}
 	return leavePool, nil
+}
+
+func (goal poolGoal) cannotChange(have provider.Pool, differences []string) error {
+	failure := bootstrap.Failf(bootstrap.ConfigInvalid,
+		"the pool %s exists, and cannot change its %s", have.Name, strings.Join(differences, ", nor its "))
+	if goal.shouldReplace(have) {
+		return needsPrune{failure.WithHint(replaceHint)}
+	}
+	return failure.WithHint("Give the pool another name. cluster up --prune then deletes the old one last.")
 }
 
 func (goal poolGoal) unwell(have provider.Pool) error {

@@ -99,7 +99,8 @@ func (choice objectChoice) find(ctx context.Context, c *Cluster, client *kube.Cl
 	}
 	chosen := slices.DeleteFunc(owned.Items, func(item inventory.Item) bool { return !choice.shouldGo(item) })
 	for _, item := range inventory.InOrder(chosen) {
-		if why := inv.WhyKeep(ctx, item, chosen); why != "" {
+		// One whose contents are not known yet is listed: the deletion looks again.
+		if why, _ := inv.WhyKeep(ctx, item, chosen); why != "" {
 			removal.warnings = append(removal.warnings, fmt.Sprintf("%s stays: %s", item, why))
 		} else {
 			removal.items = append(removal.items, item)
@@ -118,15 +119,7 @@ func (r objectRemoval) lines() []string {
 
 func (r objectRemoval) step(c *Cluster) work {
 	return func(ctx context.Context, note func(string)) error {
-		// The stages may have added kinds since the list was made, and with them objects that a Namespace holds.
-		if err := r.inventory.Refresh(ctx); err != nil {
-			return err
-		}
-		kept, err := r.inventory.Delete(ctx, r.items, note)
-		for _, why := range kept {
-			c.options.Log.Warn(why)
-		}
-		return err
+		return r.inventory.Delete(ctx, r.items, note, func(why string) { c.options.Log.Warn(why) })
 	}
 }
 

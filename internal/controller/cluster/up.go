@@ -8,27 +8,12 @@ import (
 	"time"
 
 	"github.com/nodeboot/nodeboot/bootstrap"
-	"github.com/nodeboot/nodeboot/internal/controller/inventory"
 	"github.com/nodeboot/nodeboot/internal/controller/provider"
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
 )
 
-// Plan is what a command is about to do. Making one changes nothing.
-type Plan struct {
-	// Deletions names all that the command will delete, in order.
-	Deletions []string
-	// Changes describes the rest of its work, for a dry run.
-	Changes  []string
-	Warnings []string
-
-	steps   steps
-	cluster *Cluster
-}
-
-// Run carries the plan out.
-func (p *Plan) Run(ctx context.Context) error { return p.steps.run(ctx, p.cluster.options.Log) }
-
-func newPlan(c *Cluster) *Plan { return &Plan{cluster: c, steps: steps{timeouts: c.file.Timeouts}} }
+// lookTimeout bounds what up asks of the API server only in order to warn early.
+const lookTimeout = 30 * time.Second
 
 // upPlanner holds what up has read and seen.
 type upPlanner struct {
@@ -54,7 +39,7 @@ func (c *Cluster) PlanUp(ctx context.Context, prune bool) (*Plan, error) {
 	if err := p.planCloud(ctx); err != nil {
 		return nil, err
 	}
-	if err := within(ctx, c.file.Timeouts.Stage, stageTimeout, p.planStages); err != nil {
+	if err := p.planStages(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.planPruningObjects(ctx); err != nil {
@@ -171,107 +156,40 @@ func (p *upPlanner) planNewPool(ctx context.Context, planned provider.PlannedPoo
 // planStages has a cluster that runs try each object, so that it refuses a mistake before the first change.
 func (p *upPlanner) planStages(ctx context.Context) error {
 	c := p.cluster
-	try := func(context.Context, kube.Object, int) (kube.Effect, error) { return kube.UnknownEffect, nil }
+	var previewer *kube.Previewer
 	if p.have.IsUsable() && len(p.stages) > 0 {
 		client, err := c.Client(ctx)
 		if err != nil {
 			return err
 		}
-		try = kube.NewPreviewer(client, c.owner(), objectsOf(p.stages)).Try
+		previewer = kube.NewPreviewer(client, c.owner())
 	}
+	preview, cancel := context.WithTimeout(ctx, min(lookTimeout, c.file.Timeouts.Stage))
+	defer cancel()
 	for i, s := range p.stages {
+		title := fmt.Sprint("manifests ", i+1)
 		p.steps.then()
-		p.steps.add(fmt.Sprint("manifests ", i+1), stageTimeout, applyStage(c, p.stages, i))
+		p.steps.add(title, stageTimeout, applyStage(c, p.stages, i))
 		for _, o := range s.objects {
-			effect := kube.UnknownEffect
-			if !hasStandIn(o) {
-				var err error
-				if effect, err = try(ctx, o, i+1); err != nil {
-					return fmt.Errorf("manifests %d: %w", i+1, err)
-				}
+			effect, err := effectOf(preview, previewer, o, i+1)
+			if err != nil {
+				return fmt.Errorf("%s: %w", title, err)
 			}
 			if effect != kube.NoEffect {
 				p.Changes = append(p.Changes, fmt.Sprintf("%s %s in stage %d", effect, o, i+1))
 			}
 		}
 	}
-	return nil
+	if previewer != nil && preview.Err() != nil {
+		p.Warnings = append(p.Warnings, "the API server has not tried all objects in time")
+	}
+	return context.Cause(ctx)
 }
 
-const pruneAdvice = " left the file, and only --prune deletes: "
-
-func (p *upPlanner) planPruningObjects(ctx context.Context) error {
-	c := p.cluster
-	if p.prune && p.have.IsUsable() && !c.usesAPI() && (c.cloud == nil || c.file.Attach) {
-		p.Warnings = append(p.Warnings, objectsUnseen)
+// effectOf takes nil for a cluster that does not run yet.
+func effectOf(ctx context.Context, previewer *kube.Previewer, o kube.Object, stage int) (kube.Effect, error) {
+	if previewer == nil || hasStandIn(o) {
+		return kube.UnknownEffect, nil
 	}
-	if !c.usesAPI() || !p.have.IsUsable() {
-		return nil
-	}
-	objects := objectsOf(p.stages)
-	choice := objectChoice{
-		manifests: func() ([]kube.Object, error) { return objects, nil },
-		shouldGo:  func(item inventory.Item) bool { return !item.IsRun() && !slices.ContainsFunc(objects, item.Is) },
-	}
-	if !p.prune {
-		p.warnOfLeftObjects(ctx, choice)
-		return nil
-	}
-	removal, err := findRemoval(ctx, c, choice)
-	p.Warnings = append(p.Warnings, removal.warnings...)
-	p.Deletions = append(p.Deletions, removal.lines()...)
-	if len(removal.items) > 0 {
-		p.steps.then()
-		p.steps.add("delete objects", stageTimeout, removal.step(c))
-	}
-	return err
-}
-
-// warnOfLeftObjects never fails, since this up may be what repairs the API that does not answer.
-func (p *upPlanner) warnOfLeftObjects(ctx context.Context, choice objectChoice) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	removal, err := findRemoval(ctx, p.cluster, choice)
-	if err != nil {
-		p.Warnings = append(p.Warnings, "whether objects have left the file is not known: "+err.Error())
-	} else if len(removal.items) > 0 {
-		p.Warnings = append(p.Warnings, "objects have"+pruneAdvice+strings.Join(removal.lines(), ", "))
-	}
-}
-
-func (p *upPlanner) planPruningPools() {
-	p.steps.then()
-	for _, pool := range leftovers(p.cluster.file, p.pools) {
-		if !p.prune {
-			p.Warnings = append(p.Warnings, "a pool has"+pruneAdvice+pool.Name)
-			continue
-		}
-		p.Deletions = append(p.Deletions, poolText(pool))
-		p.steps.add("delete pool "+pool.Name, cloudTimeout, removePool(p.cluster, pool.Name))
-	}
-}
-
-// Existing describes what the cloud has now, for a command that has not finished. It works after ctx has ended.
-func (c *Cluster) Existing(ctx context.Context) []string {
-	if c.cloud == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-	defer cancel()
-	have, err := c.cloud.Cluster(ctx)
-	var pools []provider.Pool
-	if err == nil {
-		pools, err = c.pools(ctx)
-	}
-	if err != nil {
-		return []string{"not known: " + err.Error()}
-	}
-	lines := []string{fmt.Sprintf("the cluster %s: %s", c.name(), have.Status)}
-	if have.State == provider.Missing {
-		lines[0] = "no cluster " + c.name()
-	}
-	for _, pool := range pools {
-		lines = append(lines, strings.TrimSuffix(poolText(pool)+": "+pool.Status, ": "))
-	}
-	return lines
+	return previewer.Try(ctx, o, stage)
 }

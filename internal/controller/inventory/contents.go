@@ -25,14 +25,14 @@ func (i Item) IsContainer() bool {
 }
 
 // WhyKeep says why an item must stay although the others go. It returns "" if it can go too.
-// What cannot be listed may be anybody's, so that is a reason.
-func (inv *Inventory) WhyKeep(ctx context.Context, item Item, going []Item) string {
+// With an error, what it holds is not known, and may be anybody's.
+func (inv *Inventory) WhyKeep(ctx context.Context, item Item, going []Item) (string, error) {
 	if !item.IsContainer() || item.DeletionTimestamp != nil {
-		return ""
+		return "", nil
 	}
 	contents, err := inv.contents(ctx, item)
 	if err != nil {
-		return "what it holds is not known: " + err.Error()
+		return "", err
 	}
 	lineage := lineage{going: map[types.UID]bool{}, owner: inv.ownerOf(ctx)}
 	for _, other := range going {
@@ -46,11 +46,11 @@ func (inv *Inventory) WhyKeep(ctx context.Context, item Item, going []Item) stri
 	}
 	switch len(staying) {
 	case 0:
-		return ""
+		return "", nil
 	case 1:
-		return fmt.Sprintf("%s would go with it", staying[0])
+		return fmt.Sprintf("%s would go with it", staying[0]), nil
 	}
-	return fmt.Sprintf("%s and %d more would go with it", staying[0], len(staying)-1)
+	return fmt.Sprintf("%s and %d more would go with it", staying[0], len(staying)-1), nil
 }
 
 func (inv *Inventory) contents(ctx context.Context, container Item) ([]Item, error) {

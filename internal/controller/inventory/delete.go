@@ -43,29 +43,52 @@ func InOrder(items []Item) []Item {
 	return slices.SortedStableFunc(slices.Values(items), func(a, b Item) int { return cmp.Compare(b.wave(), a.wave()) })
 }
 
-// Delete deletes items wave by wave, and waits until each has gone. It looks into each container again just before.
-// It returns why some have stayed.
-func (inv *Inventory) Delete(ctx context.Context, items []Item, note func(string)) (kept []string, err error) {
+// Delete deletes items wave by wave, and waits until each has gone. It looks into each container just before,
+// and tells kept why one stays.
+func (inv *Inventory) Delete(ctx context.Context, items []Item, deleted, kept func(string)) error {
 	for rest := InOrder(items); len(rest) > 0; {
-		var deleted []Item
+		var going []Item
 		for wave := rest[0].wave(); len(rest) > 0 && rest[0].wave() == wave; rest = rest[1:] {
-			if why := inv.WhyKeep(ctx, rest[0], items); why != "" && ctx.Err() == nil {
-				kept = append(kept, fmt.Sprintf("%s stays: %s", rest[0], why))
+			why, err := inv.whyKeepNow(ctx, rest[0], items)
+			if why != "" {
+				kept(fmt.Sprintf("%s stays: %s", rest[0], why))
 				continue
 			}
+			if err != nil {
+				return err
+			}
 			if err := inv.delete(ctx, rest[0]); err != nil {
-				return kept, fmt.Errorf("delete %s: %w", rest[0], err)
+				return fmt.Errorf("delete %s: %w", rest[0], err)
 			}
-			deleted = append(deleted, rest[0])
+			going = append(going, rest[0])
 		}
-		for _, item := range deleted {
+		for _, item := range going {
 			if err := inv.awaitGone(ctx, item); err != nil {
-				return kept, err
+				return err
 			}
-			note("deleted " + item.String())
+			deleted("deleted " + item.String())
 		}
 	}
-	return kept, nil
+	return nil
+}
+
+// whyKeepNow asks for the kinds again: the stages may have added some, and the waves before may have removed some.
+func (inv *Inventory) whyKeepNow(ctx context.Context, item Item, going []Item) (string, error) {
+	if !item.IsContainer() {
+		return "", nil
+	}
+	why, err := retry.Value(ctx, customListTimeout, func() (string, error) {
+		if err := inv.refresh(ctx); err != nil {
+			return "", retry.Permanent(err)
+		}
+		why, err := inv.WhyKeep(ctx, item, going)
+		return why, retry.Transient(err)
+	})
+	if err != nil {
+		return "", bootstrap.Failf(bootstrap.DeletionBlocked, "%s stays, since what it holds is not known: %w", item, err).
+			WithHint("Fix that, or check and delete it by hand, and run the command again.")
+	}
+	return why, nil
 }
 
 // delete goes by the UID, which spares an object that has taken the name since the list was shown.

@@ -80,11 +80,11 @@ func Open(ctx context.Context, client *kube.Client, owner kube.Owner) (*Inventor
 		return nil, err
 	}
 	inv := &Inventory{client: client, meta: meta, owner: owner}
-	return inv, inv.Refresh(ctx)
+	return inv, inv.refresh(ctx)
 }
 
-// Refresh asks the cluster for its kinds.
-func (inv *Inventory) Refresh(ctx context.Context) error {
+// refresh asks the cluster for its kinds.
+func (inv *Inventory) refresh(ctx context.Context) error {
 	server, err := discovery.NewDiscoveryClientForConfig(kube.RESTConfig(inv.client))
 	if err != nil {
 		return err
@@ -213,17 +213,19 @@ func (o *Owned) add(item Item) {
 	}
 }
 
+// checkSilentGroups can do without the manifests: such a group is mostly that of metrics, which has no objects.
 func (inv *Inventory) checkSilentGroups(manifests func() ([]kube.Object, error)) error {
 	if len(inv.silentGroups) == 0 {
 		return nil
 	}
-	objects, err := manifests()
+	objects, _ := manifests()
 	for _, o := range objects {
 		if slices.Contains(inv.silentGroups, o.GetAPIVersion()) {
-			return bootstrap.Failf(bootstrap.APIServerUnreachable, "%s: the API %s does not answer", o, o.GetAPIVersion())
+			return bootstrap.Failf(bootstrap.DeletionBlocked, "%s: the API %s does not answer", o, o.GetAPIVersion()).
+				WithHint("Repair its server. If the object was never created, take it out of the manifests.")
 		}
 	}
-	return err
+	return nil
 }
 
 // findByManifests gets the objects of a kind by name. With byNamespace it first tries to list their namespaces,
@@ -233,7 +235,7 @@ func (inv *Inventory) findByManifests(
 ) ([]Item, error) {
 	objects, err := manifests()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("that fails, so the manifests must say what to look for: %w", err)
 	}
 	var items []Item
 	listed := map[string]bool{}

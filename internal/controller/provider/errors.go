@@ -75,6 +75,8 @@ func classify(err error) error {
 		return as(bootstrap.CredentialsUnavailable)
 	case status == 0, retry.IsTransient(err):
 		return as(bootstrap.CloudUnreachable)
+	case status == http.StatusNotFound:
+		return as(bootstrap.CloudRefused)
 	case status == http.StatusForbidden && throttled.MatchString(text):
 		return retry.Transient(as(bootstrap.CloudUnreachable))
 	case isQuotaMessage(text):
@@ -114,7 +116,8 @@ func call[T any](
 // isMissing wants the API's own word. A 404 may also come from a proxy, or from the service that gives the credentials.
 func isMissing(err error) bool {
 	code := retry.Code(err)
-	saysSo := strings.HasSuffix(strings.TrimSuffix(code, "Exception"), "NotFound") && code != "SubscriptionNotFound"
+	isWrongPlace := code == "SubscriptionNotFound" || code == "ResourceGroupNotFound"
+	saysSo := strings.HasSuffix(strings.TrimSuffix(code, "Exception"), "NotFound") && !isWrongPlace
 	return saysSo && retry.Status(err) == http.StatusNotFound && bootstrap.HasReason(err, bootstrap.CloudRefused)
 }
 

@@ -37,7 +37,7 @@ func TestWhatACloudsErrorMeans(t *testing.T) {
 		{409, "ResourceInUseException", "Cluster has Fargate profiles attached", "CloudRefused"},
 		{409, "ScopeLocked", "The scope cannot perform delete operation", "CloudRefused"},
 		{403, "", "The API requires a quota project, which is not set", "CloudDenied"},
-		{404, "NotFound", "Not found: projects/quota/clusters/ratelimiter", "CloudRefused"},
+		{404, "NotFound", "Not found: node pool quota", "CloudRefused"},
 		{409, "ResourceInUseException", "NodeGroup my-quota-pool is being updated", "wait"},
 		{403, "AuthorizationFailed", "", "CloudDenied"},
 		{400, "InvalidParameterException", "Subnets must be in two zones", "CloudRefused"},
@@ -66,7 +66,7 @@ func TestOnlyTheAPIsOwnWordSaysThatSomethingIsMissing(t *testing.T) {
 	}{
 		"EKS":                  {notFound("ResourceNotFoundException"), true},
 		"AKS":                  {notFound("ResourceNotFound"), true},
-		"a resource group":     {notFound("ResourceGroupNotFound"), true},
+		"a resource group":     {notFound("ResourceGroupNotFound"), false},
 		"a subscription":       {notFound("SubscriptionNotFound"), false},
 		"a proxy":              {notFound(""), false},
 		"a machine's identity": {bootstrap.Failf(bootstrap.CredentialsUnavailable, "%w", notFound("NotFound")), false},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -155,15 +156,19 @@ func isInvalid(err error) bool {
 	return isMalformed || isRefused && !isPolicyRefusal(err)
 }
 
-// invalid keeps the server's own words, less the whole value that it quotes for a field that cannot change.
+// invalid keeps the server's own words. For a field that cannot change, it leaves out the values that they quote:
+// those are long, and the old one may be a secret that we no longer know.
 func invalid(err error) error {
 	if refusal, ok := errors.AsType[*transport.StatusError](err); ok {
 		err = refusal
 	}
 	failure := &bootstrap.Failure{Reason: bootstrap.ManifestInvalid, Err: err}
-	if start, rest, _ := strings.Cut(err.Error(), ": Invalid value: "); strings.HasSuffix(rest, "field is immutable") {
-		failure.Err = errors.New(start + ": field is immutable")
+	if match := cannotChange.FindStringSubmatch(err.Error()); match != nil {
+		failure.Err = errors.New(match[1] + ": field is immutable")
 		failure.Hint = "Give the object another name, or delete it first."
 	}
 	return retry.Permanent(failure)
 }
+
+var cannotChange = regexp.MustCompile(
+	`(?s)^(.*?): (?:Invalid value: .*field is immutable|Forbidden: pod updates may not change)`)

@@ -64,12 +64,9 @@ func (known discovered) target(ctx context.Context, c *Client, o Object, lag tim
 	return target{Object: o, resource: kind.GroupVersion().WithResource(resource.Name)}, nil
 }
 
-// find also returns what the cluster has under the object's name. That is nil if it lacks the object or its kind.
+// find also returns what the cluster has under the object's name. That is nil if it lacks the object.
 func (known discovered) find(ctx context.Context, c *Client, o Object) (target, *unstructured.Unstructured, error) {
 	t, err := known.target(ctx, c, o, 0)
-	if errors.Is(err, errNoSuchKind) {
-		return t, nil, nil
-	}
 	if err != nil {
 		return t, nil, err
 	}

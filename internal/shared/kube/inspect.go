@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,9 @@ func Inspect(ctx context.Context, c *Client, objects []Object) ([]Health, error)
 	known := discovered{}
 	for _, o := range objects {
 		t, live, err := known.find(ctx, c, o)
+		if errors.Is(err, errNoSuchKind) {
+			err = nil
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", o, err)
 		}

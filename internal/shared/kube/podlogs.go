@@ -27,7 +27,8 @@ type podLogs struct {
 	stop     context.CancelFunc
 	followed []string
 	readers  sync.WaitGroup
-	hasEnded bool
+	// ended is closed once the pod has.
+	ended chan struct{}
 
 	mu       sync.Mutex
 	lastLine time.Time
@@ -35,7 +36,7 @@ type podLogs struct {
 
 func newPodLogs(ctx context.Context, run PodRun) *podLogs {
 	ctx, stop := context.WithCancel(ctx)
-	l := &podLogs{run: run, stop: stop}
+	l := &podLogs{run: run, stop: stop, ended: make(chan struct{})}
 	l.read = func(p pod, container string) {
 		if err := l.copy(ctx, p, container); err != nil && ctx.Err() == nil {
 			run.Note(fmt.Sprintf("the log of container %s is not complete: %v", container, err))
@@ -44,9 +45,21 @@ func newPodLogs(ctx context.Context, run PodRun) *podLogs {
 	return l
 }
 
+func (l *podLogs) hasEnded() bool {
+	select {
+	case <-l.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 // follow is told each state of the pod.
 func (l *podLogs) follow(p pod) {
-	l.hasEnded = p.ended()
+	hasFinished := p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed"
+	if hasFinished && !l.hasEnded() {
+		close(l.ended)
+	}
 	for _, c := range p.containers() {
 		hasStarted := !c.State.Running.StartedAt.IsZero() || c.State.Terminated.Reason != ""
 		if hasStarted && !slices.Contains(l.followed, c.Name) {
@@ -65,7 +78,7 @@ func (l *podLogs) finish() {
 		l.readers.Wait()
 		close(complete)
 	}()
-	for isFlowing := l.hasEnded; isFlowing; {
+	for isFlowing := l.hasEnded(); isFlowing; {
 		select {
 		case <-complete:
 			return
@@ -77,14 +90,27 @@ func (l *podLogs) finish() {
 	}
 }
 
-// copy opens a log that breaks off again, and skips the lines that it has shown, by their times.
+// copy reads until a pass that began after the pod's end has nothing new.
+// A stream that ends says nothing of the container: the kubelet and proxies close those that last long.
 func (l *podLogs) copy(ctx context.Context, p pod, container string) error {
 	var shown logPosition
 	for {
 		before := shown
+		hadEnded := l.hasEnded()
 		err := retry.Do(ctx, logGrace, func() error { return l.copyOnce(ctx, p, container, &shown) })
-		if !retry.IsTransient(err) || shown == before {
+		switch {
+		case shown != before:
+			continue
+		case err != nil && (hadEnded || !retry.IsTransient(err)):
 			return err
+		case hadEnded:
+			return nil
+		}
+		select {
+		case <-l.ended:
+		case <-ctx.Done():
+			return nil
+		case <-time.After(logGrace):
 		}
 	}
 }

@@ -4,17 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
+	"slices"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-)
 
-// lookupTimeout keeps a kind whose server is down from holding up the stages.
-const lookupTimeout = 30 * time.Second
+	"github.com/nodeboot/nodeboot/internal/shared/retry"
+)
 
 // Effect is what applying an object would do.
 type Effect string
@@ -33,54 +33,30 @@ type Previewer struct {
 	client *Client
 	owner  Owner
 	known  discovered
-	// changing has the kinds whose CRDs are applied too. The schema that the server has now says nothing of them.
-	changing   discovered
-	unreadable map[schema.GroupKind]bool
+	// untried has the kinds whose server or webhook has not answered. An earlier stage may repair that.
+	untried map[schema.GroupKind]bool
 }
 
-// NewPreviewer is for some of the objects of an owner's manifests.
-func NewPreviewer(c *Client, owner Owner, all []Object) Previewer {
-	return Previewer{
-		client:     c,
-		owner:      owner,
-		known:      discovered{},
-		changing:   customResources(all),
-		unreadable: map[schema.GroupKind]bool{},
-	}
+// NewPreviewer is for the objects of an owner's manifests.
+func NewPreviewer(c *Client, owner Owner) *Previewer {
+	return &Previewer{client: c, owner: owner, known: discovered{}, untried: map[schema.GroupKind]bool{}}
 }
 
-// Try returns an error for a mistake in the object itself, and not for what an earlier object may still mend.
-func (p Previewer) Try(ctx context.Context, o Object, stage int) (Effect, error) {
-	o = Object{*o.DeepCopy()}
-	kind := o.GroupVersionKind()
-	if p.unreadable[kind.GroupKind()] {
+// Try returns an error only for a mistake that no earlier object can mend. What it cannot find out is UnknownEffect.
+func (p *Previewer) Try(ctx context.Context, o Object, stage int) (Effect, error) {
+	kind := o.GroupVersionKind().GroupKind()
+	if p.untried[kind] {
 		return UnknownEffect, nil
 	}
-	lookup, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	t, err := p.known.target(lookup, p.client, o, 0)
-	canBeAdded := strings.Contains(kind.Group, ".") // a CRD or an aggregated API needs such a group
-	if err != nil && !canBeAdded {
+	t, before, err := p.known.find(ctx, p.client, Object{*o.DeepCopy()})
+	switch {
+	case errors.Is(err, errNoSuchKind) && isBuiltIn(kind.Group):
 		return UnknownEffect, fmt.Errorf("%s: %w", o, err)
-	}
-	if errors.Is(err, errNoSuchKind) {
+	case errors.Is(err, errNoSuchKind), before != nil && before.GetDeletionTimestamp() != nil:
 		return Creates, nil
-	}
-	var before *unstructured.Unstructured
-	if err == nil {
-		before, err = getObject(lookup, p.client, t.api(p.client), t.GetName())
-	}
-	if err != nil {
-		p.unreadable[kind.GroupKind()] = true // an earlier stage may repair its server, or grant the permission
-		return UnknownEffect, context.Cause(ctx)
-	}
-	return p.tryOver(ctx, t, before, stage)
-}
-
-// tryOver takes nil for an object that does not exist.
-func (p Previewer) tryOver(ctx context.Context, t target, before *unstructured.Unstructured, stage int) (Effect, error) {
-	if before != nil && before.GetDeletionTimestamp() != nil {
-		return Creates, nil
+	case err != nil:
+		p.untried[kind] = true
+		return UnknownEffect, nil //nolint:nilerr // its stage will say, if it still fails then
 	}
 	p.owner.claim(t, before, stage)
 	if t.isOnlyAName() {
@@ -88,14 +64,35 @@ func (p Previewer) tryOver(ctx context.Context, t target, before *unstructured.U
 	}
 	var after *unstructured.Unstructured
 	options := metav1.ApplyOptions{FieldManager: p.owner.fieldManager(), Force: true, DryRun: []string{metav1.DryRunAll}}
-	err := p.client.call(ctx, func(ctx context.Context) (err error) {
+	err = p.client.call(ctx, func(ctx context.Context) (err error) {
 		after, err = t.api(p.client).Apply(ctx, t.GetName(), &t.Unstructured, options)
 		return err
 	})
-	if _, mayChange := p.changing[t.GroupVersionKind().GroupKind()]; isInvalid(err) && !mayChange {
+	if isBeyondRepair(kind, err) {
 		return UnknownEffect, fmt.Errorf("%s: %w", t, invalid(err))
 	}
-	return effectOf(before, after), context.Cause(ctx)
+	p.untried[kind] = retry.IsTransient(err) && !isInvalid(err)
+	return effectOf(before, after), nil
+}
+
+// isBeyondRepair reports whether a refusal would stand after any earlier stage. One may change the schema of a
+// custom kind, give a pod other defaults, or free a port or an address.
+func isBeyondRepair(kind schema.GroupKind, err error) bool {
+	if !isInvalid(err) || !isBuiltIn(kind.Group) || strings.Contains(err.Error(), "already allocated") {
+		return false
+	}
+	return kind.Kind != "Pod" || retry.Status(err) != http.StatusUnprocessableEntity
+}
+
+// builtInGroups cannot come with a CRD, as others under k8s.io do.
+var builtInGroups = []string{
+	"admissionregistration.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io", "certificates.k8s.io",
+	"coordination.k8s.io", "discovery.k8s.io", "flowcontrol.apiserver.k8s.io", "networking.k8s.io", "node.k8s.io",
+	"rbac.authorization.k8s.io", "resource.k8s.io", "scheduling.k8s.io", "storage.k8s.io",
+}
+
+func isBuiltIn(group string) bool {
+	return !strings.Contains(group, ".") || slices.Contains(builtInGroups, group)
 }
 
 // effectOf takes nil for an object that does not exist, or could not be tried.

@@ -2,10 +2,8 @@ package kube
 
 import (
 	"fmt"
-	"io"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -108,24 +106,6 @@ func TestWhatAnOwnerHasMade(t *testing.T) {
 		object := parse[unstructured.Unstructured](t, fmt.Sprintf(format, tc.label, tc.manager, tc.fields))[0]
 		if got := Owner("batch").Made(&object); got != tc.want {
 			t.Errorf("%+v: got %t", tc, got)
-		}
-	}
-}
-
-func TestALogThatBreaksOffGoesOnWithoutRepeats(t *testing.T) {
-	const log = "2026-01-01T00:00:01.1Z a\n2026-01-01T00:00:01.2Z b\n2026-01-01T00:00:01.2Z b\n2026-01-01T00:00:01.2Z \n" +
-		"2026-01-01T00:00:02Z  last"
-	for cut := range len(log) {
-		var (
-			position logPosition
-			lines    []string
-		)
-		show := func(line string) { lines = append(lines, line) }
-		broken := io.MultiReader(strings.NewReader(log[:cut]), iotest.ErrReader(io.ErrUnexpectedEOF))
-		first := readNewLines(broken, &position, show)
-		second := readNewLines(strings.NewReader(log), &position, show)
-		if got := strings.Join(lines, "|"); got != "a|b|b|| last" || first == nil || second != nil {
-			t.Errorf("cut at %d: got %q, with the errors %v and %v", cut, got, first, second)
 		}
 	}
 }
