@@ -275,7 +275,7 @@ func TestTheManualsExamplesComeUp(t *testing.T) {
 		_, example, _ := strings.Cut(page, "### "+cloud.name+"\n\n```yaml\n")
 		example, _, _ = strings.Cut(example, "manifests:") // the clusters have no API server
 		p := newCloudProject(t, cloud, cloud.start(t))
-		p.write("cluster.yaml", example)
+		p.write("cluster.yaml", strings.Replace(example, "name: batch", "name: "+p.name, 1))
 		lab.AWS(t, lab.MinIO)
 		p.write("node.yaml", lab.Shell(t, "sed s/acme-boot/boot/ $1/examples/eks/node.yaml", lab.Repo()))
 		p.exits(0, "up", "pool gpu: done")
