@@ -99,9 +99,7 @@ var (
 )
 
 func (c *CloudSettings) checkShared(at place) {
-	if c.Name != "" && !cloudName().MatchString(c.Name) {
-		at.fail("name", "%.80q is not valid: use at most 63 letters, digits, - and _", c.Name)
-	}
+	checkCloudName(at, c.Name)
 	if c.Version != "" && !clusterVersion().MatchString(c.Version) {
 		at.fail("version", "%v", notA(c.Version, "a version of Kubernetes, such as 1.34"))
 	}
@@ -109,6 +107,12 @@ func (c *CloudSettings) checkShared(at place) {
 		if strings.HasPrefix(strings.ToLower(key), "nodeboot-") {
 			at.failEntry("tags", key, "keys that start with nodeboot- are set by up itself")
 		}
+	}
+}
+
+func checkCloudName(at place, name string) {
+	if name != "" && !cloudName().MatchString(name) {
+		at.fail("name", "%.80q is not valid: use at most 63 letters, digits, - and _", name)
 	}
 }
 

@@ -97,9 +97,7 @@ const clusterNameRule = "use at most 40 lower-case letters, digits and -, and st
 
 func (f *ClusterFile) check(at place) {
 	f.HasManifests = at.has("manifests")
-	if f.APIVersion != APIVersion && f.APIVersion != "" {
-		at.fail("apiVersion", "this release reads %s, not %.40q", APIVersion, f.APIVersion)
-	}
+	checkAPIVersion(at, f.APIVersion)
 	if at.node.get("name") != nil && !clusterName().MatchString(f.Name) {
 		at.fail("name", "%.60q is not valid: %s", f.Name, clusterNameRule)
 	}

@@ -85,9 +85,7 @@ func (p *Pool) checkSizes(at place) {
 
 func (p *Pool) checkForEKS(at place) {
 	refuseKeys(at, "EKS", "zones")
-	if p.Name != "" && !cloudName().MatchString(p.Name) {
-		at.fail("name", "%.80q is not valid: use at most 63 letters, digits, - and _", p.Name)
-	}
+	checkCloudName(at, p.Name)
 	at.require("role")
 	checkRole(at, p.Role)
 	checkIDs(at, "subnets", "subnet-", p.Subnets)

@@ -100,11 +100,10 @@ func (s *clusterScope) inFile(prefix, name string) (string, error) {
 
 // inEnvironment is all that env and name can use, so that no values can refer to each other.
 func (s *clusterScope) inEnvironment(prefix, name string) (string, error) {
-	switch prefix {
-	case "env":
-	case "object":
+	if prefix == "object" {
 		return "", errors.New("an object's value can be used only in a manifest")
-	default:
+	}
+	if prefix != "env" {
 		return "", errors.New("a cluster has $(env.NAME), and outside env and name also $(cluster.name)")
 	}
 	variable, fallback, hasDefault := strings.Cut(name, ":-")

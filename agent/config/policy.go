@@ -52,9 +52,7 @@ func ParsePolicy(path string, data []byte) (Policy, error) {
 }
 
 func (p *Policy) check(at place) {
-	if p.APIVersion != APIVersion && p.APIVersion != "" {
-		at.fail("apiVersion", "this release reads %s, not %.40q", APIVersion, p.APIVersion)
-	}
+	checkAPIVersion(at, p.APIVersion)
 	checkHasRules(at)
 	for i, line := range p.Signers {
 		if _, err := signature.ParseSigner(line); err != nil {
@@ -70,6 +68,13 @@ func (p *Policy) check(at place) {
 		if at.node.get("enforce", key) != nil {
 			at.fail("enforce."+key, "is for a whole document, and a policy takes nothing from another")
 		}
+	}
+}
+
+// checkAPIVersion is for a file of one document. A missing version has a finding already.
+func checkAPIVersion(at place, version string) {
+	if version != APIVersion && version != "" {
+		at.fail("apiVersion", "this release reads %s, not %.40q", APIVersion, version)
 	}
 }
 

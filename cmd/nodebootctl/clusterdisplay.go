@@ -45,14 +45,16 @@ func (d *display) live(work func() error) error {
 	}
 	terminal := console.NewTerminal(os.Stderr)
 	defer terminal.Close()
-	defer d.setHandler(d.setHandler(terminal.Handler()))
+	before := d.setHandler(terminal.Handler())
+	defer d.setHandler(before)
 	return work()
 }
 
 func (d *display) setHandler(handler slog.Handler) (before slog.Handler) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	before, d.handler = d.handler, handler
+	before = d.handler
+	d.handler = handler
 	return before
 }
 

@@ -18,10 +18,7 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
 
-const (
-	defaultStageTimeout = 10 * time.Minute
-	maxManifestSize     = 64 << 20
-)
+const defaultStageTimeout = 10 * time.Minute
 
 // manifestKind applies stages of manifests. A stage has no name, so its key is its value: one that moves stays applied.
 var manifestKind = kind{steps: manifestSteps}
@@ -104,7 +101,7 @@ func readManifest(ctx context.Context, env *Env, manifest config.Manifest, downl
 			return nil, err
 		}
 	}
-	doc, err := env.Fetcher.Document(ctx, request, maxManifestSize, fetch.Document{})
+	doc, err := env.Fetcher.Document(ctx, request, kube.MaxManifestSize, fetch.Document{})
 	if err != nil {
 		return nil, err
 	}

@@ -40,6 +40,7 @@ func shouldCreateCluster(file *config.ClusterFile, have provider.Cluster) (bool,
 	name := file.Cloud().Name
 	switch {
 	case file.Attach:
+		return false, checkUsable(name, have)
 	case have.State == provider.Missing:
 		return true, nil
 	case have.Owner != file.Name:
@@ -59,7 +60,6 @@ type poolGoal struct {
 // targetFor returns what a pool that exists should become. Of one that up has not made, only the sizes change.
 func (goal poolGoal) targetFor(have provider.Pool) provider.Pool {
 	target := have
-	target.Unfinished = false
 	target.Limits = goal.Limits
 	target.Autoscaled = goal.Autoscaled
 	switch {

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -20,8 +19,6 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/kube"
 	"github.com/nodeboot/nodeboot/internal/shared/redact"
 )
-
-const maxManifestSize = 64 << 20
 
 // manifest is one source, as it was fetched.
 type manifest struct {
@@ -92,7 +89,7 @@ func fetchManifest(ctx context.Context, fetcher *fetch.Client, source config.Man
 	for name, value := range source.Headers.All() {
 		request.Header.Set(name, strings.TrimSpace(string(value)))
 	}
-	doc, err := fetcher.Document(ctx, request, maxManifestSize, fetch.Document{})
+	doc, err := fetcher.Document(ctx, request, kube.MaxManifestSize, fetch.Document{})
 	return manifest{name: redact.URL(request.Source), text: doc.Body, expand: source.Expand}, err
 }
 
@@ -126,7 +123,7 @@ func parseStage(
 }
 
 func identity(o kube.Object) string {
-	return fmt.Sprint(o.GroupVersionKind().GroupKind(), " ", cmp.Or(o.GetNamespace(), "default"), " ", o.GetName())
+	return fmt.Sprint(o.GroupVersionKind().GroupKind(), " ", kube.NamespaceOrDefault(o), " ", o.GetName())
 }
 
 func parseManifest(c *Cluster, m manifest, read config.ReadObject) ([]kube.Object, error) {

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,6 +47,9 @@ func (c *Cluster) PodRun(ctx context.Context, job Job) (kube.PodRun, error) {
 	if err != nil {
 		return kube.PodRun{}, err
 	}
+	if err := hideSecretsIn(ctx, c, client, kube.NamespaceOrDefault(objects[0])); err != nil {
+		return kube.PodRun{}, err
+	}
 	isAlone := countContainers(objects[0]) == 1
 	return kube.PodRun{
 		Client: client,
@@ -61,7 +63,7 @@ func (c *Cluster) PodRun(ctx context.Context, job Job) (kube.PodRun, error) {
 			}
 			job.Line(container, c.options.Redactor.String(line))
 		},
-	}, hideSecretsIn(ctx, c, client, cmp.Or(objects[0].GetNamespace(), "default"))
+	}, nil
 }
 
 // prepareJob sets restartPolicy. With any other than Never, the kubelet would hide a failure by starting again.

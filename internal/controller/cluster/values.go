@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +45,7 @@ func parseReference(text string, earlier []kube.Object) (reference, error) {
 		return reference{}, errors.New("write KIND/NAMESPACE/NAME, and then #address or a path such as #.spec.clusterIP")
 	}
 	i := slices.IndexFunc(earlier, func(o kube.Object) bool {
-		namespace := cmp.Or(o.GetNamespace(), "default")
-		return strings.EqualFold(o.GetKind(), parts[0]) && namespace == parts[1] && o.GetName() == parts[2]
+		return strings.EqualFold(o.GetKind(), parts[0]) && kube.NamespaceOrDefault(o) == parts[1] && o.GetName() == parts[2]
 	})
 	if i < 0 {
 		return reference{}, errors.New("no earlier stage has that object")

@@ -3,7 +3,6 @@
 package inventory
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +55,7 @@ func (i Item) String() string {
 // Is reports whether an object of a manifest names the item.
 func (i Item) Is(o kube.Object) bool {
 	sameKind := i.kind.has(o) || slices.ContainsFunc(i.aliases, func(k kind) bool { return k.has(o) })
-	sameNamespace := !i.kind.namespaced || cmp.Or(o.GetNamespace(), "default") == i.Namespace
+	sameNamespace := !i.kind.namespaced || kube.NamespaceOrDefault(o) == i.Namespace
 	return sameKind && sameNamespace && o.GetName() == i.Name
 }
 
@@ -240,7 +239,7 @@ func (inv *Inventory) findByManifests(
 	var items []Item
 	listed := map[string]bool{}
 	for _, o := range objects {
-		namespace := cmp.Or(o.GetNamespace(), "default")
+		namespace := kube.NamespaceOrDefault(o)
 		if _, tried := listed[namespace]; !tried && k.namespaced && byNamespace {
 			found, err := inv.list(ctx, k, namespace, inv.owner.Selector())
 			listed[namespace] = err == nil

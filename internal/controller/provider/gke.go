@@ -42,13 +42,12 @@ type gkeCloud struct {
 func newGKE(ctx context.Context, file *config.ClusterFile, machine *cloud.Machine) (*gkeCloud, error) {
 	// The tokens outlast an interrupt, after which we still look at what exists.
 	tokens := oauth2.ReuseTokenSource(nil, googleTokens{context.WithoutCancel(ctx), machine})
+	client := transport.New().Client()
+	client.Transport = &oauth2.Transport{Source: tokens, Base: client.Transport}
 	g := &gkeCloud{
 		file:     file,
 		location: fmt.Sprintf("projects/%s/locations/%s", file.GKE.Project, file.GKE.Region),
-		http: &http.Client{
-			Transport:     &oauth2.Transport{Source: tokens, Base: transport.New()},
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
+		http:     client,
 	}
 	g.cluster = g.location + "/clusters/" + file.GKE.Name
 	var err error

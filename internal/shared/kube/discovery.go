@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -58,7 +57,7 @@ func (known discovered) target(ctx context.Context, c *Client, o Object, lag tim
 	}
 	namespace := ""
 	if resource.Namespaced {
-		namespace = cmp.Or(o.GetNamespace(), "default")
+		namespace = NamespaceOrDefault(o)
 	}
 	o.SetNamespace(namespace)
 	return target{Object: o, resource: kind.GroupVersion().WithResource(resource.Name)}, nil

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,9 @@ import (
 	"github.com/nodeboot/nodeboot/internal/shared/userdata"
 )
 
+// MaxManifestSize bounds what is fetched as a manifest.
+const MaxManifestSize = 64 << 20
+
 // Object is one object of a manifest.
 type Object struct{ unstructured.Unstructured }
 
@@ -23,6 +27,9 @@ func (o Object) String() string {
 	}
 	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
 }
+
+// NamespaceOrDefault is where the object goes, if its kind has namespaces.
+func NamespaceOrDefault(o Object) string { return cmp.Or(o.GetNamespace(), "default") }
 
 // ParseManifest reads YAML or JSON documents, and Lists.
 // expand, unless it is nil, is applied to each string value.

@@ -162,6 +162,7 @@ func readNewLines(log io.Reader, shown *logPosition, show func(line string)) err
 		case err != nil: // the kubelet's own message
 			show(strings.TrimSuffix(line, "\n"))
 		case resume.count > 0 && at.Before(resume.at):
+			continue // sinceTime has whole seconds, so these were shown already
 		case resume.count > 0 && at.Equal(resume.at):
 			resume.count--
 		default:

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -34,7 +33,7 @@ func (r PodRun) newPod() target {
 	o := Object{*r.Pod.DeepCopy()}
 	prefix := strings.TrimRight(fmt.Sprintf("%.*s", longestPrefix, o.GetName()), "-.")
 	o.SetName(prefix + "-" + strings.ToLower(rand.Text()[:5]))
-	o.SetNamespace(cmp.Or(o.GetNamespace(), "default"))
+	o.SetNamespace(NamespaceOrDefault(o))
 	r.Owner.mark(o, RunStage)
 	return target{Object: o, resource: pods}
 }
